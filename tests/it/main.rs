@@ -21,6 +21,7 @@ mod matrix;
 mod odd_files;
 mod push;
 mod recipes;
+mod released;
 mod runfiles;
 mod samples;
 mod sbom;
