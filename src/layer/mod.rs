@@ -1,6 +1,7 @@
 //! Writing layers, and knowing what is in them without reading them again.
 
 mod compress;
+mod encoder;
 mod header;
 mod pipeline;
 mod read;

@@ -1,51 +1,31 @@
-use std::io::Read;
-use std::mem;
+//! Where each entry lands in a layer, and which may not be there.
 
 use anyhow::{Context, Result, bail, ensure};
-use flate2::{Decompress, FlushDecompress, Status};
 
-use super::pipeline::Pipeline;
+use super::encoder::Encoder;
 use super::tree::{self, WHITEOUT};
-use super::{Encoding, Layer, Node, Tree, compress, header};
+use super::{Encoding, Layer, Node, Tree};
 use crate::common::ImagePath;
-use crate::elf::{ElfInfo, Sniffer};
+
 use crate::guard;
-use crate::plan::Compression;
+
 use crate::source::{Body, Entry, Kind, Meta};
 use crate::store::Store;
-
-/// The size of the pieces in which a reused deflate stream passes. It does not affect the layer.
-const PIECE: u64 = 256 << 10;
 
 /// Streams entries into one layer that stacks safely on `lower`: paths follow the links
 /// that are there already, and parent folders keep their owner and mode.
 pub struct LayerWriter<'a> {
-    store: &'a Store,
-    encoding: Encoding,
     lower: &'a Tree,
     own: Tree,
     order: Vec<ImagePath>,
     left_out: Vec<ImagePath>,
-    chunk: Vec<u8>,
-    pipeline: Pipeline,
-    /// One for all entries: its aligned memory, made anew for each, leaves holes that glibc cannot fill.
-    inflater: Decompress,
+    encoder: Encoder<'a>,
 }
 
 impl<'a> LayerWriter<'a> {
     pub fn new(store: &'a Store, encoding: Encoding, lower: &'a Tree) -> Result<Self> {
-        let pipeline = Pipeline::start(store.blob_writer()?);
-        Ok(Self {
-            store,
-            encoding,
-            lower,
-            own: Tree::default(),
-            order: Vec::new(),
-            left_out: Vec::new(),
-            chunk: Vec::new(),
-            pipeline,
-            inflater: Decompress::new(false),
-        })
+        let encoder = Encoder::new(store, encoding)?;
+        Ok(Self { lower, own: Tree::default(), order: Vec::new(), left_out: Vec::new(), encoder })
     }
 
     /// Driver parts are left out. Of two entries for one path, the first stays. A hard link's file must be in this layer.
@@ -111,22 +91,10 @@ impl<'a> LayerWriter<'a> {
         &self.own
     }
 
-    pub fn finish(mut self) -> Result<Layer> {
-        self.append(header::END_OF_ARCHIVE)?;
-        self.flush()?;
-        let drained = self.store.writing(self.pipeline.finish())?;
-        let (digest, size) = self.store.commit(drained.blob)?;
-        let nodes =
-            self.order.into_iter().filter_map(|path| self.own.get(&path).cloned().map(|node| (path, node)));
-        Ok(Layer {
-            media_type: compress::media_type(self.encoding.compression),
-            digest,
-            size,
-            diff_id: drained.diff_id,
-            unpacked_size: drained.unpacked_size,
-            nodes: nodes.collect(),
-            left_out: self.left_out,
-        })
+    pub fn finish(self) -> Result<Layer> {
+        let node = |path| self.own.get(&path).cloned().map(|node| (path, node));
+        let nodes = self.order.into_iter().filter_map(node).collect();
+        Ok(Layer { nodes, left_out: self.left_out, ..self.encoder.finish()? })
     }
 
     fn holds(&self, path: &ImagePath) -> bool {
@@ -149,121 +117,15 @@ impl<'a> LayerWriter<'a> {
     }
 
     fn write(&mut self, path: ImagePath, meta: Meta, body: Body) -> Result<()> {
-        self.append(&header::encode(&path, &meta, self.encoding.epoch))?;
-        let elf = self.write_body(body, meta.size()).with_context(|| format!("packing /{path}"))?;
+        let elf = self.encoder.add(&path, &meta, body).with_context(|| format!("packing /{path}"))?;
         if elf.as_ref().is_some_and(|elf| guard::is_renamed_driver(&path, elf)) {
             bail!(
                 "/{path} is a library of NVIDIA's driver under another name; leave it out, since the host's own is mounted at run time"
             );
         }
-        self.append(header::padding(meta.size()))?;
+
         self.order.push(path.clone());
         self.own.insert(path, Node { meta, elf: elf.map(Box::new) });
         Ok(())
-    }
-
-    fn write_body(&mut self, body: Body, size: u64) -> Result<Option<ElfInfo>> {
-        let mut sniffer = Sniffer::default();
-        match body {
-            _ if size == 0 => {}
-            Body::Deflate { stream, crc32 } if self.encoding.compression == Compression::Gzip => {
-                self.reuse_deflate(stream, crc32, size, &mut sniffer)?
-            }
-            body => self.copy(&mut body.reader(), size, &mut sniffer)?,
-        }
-        Ok(sniffer.finish())
-    }
-
-    fn copy(&mut self, reader: &mut dyn Read, size: u64, sniffer: &mut Sniffer) -> Result<()> {
-        let mut left = size;
-        while left > 0 {
-            let start = self.chunk.len();
-            let count = left.min(self.room() as u64);
-            if count > PIECE {
-                self.chunk.reserve_exact(self.room());
-            }
-            let read = reader.take(count).read_to_end(&mut self.chunk).context("the input is damaged")?;
-            ensure!(read as u64 == count, "the input ends before the {size} bytes that it states");
-            sniffer.feed(&self.chunk[start..]);
-            left -= count;
-            self.flush_if_full()?;
-        }
-        ensure!(reader.read(&mut [0])? == 0, "the input holds more than the {size} bytes that it states");
-        Ok(())
-    }
-
-    /// Wraps the stream as a gzip member. It is inflated only for the diff ID and the checks.
-    fn reuse_deflate(
-        &mut self,
-        stream: &mut dyn Read,
-        crc32: u32,
-        size: u64,
-        sniffer: &mut Sniffer,
-    ) -> Result<()> {
-        self.flush()?;
-        self.store.writing(self.pipeline.packed(compress::GZIP_HEADER.to_vec()))?;
-        let inflater = &mut self.inflater;
-        inflater.reset(false);
-        let mut checksum = crc32fast::Hasher::new();
-        let mut status = Status::Ok;
-        while status != Status::StreamEnd {
-            let mut raw = Vec::with_capacity(PIECE.min(size + 64) as usize);
-            stream.take(PIECE).read_to_end(&mut raw)?;
-            let start = inflater.total_in();
-            loop {
-                let mut plain = vec![0; PIECE.min(size + 1) as usize];
-                let before = inflater.total_out();
-                let unread = &raw[(inflater.total_in() - start) as usize..];
-                status = inflater.decompress(unread, &mut plain, FlushDecompress::None)?;
-                plain.truncate((inflater.total_out() - before) as usize);
-                ensure!(
-                    inflater.total_out() <= size,
-                    "the input holds more than the {size} bytes that it states"
-                );
-                let wants_input = plain.len() < plain.capacity();
-                checksum.update(&plain);
-                sniffer.feed(&plain);
-                self.store.writing(self.pipeline.plain(plain))?;
-                if wants_input || status == Status::StreamEnd {
-                    break;
-                }
-            }
-            ensure!(
-                !raw.is_empty() || status == Status::StreamEnd,
-                "the input ends before the {size} bytes that it states"
-            );
-            raw.truncate((inflater.total_in() - start) as usize);
-            self.store.writing(self.pipeline.packed(raw))?;
-        }
-        ensure!(
-            inflater.total_out() == size && checksum.finalize() == crc32,
-            "the input is damaged: its size or CRC-32 is not the stated one"
-        );
-        self.store.writing(self.pipeline.packed(compress::gzip_trailer(crc32, size)))
-    }
-
-    fn append(&mut self, mut bytes: &[u8]) -> Result<()> {
-        while !bytes.is_empty() {
-            let (now, later) = bytes.split_at(bytes.len().min(self.room()));
-            self.chunk.extend_from_slice(now);
-            bytes = later;
-            self.flush_if_full()?;
-        }
-        Ok(())
-    }
-
-    fn room(&self) -> usize {
-        compress::chunk_size(self.encoding.compression) - self.chunk.len()
-    }
-
-    fn flush_if_full(&mut self) -> Result<()> {
-        if self.room() == 0 { self.flush() } else { Ok(()) }
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        if self.chunk.is_empty() {
-            return Ok(());
-        }
-        self.store.writing(self.pipeline.compress(self.encoding.compression, mem::take(&mut self.chunk)))
     }
 }
