@@ -114,7 +114,7 @@ impl Bench {
         }
         let _ = (text.parse::<Platform>(), text.parse::<gpu::Selector>(), text.parse::<prove::Arch>());
         let _ = (text.parse::<prove::MountOption>(), text.parse::<prove::EnvOption>());
-        let _ = audit::Filter::parse(&[text.into()]);
+        let _ = recipe::filter::Filter::parse(&[text.into()]);
         if let Ok(lock) = Lock::parse(text) {
             let path = self.folder.path().join("written.lock");
             lock.write(&path).unwrap();

@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::files::{self, Change, FileChange, FileSystem};
 use super::scan::Scan;
 use super::settings::{SettingChange, Settings};
-use crate::common::ui;
+use crate::common::ui::{self, printable};
 use crate::oci::{Image, Variant};
 use crate::store::Store;
 
@@ -176,9 +176,4 @@ pub fn platform_name(variant: &Variant) -> String {
     let variant =
         config.variant().iter().filter(|variant| *variant != "v8").map(|variant| format!("/{variant}"));
     printable(&format!("{}/{}{}", config.os(), config.architecture(), variant.format("")))
-}
-
-/// An image's own words, kept from forging lines or steering the terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
 }

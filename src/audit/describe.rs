@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::compare::{Side, printable};
+use super::compare::Side;
 use super::record;
-use crate::common::ui;
+use crate::common::ui::{self, printable};
 use crate::image::Facts;
 use crate::plan::{BaseImage, Plan, ToolkitSource};
 use crate::recipe::lock::Pin;
@@ -175,8 +175,8 @@ impl Inputs {
                 BaseImage::Registry(reference) => reference.clone(),
                 BaseImage::Layout(layout) => layout.sha256.prefixed(),
             }),
-            toolkit: record::toolkit_pins(plan).cloned().collect(),
-            packages: plan.system.package_groups.iter().flat_map(|group| group.pins.clone()).collect(),
+            toolkit: plan.toolkit.pins().cloned().collect(),
+            packages: plan.system.pins().cloned().collect(),
         }
     }
 }

@@ -39,7 +39,7 @@ fn inputs(plan: &Plan) -> Result<Vec<Value>> {
         Some(BaseImage::Layout(local)) => inputs.push(resource("base image", local.sha256)),
         None => {}
     }
-    inputs.extend(plan.system.package_groups.iter().flat_map(|group| &group.pins).map(download));
+    inputs.extend(plan.system.pins().map(download));
     match &plan.toolkit.source {
         ToolkitSource::Runfiles(runfiles) => inputs.extend(runfiles.iter().map(|runfile| {
             let mut input = download(&runfile.pin);

@@ -7,12 +7,12 @@ use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::compare::{Side, printable};
+use super::compare::Side;
 use crate::common::{Sha256, ui};
 use crate::oci::{self, Reference};
 use crate::plan::{BaseImage, LAYER_FORMAT, Local, Plan, RECORD_FIELD, Selection, ToolkitSource, Wanted};
 use crate::recipe::lock::{Lock, Pin};
-use crate::recipe::{self, Loaded, SourceKind};
+use crate::recipe::{self, Loaded, RunfileUrls, SourceKind};
 use crate::source::folder::Listing;
 use crate::source::installed;
 use crate::store::Store;
@@ -21,27 +21,14 @@ use crate::store::Store;
 pub fn recorded_plan(side: Side) -> Result<Option<Plan>> {
     let mut config: serde_json::Map<_, _> = side.image.parse(side.variant.manifest.config())?;
     let plan = config.remove(RECORD_FIELD).map(serde_json::from_value).transpose();
-    plan.map_err(|error| anyhow::anyhow!(printable(&error.to_string())))
+    plan.map_err(|error| anyhow::anyhow!(ui::printable(&error.to_string())))
         .context("the image's record of its recipe is damaged, or from a later cudaimg")
-}
-
-/// Every download of a plan.
-pub fn pins(plan: &Plan) -> impl Iterator<Item = &Pin> {
-    toolkit_pins(plan).chain(plan.system.package_groups.iter().flat_map(|group| &group.pins))
-}
-
-pub fn toolkit_pins(plan: &Plan) -> impl Iterator<Item = &Pin> {
-    let runfiles = match &plan.toolkit.source {
-        ToolkitSource::Runfiles(runfiles) => runfiles.as_slice(),
-        _ => &[],
-    };
-    runfiles.iter().map(|runfile| &runfile.pin).chain(plan.toolkit.selected.values().flatten())
 }
 
 /// Readies a recorded plan for building: it may name only pinned files, and no server of its own.
 pub fn vet(plan: &mut Plan) -> Result<()> {
     // Reading a pin has checked its words and that its path is relative. apt would undo escapes in that path.
-    for Pin { file, sha256, .. } in pins(plan) {
+    for Pin { file, sha256, .. } in plan.pins() {
         let is_escaped = file.contains('/') && file.contains('%');
         ensure!(
             !file.is_empty() && !is_escaped && !file.contains(char::is_control),
@@ -64,9 +51,8 @@ pub fn vet(plan: &mut Plan) -> Result<()> {
 pub fn foreign_addresses(plan: &Plan) -> Result<BTreeSet<String>> {
     let shipped = |loaded: &Loaded| {
         let archives = loaded.recipe.bases.values().filter_map(|base| base.archive.clone());
-        let runfiles = loaded.recipe.runfile.urls.values().cloned().flat_map(|urls| {
-            [urls.toolkit].into_iter().chain(urls.patches).chain(urls.tools).chain(urls.sdk)
-        });
+        let runfiles = loaded.recipe.runfile.urls.values().flat_map(RunfileUrls::by_role);
+        let runfiles = runfiles.map(|(_, url)| url.clone());
         archives
             .flat_map(|archive| [archive.urls, archive.security_urls].concat())
             .chain(runfiles)
@@ -76,9 +62,7 @@ pub fn foreign_addresses(plan: &Plan) -> Result<BTreeSet<String>> {
     if let Some(archive) = &plan.system.archive {
         addresses.extend(archive.urls.iter().chain(&archive.security_urls).cloned());
     }
-    if let ToolkitSource::Runfiles(runfiles) = &plan.toolkit.source {
-        addresses.extend(runfiles.iter().filter_map(|runfile| runfile.url.clone()));
-    }
+    addresses.extend(plan.toolkit.runfiles().iter().filter_map(|runfile| runfile.url.clone()));
     if !addresses.is_empty() {
         let known = recipe::shipped()?.iter().flat_map(shipped).collect_vec();
         addresses.retain(|address| !known.contains(address));

@@ -9,7 +9,7 @@ use oci_spec::image::Descriptor;
 use serde::{Deserialize, Serialize};
 use tar::EntryType;
 
-use crate::common::{HashingWriter, ImagePath, Sha256};
+use crate::common::{HashingReader, ImagePath, Sha256, ui};
 use crate::oci::{Image, digest_of};
 use crate::registry;
 use crate::source::tarball::{self, Member};
@@ -46,12 +46,12 @@ pub struct Scan {
 impl Scan {
     /// Reads the blob itself, as far as it can be read.
     pub fn of(image: &Image, layer: &Descriptor) -> Result<Self> {
-        let mut blob = Hashed::new(open(image, layer)?);
+        let mut blob = HashingReader::new(open(image, layer)?);
         let mut entries = Vec::new();
         let read = read_entries(&mut blob, &mut entries);
         let mismatch = mismatch(layer, blob.finish()?)?;
         // The tar crate's messages quote the bytes that it stumbled over.
-        let stumble = read.as_ref().err().map(|error| format!("{error:#}").replace(char::is_control, "?"));
+        let stumble = read.as_ref().err().map(|error| ui::printable(&format!("{error:#}")));
         let fault = [mismatch, stumble].into_iter().flatten().reduce(|a, b| format!("{a}; {b}"));
         Ok(Self { entries, diff_id: read.ok(), fault })
     }
@@ -91,13 +91,12 @@ fn mismatch(blob: &Descriptor, (digest, size): (Sha256, u64)) -> Result<Option<S
 }
 
 fn read_entries(blob: &mut dyn Read, entries: &mut Vec<(ImagePath, File)>) -> Result<Sha256> {
-    let mut plain = Hashed::new(tarball::decompress(blob)?);
-    let mut buffer = vec![0; 256 << 10];
+    let mut plain = HashingReader::new(tarball::decompress(blob)?);
+
     let read = tarball::members(&mut plain, &mut |path, member| {
         ensure!(entries.len() < MAX_ENTRIES, "it is over the limit of {MAX_ENTRIES} entries");
         if !path.is_root() && member.header().entry_type() != EntryType::XGlobalHeader {
-            let file =
-                file_of(member, &mut buffer).with_context(|| format!("it cannot be read in /{path}"))?;
+            let file = file_of(member).with_context(|| format!("it cannot be read in /{path}"))?;
             entries.push((path, file));
         }
         Ok(())
@@ -109,7 +108,7 @@ fn read_entries(blob: &mut dyn Read, entries: &mut Vec<(ImagePath, File)>) -> Re
     }
 }
 
-fn file_of(member: &mut Member, buffer: &mut [u8]) -> Result<File> {
+fn file_of(member: &mut Member) -> Result<File> {
     let mut xattrs = BTreeMap::new();
     for record in member.pax_extensions()?.into_iter().flatten().flatten() {
         if record.key_bytes().starts_with(b"SCHILY.xattr.") {
@@ -132,37 +131,8 @@ fn file_of(member: &mut Member, buffer: &mut [u8]) -> Result<File> {
         let meta = Meta { kind: Kind::File { size: 0 }, mode: header.mode()? & 0o7777, uid, gid };
         return Ok(File { meta, sha256: None, mtime, special, xattrs });
     };
-    let mut content = Hashed::new(member);
-    while content.read(buffer)? > 0 {}
-    let (sha256, size) = content.finish()?;
+    let (sha256, size) = Sha256::of_reader(member)?;
     let is_file = matches!(meta.kind, Kind::File { .. });
     ensure!(!is_file || size == meta.size(), "it ends after {size} of its {} bytes", meta.size());
     Ok(File { meta, sha256: is_file.then_some(sha256), mtime, special: None, xattrs })
-}
-
-/// Hashes all that is read through it.
-pub(super) struct Hashed<R> {
-    inner: R,
-    hashing: HashingWriter<io::Sink>,
-}
-
-impl<R: Read> Hashed<R> {
-    pub fn new(inner: R) -> Self {
-        Self { inner, hashing: HashingWriter::new(io::sink()) }
-    }
-
-    /// The hash and length of the whole stream, read or not.
-    pub fn finish(mut self) -> io::Result<(Sha256, u64)> {
-        io::copy(&mut self.inner, &mut self.hashing)?;
-        let (_, digest, size) = self.hashing.finish();
-        Ok((digest, size))
-    }
-}
-
-impl<R: Read> Read for Hashed<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.inner.read(buffer)?;
-        io::Write::write_all(&mut self.hashing, &buffer[..count])?;
-        Ok(count)
-    }
 }

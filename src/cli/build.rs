@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use super::session::{Planned, Session};
 use super::summary::Outcome;
 use super::{Globals, print, print_json, push};
-use crate::common::{Exit, Platform, ui};
+use crate::common::{Exit, ui};
 use crate::engine::Engine;
 use crate::oci::{self, Name};
 use crate::plan::{Plan, Selection};
@@ -92,9 +92,7 @@ fn build(session: &Session, recipe: &str, args: &Args, engine: Option<&Engine>) 
         written.with_context(|| format!("writing {}", output.display()))?;
     }
     if let Some(engine) = engine {
-        let platforms = planned.plans.iter().map(|plan| plan.platform);
-        let native = platforms.min_by_key(|&platform| platform != Platform::host());
-        engine.load(&built.image, native.unwrap_or(Platform::host()), &names)?;
+        engine.load(&built.image, planned.native().platform, &names)?;
     }
     let outcome = Outcome { planned, built, names, output: args.output.clone(), loaded: args.load, pushed };
     outcome.summarize(started.elapsed(), args.archive().is_some());
@@ -108,9 +106,7 @@ pub fn filled(name: &str, plan: &Plan) -> String {
 
 impl Args {
     fn archive(&self) -> Option<&PathBuf> {
-        self.output
-            .as_ref()
-            .filter(|path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tar")))
+        self.output.as_ref().filter(|path| oci::is_archive_name(path))
     }
 
     fn names(&self, planned: &Planned) -> Result<Vec<String>> {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 
 use super::{Globals, print_json};
-use crate::common::ui;
+use crate::common::{files, ui};
 use crate::recipe::{self, Recipe};
 
 const TEMPLATE: &str = include_str!("init.toml");
@@ -33,8 +33,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let name = args.file.display();
     let write = || {
         let folder = std::path::absolute(&args.file)?.with_file_name("");
-        let readable = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-        let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(folder)?;
+        let mut file = files::scratch(&folder, files::SCRATCH_PREFIX)?;
         file.write_all(TEMPLATE.replace("{version}", &version).as_bytes())?;
         file.persist_noclobber(&args.file).map_err(|failure| failure.error)
     };

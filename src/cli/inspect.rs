@@ -9,6 +9,7 @@ use super::session::Session;
 use super::{Globals, diff, inspect_runfile, print, print_json};
 use crate::audit::{Description, Side};
 use crate::common::Platform;
+use crate::oci;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +32,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let path = Path::new(&args.image);
     if args.recipe.is_some()
         || args.image.ends_with(".run")
-        || (path.is_file() && !args.image.ends_with(".tar"))
+        || (path.is_file() && !oci::is_archive_name(path))
     {
         return inspect_runfile::run(path, args.recipe.as_deref(), args.platform, globals.json);
     }

@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
@@ -91,7 +91,8 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
         new.write(path)?;
     }
     if globals.json {
-        print_json(&json!({ "lock": relock.path, "agrees": agrees, "changes": changes, "unpinned": gaps }))?;
+        let path = relock.path.as_deref().map(Path::to_string_lossy);
+        print_json(&json!({ "lock": path, "agrees": agrees, "changes": changes, "unpinned": gaps }))?;
     } else {
         report(&changes, &new, &gaps)?;
     }

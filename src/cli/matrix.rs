@@ -6,10 +6,10 @@ use itertools::{Itertools, iproduct};
 use serde::Serialize;
 
 use super::{Globals, print};
-use crate::audit::{self, Revision};
+
 use crate::common::{Platform, Version, ui};
-use crate::plan::{Plan, Selection, Wanted};
-use crate::recipe::{Flavor, Loaded, SourceKind};
+use crate::plan::{Plan, Revision, Selection, Wanted};
+use crate::recipe::{Flavor, Loaded, SourceKind, filter};
 
 /// GitHub Actions refuses a larger matrix.
 const MAX_JOBS: usize = 256;
@@ -51,7 +51,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let mut revision = args.changed_since.as_deref().map(Revision::open).transpose()?;
     let store = args.pinned.then(|| globals.store()).transpose()?;
     let (mut jobs, mut offered) = (Vec::new(), 0);
-    for loaded in audit::recipes(&args.filters)? {
+    for loaded in filter::recipes(&args.filters)? {
         let locks = globals.locks(&loaded)?;
         let lock = locks.merged();
         for job in args.jobs(&loaded) {
@@ -70,7 +70,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
                 };
                 let pinned = |store| {
                     Plan::new(&wanted, &lock, store)
-                        .is_ok_and(|plan| audit::record::pins(&plan).all(|pin| pin.sha256.is_some()))
+                        .is_ok_and(|plan| plan.pins().all(|pin| pin.sha256.is_some()))
                 };
                 if changed && store.as_ref().is_none_or(pinned) {
                     jobs.push(job);

@@ -9,7 +9,7 @@ use super::session::{Session, is_recipe};
 use super::{Globals, print, print_json};
 use crate::audit::Subject;
 use crate::common::{Exit, ui};
-use crate::image::{Builder, Built};
+use crate::image::Built;
 use crate::layer::Layer;
 use crate::oci::{self, Image};
 use crate::plan::{Plan, Selection};
@@ -59,7 +59,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
 pub fn build(session: &Session, plans: &[Plan], names: &[String], attest: bool) -> Result<(Built, Value)> {
     let push = session.registry.start_push(&parse(names)?, &session.store)?;
     let on_layer = |layer: &Layer| push.add(session.store.clone(), layer.descriptor());
-    let built = Builder { on_layer: &on_layer, ..session.builder(Check::Hash) }.build(plans)?;
+    let built = session.build_telling(plans, Check::Hash, &on_layer)?;
     let pushed = finish(session, push, &built.image, attest)?;
     Ok((built, pushed))
 }

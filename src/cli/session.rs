@@ -11,6 +11,7 @@ use crate::common::{Exit, Platform, Version};
 use crate::engine::Engine;
 use crate::fetch::{Checked, Download, Fetcher, Missing};
 use crate::image::{Builder, Built};
+use crate::layer::Layer;
 use crate::oci::{self, Image};
 use crate::plan::{BaseImage, Plan, Selection, Wanted};
 use crate::recipe::lock::Lock;
@@ -39,6 +40,13 @@ pub struct Planned {
     pub plans: Vec<Plan>,
     /// What another machine would need as `--lock`, if any pin came from this user's own lock.
     pub private_pins: Option<Lock>,
+}
+
+impl Planned {
+    /// The plan that an engine gets: this machine's, or else the first.
+    pub fn native(&self) -> &Plan {
+        self.plans.iter().find(|plan| plan.platform == Platform::host()).unwrap_or(&self.plans[0])
+    }
 }
 
 /// What some plans are built from, checked and on disk.
@@ -106,18 +114,19 @@ impl Session {
         Resolver { fetcher: &self.fetcher, registry: &self.registry, store: &self.store }
     }
 
-    pub fn builder(&self, check: Check) -> Builder<'_> {
-        Builder {
-            store: &self.store,
-            fetcher: &self.fetcher,
-            registry: &self.registry,
-            check,
-            on_layer: &|_| {},
-        }
+    pub fn build(&self, plans: &[Plan], check: Check) -> Result<Built> {
+        self.build_telling(plans, check, &|_| {})
     }
 
-    pub fn build(&self, plans: &[Plan], check: Check) -> Result<Built> {
-        self.builder(check).build(plans).map_err(|error| {
+    /// `on_layer` hears of each layer as soon as it is in the cache.
+    pub fn build_telling(
+        &self,
+        plans: &[Plan],
+        check: Check,
+        on_layer: &(dyn Fn(&Layer) + Sync),
+    ) -> Result<Built> {
+        let Self { store, fetcher, registry, .. } = self;
+        Builder { store, fetcher, registry, check, on_layer }.build(plans).map_err(|error| {
             // A build stops at the first platform, or base image, that lacks something.
             let is_part = plans.len() > 1 && error.is::<Missing>() || error.is::<registry::Offline>();
             let whole = is_part.then(|| self.fetch(plans).err()).flatten();
@@ -179,7 +188,7 @@ pub fn is_recipe(name: &str) -> bool {
 
 fn is_saved_image(name: &str) -> bool {
     let path = Path::new(name);
-    path.join("oci-layout").is_file() || path.is_file() && name.to_lowercase().ends_with(".tar")
+    path.join("oci-layout").is_file() || path.is_file() && oci::is_archive_name(path)
 }
 
 /// Tells selections apart, so that a reduced image never takes the tag of the whole one.

@@ -111,12 +111,10 @@ impl Target {
 
 fn build(session: &Session, engine: &Engine, recipe: &str, selection: &Selection) -> Result<Subject> {
     let planned = session.plan(recipe, selection)?;
-    let platforms = planned.plans.iter().map(|plan| plan.platform);
-    let platform = platforms.min_by_key(|&platform| platform != Platform::host()).unwrap_or(Platform::host());
-    let plans: Vec<_> = planned.plans.into_iter().filter(|plan| plan.platform == platform).collect();
-    let mut image = session.build(&plans, Check::Stamp)?.image;
+    let (plans, platform) = (std::slice::from_ref(planned.native()), planned.native().platform);
+    let mut image = session.build(plans, Check::Stamp)?.image;
     if !engine.holds(&image, platform)? {
-        image = session.build(&plans, Check::Hash)?.image;
+        image = session.build(plans, Check::Hash)?.image;
     }
     let held = engine.load(&image, platform, std::slice::from_ref(&planned.name))?;
     Ok(subject(&planned.name, image.root.digest().to_string(), held))

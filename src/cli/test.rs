@@ -1,5 +1,3 @@
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -10,7 +8,7 @@ use itertools::Itertools;
 use super::session::Session;
 use super::subject::{GpuOptions, Target};
 use super::{Globals, print, print_json};
-use crate::common::{Exit, ui};
+use crate::common::{Exit, files, ui};
 use crate::engine::Engine;
 use crate::gpu::{Card, Selector};
 use crate::oci;
@@ -119,7 +117,7 @@ impl Args {
         if let Some(path) = &self.output {
             let image = suite.test_image(engine, subject, &session.store)?;
             let names = [format!("cudaimg-test:{}", suite.toolkit.version)];
-            if path.extension().is_some_and(|end| end.eq_ignore_ascii_case("tar")) {
+            if oci::is_archive_name(path) {
                 oci::save_archive(&image, &names, path)?;
             } else {
                 oci::write_layout(&image, path, &names)?;
@@ -199,14 +197,7 @@ fn show_failures(report: &Report) {
     }
 }
 
-/// The file appears whole or not at all.
 fn write_file(path: &Path, content: &str) -> Result<()> {
-    let path = std::path::absolute(path)?;
-    ensure!(!path.exists() || path.is_file(), "something other than a file has that name");
-    let folder = path.parent().unwrap_or(&path);
-    fs_err::create_dir_all(folder)?;
-    let mut file =
-        tempfile::Builder::new().permissions(std::fs::Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    file.write_all(content.as_bytes())?;
-    Ok(file.persist(&path).map(drop).map_err(|failed| failed.error)?)
+    path.parent().map(fs_err::create_dir_all).transpose()?;
+    files::replace(path, content.as_bytes())
 }

@@ -185,7 +185,7 @@ fn shun_foreign_servers(session: &mut Session, plans: &[Plan], args: &Args) -> R
 
 fn departures(session: &Session, plans: &[Plan]) -> Result<Vec<String>> {
     let of = |plan: &Plan| record::departures(plan, &session.globals.merged_lock()?, &session.store);
-    let unlike = |error| vec![audit::printable(&format!("ways that cannot be compared ({error:#})"))];
+    let unlike = |error| vec![ui::printable(&format!("ways that cannot be compared ({error:#})"))];
     Ok(plans.iter().flat_map(|plan| of(plan).unwrap_or_else(unlike)).unique().collect())
 }
 

@@ -25,10 +25,7 @@ impl Sha256 {
 
     /// The hash and length of all that `reader` yields.
     pub fn of_reader(reader: impl Read) -> io::Result<(Self, u64)> {
-        let mut hashing = HashingWriter::new(io::sink());
-        io::copy(&mut BufReader::with_capacity(256 << 10, reader), &mut hashing)?;
-        let (_, digest, size) = hashing.finish();
-        Ok((digest, size))
+        HashingReader::new(reader).finish()
     }
 
     pub fn of_file(path: &Path) -> io::Result<(Self, u64)> {
@@ -62,6 +59,33 @@ impl FromStr for Sha256 {
             .ok()
             .with_context(|| format!("{text:?} is not a SHA-256, which has 64 hex digits"))?;
         Ok(Self(bytes))
+    }
+}
+
+/// Hashes and counts all that is read through it.
+pub struct HashingReader<R> {
+    inner: R,
+    hashing: HashingWriter<io::Sink>,
+}
+
+impl<R: Read> HashingReader<R> {
+    pub fn new(inner: R) -> Self {
+        Self { inner, hashing: HashingWriter::new(io::sink()) }
+    }
+
+    /// The hash and length of the whole stream, read or not.
+    pub fn finish(mut self) -> io::Result<(Sha256, u64)> {
+        io::copy(&mut BufReader::with_capacity(256 << 10, self.inner), &mut self.hashing)?;
+        let (_, digest, size) = self.hashing.finish();
+        Ok((digest, size))
+    }
+}
+
+impl<R: Read> Read for HashingReader<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(buffer)?;
+        self.hashing.write_all(&buffer[..count])?;
+        Ok(count)
     }
 }
 

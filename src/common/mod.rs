@@ -2,6 +2,7 @@
 
 mod digest;
 mod exit;
+pub mod files;
 mod globs;
 pub mod http;
 mod nearest;
@@ -10,13 +11,20 @@ mod platform;
 pub mod ui;
 mod version;
 
-pub use digest::{HashingWriter, Sha256};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use digest::{HashingReader, HashingWriter, Sha256};
 pub use exit::Exit;
 pub use globs::Globs;
 pub use nearest::unknown_name;
 pub use path::{ImagePath, LinkTarget};
 pub use platform::Platform;
 pub use version::Version;
+
+/// Cleaning up must go on after another thread's panic.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Stores a type as the text of its `Display` and `FromStr`.
 macro_rules! serde_as_text {
@@ -35,3 +43,10 @@ macro_rules! serde_as_text {
     };
 }
 pub(crate) use serde_as_text;
+
+/// Property tests try the same cases in every run, and leave no file behind.
+#[cfg(test)]
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -120,7 +120,7 @@ impl LinkTarget {
 
 /// Archives name their own files, so control characters are kept away from the terminal.
 fn display(bytes: &BStr, f: &mut fmt::Formatter) -> fmt::Result {
-    f.pad(&bytes.to_str_lossy().replace(char::is_control, "\u{fffd}"))
+    f.pad(&super::ui::printable(&bytes.to_str_lossy()))
 }
 
 macro_rules! print_as_text {

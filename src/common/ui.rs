@@ -17,6 +17,11 @@ pub fn warn(message: impl Display) {
     note(format_args!("warning: {message}"));
 }
 
+/// An input's own words, kept from forging lines or steering the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
 /// A size as people read it: `1.5 GB`.
 pub fn bytes(count: u64) -> impl Display {
     bytesize::ByteSize(count).display().si()

@@ -72,7 +72,7 @@ impl ElfInfo {
 }
 
 /// The `e_machine` of a platform, and whether its files are 64-bit.
-pub(super) fn machine_of(platform: Platform) -> (elf::Machine, bool) {
+pub fn machine_of(platform: Platform) -> (elf::Machine, bool) {
     match platform {
         Platform::Amd64 => (elf::EM_X86_64, true),
         Platform::Arm64 => (elf::EM_AARCH64, true),

@@ -71,7 +71,6 @@ mod tests {
     use std::ffi::CStr;
 
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -84,7 +83,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::common::seeded(256))]
 
         #[test]
         fn a_binary_search_finds_every_library(

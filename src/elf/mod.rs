@@ -6,7 +6,7 @@ mod sniff;
 mod stub;
 mod versions;
 
-pub use info::ElfInfo;
+pub use info::{ElfInfo, machine_of};
 pub use sniff::Sniffer;
 pub use stub::stub;
 pub use versions::Versions;

@@ -4,6 +4,7 @@
 //! of megabytes before it, and patchelf moves them next to it. So the start of the file is kept,
 //! and the surroundings of each table.
 
+use std::io::{self, Write};
 use std::ops::Range;
 
 use bstr::ByteSlice;
@@ -105,6 +106,17 @@ impl Sniffer {
     }
 }
 
+impl Write for Sniffer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.feed(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 impl<'a> ReadRef<'a> for &'a Sniffer {
     fn len(self) -> Result<u64, ()> {
         Ok(self.passed)
@@ -125,7 +137,6 @@ impl<'a> ReadRef<'a> for &'a Sniffer {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -194,7 +205,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::common::seeded(256))]
 
         #[test]
         fn a_damaged_file_reads_the_same_in_any_pieces_as_whole(

@@ -64,7 +64,6 @@ fn read<'a, Elf: FileHeader<Endian = Endianness>>(file: impl ReadRef<'a>) -> obj
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -91,7 +90,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::common::seeded(256))]
 
         #[test]
         fn a_damaged_file_yields_only_text_that_it_holds(

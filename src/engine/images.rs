@@ -15,9 +15,9 @@ use oci_spec::image::Descriptor;
 use tempfile::NamedTempFile;
 use tokio::sync::mpsc;
 
-use super::{Engine, locked};
-use crate::common::{Platform, ui};
-use crate::oci::{self, Blobs, Image, Variant};
+use super::Engine;
+use crate::common::{Platform, locked, ui};
+use crate::oci::{self, Blobs, Image, Name, Variant};
 use crate::store::Store;
 
 const CHUNK: usize = 1 << 20;
@@ -40,10 +40,10 @@ impl Engine {
 
     /// Gives the engine one platform of an image, under these names. One that it holds is only named.
     pub fn load(&self, image: &Image, platform: Platform, names: &[String]) -> Result<Held> {
-        oci::Name::parse_all(names)?;
+        let parsed = Name::parse_all(names)?;
         let variant = image.for_platform(platform)?;
         if let Some(held) = self.find_variant(&variant)? {
-            names.iter().try_for_each(|name| self.tag(&held.id, name))?;
+            parsed.iter().try_for_each(|name| self.tag(&held.id, name))?;
             return Ok(held);
         }
         let single = Image { root: variant.descriptor.clone(), blobs: image.blobs.clone() };
@@ -95,9 +95,9 @@ impl Engine {
         reply?.map(Held::from_reply).transpose()
     }
 
-    fn tag(&self, id: &str, name: &str) -> Result<()> {
-        let (repository, tag) = split_tag(name);
-        let options = TagImageOptions { repo: Some(repository.to_owned()), tag: Some(tag.to_owned()) };
+    fn tag(&self, id: &str, name: &Name) -> Result<()> {
+        let repository = name.familiar().rsplit_once(':').map(|(repository, _)| repository.to_owned());
+        let options = TagImageOptions { repo: repository, tag: Some(name.tag().to_owned()) };
         self.call(self.docker.tag_image(id, Some(options)))
             .with_context(|| format!("cannot name the image `{name}`"))
     }
@@ -146,11 +146,6 @@ impl Held {
     }
 }
 
-/// A colon before a slash belongs to the registry's port.
-fn split_tag(name: &str) -> (&str, &str) {
-    name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((name, "latest"))
-}
-
 struct Pipe(mpsc::Sender<io::Result<Bytes>>);
 
 impl Write for Pipe {
@@ -173,16 +168,5 @@ struct Saved {
 impl Blobs for Saved {
     fn open(&self, blob: &Descriptor) -> Result<Box<dyn Read + Send>> {
         self.blobs.open(blob)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_port_is_not_a_tag() {
-        assert_eq!(split_tag("localhost:5000/cuda"), ("localhost:5000/cuda", "latest"));
-        assert_eq!(split_tag("localhost:5000/cuda:9.1"), ("localhost:5000/cuda", "9.1"));
     }
 }

@@ -15,7 +15,7 @@ mod terminal;
 
 use std::io::Write;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use bollard::Docker;
@@ -62,9 +62,4 @@ impl Engine {
         }
         Ok(())
     }
-}
-
-/// Cleaning up must go on after another thread's panic.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

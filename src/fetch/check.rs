@@ -1,13 +1,13 @@
 //! Checks a file against its pin, and says what a wrong one seems to be.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use md5::{Digest, Md5};
 
 use super::download::{Download, Origin};
-use crate::common::Sha256;
+use crate::common::{Sha256, files};
 use crate::recipe::lock::{Lock, Pin};
 use crate::source::runfile::Runfile;
 
@@ -47,8 +47,7 @@ pub(super) fn check(download: &Download, path: &Path, source: &str) -> Result<Ch
 }
 
 fn explain(download: &Download, file: &Checked, found_checksum: &str) -> Result<String> {
-    let mut start = Vec::new();
-    fs_err::File::open(&file.path)?.take(512).read_to_end(&mut start)?;
+    let start = files::first_bytes(fs_err::File::open(&file.path)?, 512)?;
     let has_this_checksum = |pin: &&Pin| {
         pin.sha256 == Some(file.sha256) || pin.md5.as_deref().is_some_and(|md5| md5 == found_checksum)
     };
@@ -62,7 +61,7 @@ fn explain(download: &Download, file: &Checked, found_checksum: &str) -> Result<
     {
         return Ok(format!("{flaw:#}"));
     }
-    if start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start).trim_ascii_start().starts_with(b"<") {
+    if files::without_bom(&start).trim_ascii_start().starts_with(b"<") {
         return Ok(
             "It is an HTML page, such as a login or error page saved in its place; get it again.".into()
         );

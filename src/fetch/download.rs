@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use crate::common::Platform;
-use crate::plan::{Plan, Runfile, ToolkitSource};
+use crate::plan::{Plan, Runfile};
 use crate::recipe::Archive;
 use crate::recipe::lock::Pin;
 
@@ -29,13 +29,11 @@ impl Download {
     /// Every file that a build of `plan` reads from an empty cache.
     pub fn all(plan: &Plan) -> Vec<Self> {
         let archive = plan.system.archive.clone().unwrap_or_default();
-        let debs = plan.system.package_groups.iter().flat_map(|group| &group.pins);
+        let debs = plan.system.pins();
         let wheels = plan.toolkit.selected.values().flatten();
         let mut all = Vec::from_iter(debs.map(|pin| Self::deb(pin, &archive)));
         all.extend(wheels.map(|pin| Self::wheel(pin, plan.platform)));
-        if let ToolkitSource::Runfiles(runfiles) = &plan.toolkit.source {
-            all.extend(runfiles.iter().map(Self::runfile));
-        }
+        all.extend(plan.toolkit.runfiles().iter().map(Self::runfile));
         all
     }
 

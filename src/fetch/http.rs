@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::Read;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -14,7 +14,7 @@ use reqwest::{StatusCode, Url};
 use super::partial::Partial;
 use super::progress::Meter;
 use super::room;
-use crate::common::{self, ui};
+use crate::common::{self, locked, ui};
 use crate::store::Store;
 
 const STALL_SECONDS: u64 = 30;
@@ -51,7 +51,7 @@ impl Http {
     /// Completes the partial file. Tries go on for as long as they get further.
     pub fn download(&self, transfer: &Transfer) -> Result<(), Failure> {
         let server = transfer.url.origin().ascii_serialization();
-        let unreachable = || self.unreachable.lock().unwrap_or_else(PoisonError::into_inner);
+        let unreachable = || locked(&self.unreachable);
         if unreachable().contains(&server) {
             return Err(Failure::NotHere(anyhow!("the server cannot be reached")));
         }

@@ -1,15 +1,15 @@
 //! The driver's libraries and programs, which a container must get from the host.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use itertools::Itertools;
-use object::elf::{EM_386, EM_AARCH64, EM_X86_64};
 
 use super::Host;
+use crate::common::files::first_bytes;
 use crate::common::{Platform, Version};
+use crate::elf;
 
 /// Where drivers lie without the loader's cache knowing: on managed clusters, NixOS and WSL.
 const LIBRARY_FOLDERS: [&str; 5] = [
@@ -175,15 +175,11 @@ impl Host {
     }
 
     fn is_for(&self, platform: Platform, library: &Path) -> bool {
-        let machine = match platform {
-            Platform::Amd64 => EM_X86_64,
-            Platform::Arm64 => EM_AARCH64,
-            Platform::I386 => EM_386,
-        };
-        let mut header = [0; 20];
-        let read =
-            std::fs::File::open(self.root.join(library)).and_then(|mut file| file.read_exact(&mut header));
-        read.is_ok() && header.starts_with(b"\x7fELF") && header.ends_with(&machine.0.to_le_bytes())
+        let header = std::fs::File::open(self.root.join(library)).and_then(|file| first_bytes(file, 20));
+        let (machine, _) = elf::machine_of(platform);
+        header.is_ok_and(|header| {
+            header.starts_with(b"\x7fELF") && header.get(18..) == Some(&machine.0.to_le_bytes())
+        })
     }
 }
 

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Builder, sizes};
-use crate::common::{Sha256, ui};
+use crate::common::{Sha256, locked, ui};
 use crate::fetch::Download;
 use crate::layer::{self, Encoding, Layer, LayerWriter};
 use crate::plan::Plan;
@@ -86,7 +86,7 @@ impl Builder<'_> {
         // The longest job starts first, since it alone bounds the time on a large machine.
         queue.sort_by_key(|(cost, ..)| Reverse(*cost));
         let queue = Mutex::new(queue.into_iter());
-        let next = || queue.lock().ok()?.next();
+        let next = || locked(&queue).next();
         let taken = (0..MAX_JOBS).into_par_iter().with_max_len(1).flat_map_iter(|_| std::iter::from_fn(next));
         let results = taken.map(|(_, job, files)| self.run(plan, job, &files));
         for result in results.collect::<Result<Vec<_>>>()? {

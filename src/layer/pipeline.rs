@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::compress;
-use crate::common::{HashingWriter, Sha256};
+use crate::common::{HashingWriter, Sha256, locked};
 use crate::plan::Compression;
 use crate::store::BlobWriter;
 
@@ -137,7 +137,7 @@ static FREED: Condvar = Condvar::new();
 
 impl Share {
     fn take(size: usize) -> Self {
-        let in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+        let in_use = locked(&IN_USE);
         let room = FREED.wait_while(in_use, |in_use| *in_use + size > BUDGET);
         *room.unwrap_or_else(PoisonError::into_inner) += size;
         Self(size)
@@ -151,7 +151,7 @@ impl Share {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        *IN_USE.lock().unwrap_or_else(PoisonError::into_inner) -= self.0;
+        *locked(&IN_USE) -= self.0;
         FREED.notify_all();
     }
 }

@@ -1,12 +1,13 @@
 //! Reading layers that lie in the cache.
 
+use std::io;
+
 use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
 use oci_spec::image::Descriptor;
-use std::io::{self, Read, Write};
 
 use super::{Layer, Node, Tree};
-use crate::common::{HashingWriter, ImagePath, Sha256};
+use crate::common::{HashingReader, ImagePath, Sha256};
 use crate::elf::Sniffer;
 use crate::oci::digest_of;
 use crate::source::{Kind, Visit, tarball};
@@ -20,17 +21,16 @@ pub fn index(store: &Store, blob: &Descriptor) -> Result<Layer> {
         return Ok(layer);
     }
     let file = fs_err::File::open(store.blob_path(digest))?;
-    let mut tar = Tee { reader: tarball::decompress(file)?, copy: HashingWriter::new(io::sink()) };
+    let mut tar = HashingReader::new(tarball::decompress(file)?);
     let mut nodes = Vec::new();
     let read = tarball::read(&mut tar, &mut |entry| {
-        let mut sniffing = Sniffing::default();
-        io::copy(&mut entry.body.reader(), &mut sniffing)?;
-        nodes.push((entry.path, Node { meta: entry.meta, elf: sniffing.0.finish().map(Box::new) }));
+        let mut sniffer = Sniffer::default();
+        io::copy(&mut entry.body.reader(), &mut sniffer)?;
+        nodes.push((entry.path, Node { meta: entry.meta, elf: sniffer.finish().map(Box::new) }));
         Ok(())
     });
     read.with_context(|| format!("reading the layer sha256:{digest}"))?;
-    io::copy(&mut tar, &mut io::sink())?;
-    let (_, diff_id, unpacked_size) = tar.copy.finish();
+    let (diff_id, unpacked_size) = tar.finish()?;
     let media_type = blob.media_type().clone();
     let layer =
         Layer { media_type, digest, size: blob.size(), diff_id, unpacked_size, nodes, left_out: Vec::new() };
@@ -87,31 +87,4 @@ pub fn read_file(store: &Store, layers: &[Layer], path: &ImagePath) -> Result<Op
         store.put_record("file", key, &text)?;
     }
     Ok(Some(content))
-}
-
-struct Tee<R, W> {
-    reader: R,
-    copy: W,
-}
-
-impl<R: Read, W: Write> Read for Tee<R, W> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.reader.read(buffer)?;
-        self.copy.write_all(&buffer[..count])?;
-        Ok(count)
-    }
-}
-
-#[derive(Default)]
-struct Sniffing(Sniffer);
-
-impl Write for Sniffing {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.feed(bytes);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

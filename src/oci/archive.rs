@@ -51,6 +51,11 @@ pub fn write_archive(image: &Image, names: &[String], out: impl Write) -> Result
     Ok(out.flush()?)
 }
 
+/// Whether an output of this name is an archive, and not a layout.
+pub fn is_archive_name(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tar"))
+}
+
 /// Writes the archive to a file, which appears whole or not at all.
 pub fn save_archive(image: &Image, names: &[String], path: &Path) -> Result<()> {
     let save = || {

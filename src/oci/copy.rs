@@ -1,9 +1,7 @@
 //! What layouts and archives share: an image's blobs, their names, and copying them.
 
 use std::collections::HashSet;
-use std::fs::Permissions;
 use std::io::{self, BufReader, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -12,7 +10,7 @@ use tempfile::NamedTempFile;
 
 use super::image::is_index;
 use super::{Image, digest_of};
-use crate::common::HashingWriter;
+use crate::common::{HashingWriter, files};
 
 pub const INDEX_FILE: &str = "index.json";
 pub const MARKER_FILE: &str = "oci-layout";
@@ -29,12 +27,8 @@ pub fn empty_index() -> ImageIndex {
     ImageIndex::default().set_media_type(Some(MediaType::ImageIndex)).clone()
 }
 
-/// A file in `folder` that goes away unless it is renamed. Its mode is left to the umask.
 pub fn temp_file(folder: &Path) -> io::Result<NamedTempFile> {
-    tempfile::Builder::new()
-        .prefix(TEMP_PREFIX)
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(folder)
+    files::scratch(folder, TEMP_PREFIX)
 }
 
 impl Image {

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use tar::EntryType;
 
+use crate::common::files::first_bytes;
+
 /// All of a tar's headers together; an image's take a few kilobytes.
 const MAX_HEADER_BYTES: u64 = 32 << 20;
 const MAX_DOCUMENT_BYTES: u64 = 8 << 20;
@@ -28,8 +30,7 @@ impl Files {
             return Ok(Self::Folder(path.into()));
         }
         ensure!(path.is_file(), "it is neither a folder nor a file; save a stream to a file first");
-        let mut magic = Vec::new();
-        fs_err::File::open(path)?.take(4).read_to_end(&mut magic)?;
+        let magic = first_bytes(fs_err::File::open(path)?, 4)?;
         if let [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd] | [0xfd, b'7', b'z', b'X'] = magic[..] {
             bail!("the archive is compressed; decompress it first");
         }

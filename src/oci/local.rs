@@ -14,6 +14,7 @@ use super::copy::{INDEX_FILE, blob_name};
 use super::files::Files;
 use super::name::{Name, short_name};
 use super::{Blobs, Image, canonical_json, describe, digest_of};
+use crate::common::files::first_bytes;
 use crate::common::{Sha256, unknown_name};
 
 /// Opens `PATH`, or `PATH:TAG` where it holds several images. `TAG` may be a whole name or a digest.
@@ -104,9 +105,7 @@ impl Local {
     fn note_layer(&mut self, name: &str, diff_id: &str) -> Result<Descriptor> {
         let file = self.files.open(name)?;
         let size = file.limit();
-        let mut magic = Vec::new();
-        file.take(4).read_to_end(&mut magic)?;
-        let media_type = match magic[..] {
+        let media_type = match first_bytes(file, 4)?[..] {
             [0x1f, 0x8b, ..] => MediaType::ImageLayerGzip,
             [0x28, 0xb5, 0x2f, 0xfd] => MediaType::ImageLayerZstd,
             _ => return Ok(self.note(name, MediaType::ImageLayer, diff_id.parse()?, size)),

@@ -11,7 +11,7 @@ mod reference;
 #[cfg(test)]
 mod tests;
 
-pub use archive::{save_archive, write_archive};
+pub use archive::{is_archive_name, save_archive, write_archive};
 pub use image::{Blobs, Image, Variant, canonical_json, describe, digest_of};
 pub use layout::write_layout;
 pub use local::open_local;

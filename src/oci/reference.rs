@@ -1,3 +1,5 @@
+//! Image references. `oci-spec` has a parser too, but its errors do not say which part is wrong.
+
 use std::fmt;
 use std::net::Ipv6Addr;
 use std::str::FromStr;
@@ -191,11 +193,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::common::seeded(256))]
 
         #[test]
         fn the_parts_of_a_valid_reference_come_back(

@@ -192,12 +192,10 @@ fn runfiles(wanted: &Wanted, lock: &Lock, given: &[PathBuf]) -> Result<Vec<Runfi
         not_pinned(wanted, format_args!("the runfiles of CUDA {}", wanted.loaded.version))
     })?;
     let urls = wanted.loaded.recipe.runfile.urls.get(&wanted.platform);
-    let urls = urls.into_iter().flat_map(|urls| {
-        [&urls.toolkit].into_iter().chain(&urls.patches).chain(&urls.tools).chain(&urls.sdk)
-    });
+
     let mut runfiles = Vec::new();
     for (pin, path) in set.iter().zip(pair_with_pins(given, set)?) {
-        let url = urls.clone().find(|url| url.rsplit('/').next() == Some(pin.file_name())).cloned();
+        let url = urls.and_then(|urls| urls.of_file(pin.file_name()));
         if wanted.needs_runfile(&pin.name) {
             runfiles.push(Runfile { pin: pin.clone(), url, path });
         }

@@ -135,6 +135,28 @@ impl Plan {
     pub fn root(&self) -> String {
         toolkit_root(&self.version)
     }
+
+    /// Every download.
+    pub fn pins(&self) -> impl Iterator<Item = &Pin> {
+        self.toolkit.pins().chain(self.system.pins())
+    }
+}
+
+impl System {
+    pub fn pins(&self) -> impl Iterator<Item = &Pin> {
+        self.package_groups.iter().flat_map(|group| &group.pins)
+    }
+}
+
+impl Toolkit {
+    /// Empty for the other sources.
+    pub fn runfiles(&self) -> &[Runfile] {
+        if let ToolkitSource::Runfiles(runfiles) = &self.source { runfiles } else { &[] }
+    }
+
+    pub fn pins(&self) -> impl Iterator<Item = &Pin> {
+        self.runfiles().iter().map(|runfile| &runfile.pin).chain(self.selected.values().flatten())
+    }
 }
 
 pub fn toolkit_root(version: &Version) -> String {

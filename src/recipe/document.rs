@@ -119,7 +119,6 @@ fn located(name: &str, text: &str, span: Option<Range<usize>>, message: &str) ->
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -137,7 +136,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(crate::common::seeded(256))]
 
         #[test]
         fn a_bare_version_keeps_its_digits(major in 1..99u32, minor in 0..200u32) {

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod document;
+pub mod filter;
 mod layout;
 mod load;
 pub mod lock;

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Layout;
+use super::lock::role;
 use crate::common::{Platform, Version};
 
 /// A cudaimg recipe.
@@ -268,6 +269,20 @@ pub struct RunfileUrls {
     pub tools: Option<String>,
     /// The samples, where they came separately.
     pub sdk: Option<String>,
+}
+
+impl RunfileUrls {
+    /// Each address with its role, in the order of a lock's pins.
+    pub fn by_role(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let Self { toolkit, patches, tools, sdk } = self;
+        let urls = [std::slice::from_ref(toolkit), patches, tools.as_slice(), sdk.as_slice()];
+        role::ALL.into_iter().zip(urls).flat_map(|(role, urls)| urls.iter().map(move |url| (role, url)))
+    }
+
+    /// The address of the file of this name.
+    pub fn of_file(&self, name: &str) -> Option<String> {
+        self.by_role().map(|(_, url)| url).find(|url| url.rsplit('/').next() == Some(name)).cloned()
+    }
 }
 
 /// A file or folder to copy into the image.

@@ -26,7 +26,7 @@ fn every_download_is_of_its_recipes_version() {
     for loaded in shipped().unwrap() {
         assert!(!loaded.recipe.runfile.urls.is_empty(), "CUDA {} has no runfile", loaded.name);
         for urls in loaded.recipe.runfile.urls.values() {
-            for url in [&urls.toolkit].into_iter().chain(&urls.patches).chain(&urls.tools).chain(&urls.sdk) {
+            for (_, url) in urls.by_role() {
                 assert!(
                     url.starts_with("https://") && url.contains(&format!("_{}", loaded.version)),
                     "{url}"

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use docker_credential::{CredentialRetrievalError as Problem, DockerCredential};
 
-use crate::common::ui;
+use crate::common::{files, ui};
 use crate::oci::{DOCKER_HUB, Reference, registry_name};
 
 const REGISTRY_VARIABLE: &str = "CUDAIMG_REGISTRY";
@@ -32,13 +32,13 @@ pub fn find(reference: &Reference) -> Result<Option<Login>> {
     let path = |name| variable(name).map(PathBuf::from);
     let podman = |folder: Option<PathBuf>| Some(folder?.join("containers/auth.json"));
     let docker = path("DOCKER_CONFIG").or_else(|| Some(dirs::home_dir()?.join(".docker")));
-    let files = [
+    let places = [
         (path("REGISTRY_AUTH_FILE"), podman_keys(reference)),
         (docker.map(|folder| folder.join("config.json")), docker_keys(reference)),
         (podman(path("XDG_RUNTIME_DIR")), podman_keys(reference)),
         (podman(dirs::config_dir()), podman_keys(reference)),
     ];
-    files.into_iter().find_map(|(file, keys)| from_file(&file?, &keys).transpose()).transpose()
+    places.into_iter().find_map(|(file, keys)| from_file(&file?, &keys).transpose()).transpose()
 }
 
 /// How to give a login for `registry`.
@@ -85,7 +85,7 @@ fn from_file(path: &Path, keys: &[String]) -> Result<Option<Login>> {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
         read => read?,
     };
-    let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&content).trim_ascii();
+    let content = files::without_bom(&content).trim_ascii();
     if content.is_empty() {
         return Ok(None);
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -16,6 +16,7 @@ use serde::Serialize;
 use super::repository::{Access, Repository, is_manifest_type};
 use super::upload::{Arrival, explain};
 use super::{Client, Reference, Referrer, places};
+use crate::common::locked;
 use crate::oci::{self, Blobs, Image};
 use crate::store::Store;
 
@@ -79,7 +80,7 @@ impl Client {
 impl Push {
     /// Starts on a blob. A failure shows in `finish`.
     pub fn add(&self, from: Arc<dyn Blobs>, blob: Descriptor) {
-        if self.queued.lock().unwrap_or_else(PoisonError::into_inner).insert(blob.digest().to_string()) {
+        if locked(&self.queued).insert(blob.digest().to_string()) {
             // The queue closes only when every worker has failed.
             let _ = self.queue.send((from, blob));
         }

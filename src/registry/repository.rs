@@ -1,4 +1,4 @@
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use anyhow::Result;
 use oci_spec::image::{Descriptor, MediaType};
@@ -10,6 +10,7 @@ use super::endpoint::Endpoint;
 use super::failure::retrying;
 use super::transport::{Answer, Request};
 use super::{Options, Reference};
+use crate::common::locked;
 
 const MANIFEST_TYPES: [&str; 4] = [
     "application/vnd.oci.image.index.v1+json",
@@ -102,7 +103,7 @@ impl Repository {
     }
 
     fn auth(&self) -> MutexGuard<'_, Auth> {
-        self.auth.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.auth)
     }
 }
 

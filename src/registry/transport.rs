@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::io::{self, Read};
 use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use tokio::sync::mpsc;
 
 use super::failure::{Passing, Refusal};
 use super::trust;
-use crate::common::http;
+use crate::common::{http, locked};
 
 const CHUNK_BYTES: u64 = 512 << 10;
 const MAX_DOCUMENT_BYTES: u64 = 8 << 20;
@@ -109,7 +109,7 @@ impl Transport {
 
     fn client(&self, url: &Url) -> Result<reqwest::Client> {
         let key @ (tls, loopback) = (url.scheme() == "https", trust::is_loopback(url));
-        let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut clients = locked(&self.clients);
         if let Some(client) = clients.get(&key) {
             return Ok(client.clone());
         }

@@ -8,6 +8,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::{Certificate, Url};
 use rustls::CertificateError;
 
+use crate::common::files;
+
 /// The server speaks TLS, but is not to be trusted.
 #[derive(Debug)]
 pub struct BadCertificate(String);
@@ -33,7 +35,7 @@ pub fn authorities(given: &[PathBuf], registry: &str) -> Result<Vec<Certificate>
     let mut authorities = Vec::new();
     for path in given.iter().cloned().chain(installed) {
         let pem = fs_err::read(&path)?;
-        let found = Certificate::from_pem_bundle(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem));
+        let found = Certificate::from_pem_bundle(files::without_bom(&pem));
         authorities.extend(found.ok().filter(|found| !found.is_empty()).with_context(|| {
             format!(
                 "{} holds no PEM certificate; one starts with -----BEGIN CERTIFICATE-----",

@@ -14,7 +14,6 @@ use crate::source::runfile::Runfile;
 
 /// The `version` of a pin that `lock --from` made.
 const LOCAL: &str = "local";
-const ROLES: [&str; 4] = [role::TOOLKIT, role::PATCH, role::TOOLS, role::SDK];
 
 /// What one set of runfiles has to cover.
 #[derive(Clone, Debug)]
@@ -33,7 +32,7 @@ impl Runfiles {
             version: wanted.loaded.version.clone(),
             urls: wanted.loaded.recipe.runfile.urls.get(&wanted.platform).cloned().unwrap_or_default(),
             given: given.clone(),
-            roles: ROLES.into_iter().filter(|role| wanted.needs_runfile(role)).collect(),
+            roles: role::ALL.into_iter().filter(|role| wanted.needs_runfile(role)).collect(),
         })
     }
 
@@ -45,7 +44,7 @@ impl Runfiles {
     /// The files that a user's recipe names in place of the shipped ones, and that `pins` lack.
     pub fn unlisted(&self, pins: &[Pin]) -> Vec<&str> {
         let is_among = |file: &str, pins: &[Pin]| pins.iter().any(|pin| pin.file == file);
-        let files = self.addresses().map(|(_, url)| file_of(url));
+        let files = self.urls.by_role().map(|(_, url)| file_of(url));
         let unpinned = files.filter(|file| !is_local(pins) && !is_among(file, pins));
         unpinned.filter(|file| !Lock::shipped().runfiles.values().any(|pins| is_among(file, pins))).collect()
     }
@@ -61,7 +60,7 @@ impl Runfiles {
             let known = pins.iter().find(|pin| pin.file == file && pin.name == role).cloned();
             known.unwrap_or_else(|| Pin { version: self.version.to_string(), file, ..Pin::named(role) })
         };
-        self.addresses().map(pin).collect()
+        self.urls.by_role().map(pin).collect()
     }
 
     /// Gets each wanted file that has no SHA-256, checks what its pin does say, and records the rest.
@@ -70,8 +69,7 @@ impl Runfiles {
         let paths = plan::pair_with_pins(&self.given, &pins)?;
         let mut open = pins.iter_mut().zip(paths).filter(|(pin, _)| self.is_incomplete(pin)).collect_vec();
         let download = |(pin, path): &(&mut Pin, Option<PathBuf>)| {
-            let mut urls = self.addresses().map(|(_, url)| url);
-            let url = urls.find(|url| file_of(url) == pin.file).cloned();
+            let url = self.urls.of_file(&pin.file);
             Download::runfile(&plan::Runfile { pin: (**pin).clone(), url, path: path.clone() })
         };
         let files = fetcher.obtain(&open.iter().map(download).collect_vec(), 0)?;
@@ -106,7 +104,7 @@ impl Runfiles {
             return Ok(None);
         }
         let mut pins: Vec<_> = self.given.iter().map(pin).try_collect()?;
-        pins.sort_by_key(|pin| ROLES.iter().position(|role| *role == pin.name));
+        pins.sort_by_key(|pin| role::ALL.iter().position(|role| *role == pin.name));
         let toolkits = pins.iter().filter(|pin| pin.name == role::TOOLKIT).count();
         ensure!(
             toolkits == 1,
@@ -119,12 +117,6 @@ impl Runfiles {
 
     fn is_incomplete(&self, pin: &Pin) -> bool {
         pin.sha256.is_none() && self.roles.contains(&pin.name.as_str())
-    }
-
-    fn addresses(&self) -> impl Iterator<Item = (&'static str, &String)> {
-        let RunfileUrls { toolkit, patches, tools, sdk } = &self.urls;
-        let by_role = [std::slice::from_ref(toolkit), patches, tools.as_slice(), sdk.as_slice()];
-        ROLES.into_iter().zip(by_role).flat_map(|(role, urls)| urls.iter().map(move |url| (role, url)))
     }
 }
 

@@ -122,7 +122,6 @@ fn holds(marker: &str, platform: Platform) -> bool {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -152,9 +151,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::common::seeded(128))]
 
         #[test]
         fn and_binds_tighter_than_or_at_any_depth((marker, expected) in marker()) {

@@ -68,7 +68,6 @@ mod tests {
 
     use liblzma::stream::{LzmaOptions, Stream};
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -94,7 +93,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::common::seeded(256))]
 
         #[test]
         fn damaged_headers_never_yield_bytes_of_another_member(

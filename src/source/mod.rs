@@ -2,6 +2,7 @@
 
 pub mod deb;
 mod entry;
+mod expansion;
 pub mod folder;
 pub mod installed;
 mod makeself;

@@ -65,7 +65,6 @@ impl Copy {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -100,9 +99,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 128, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::common::seeded(128))]
 
         #[test]
         fn no_line_leads_out_of_the_toolkit(source in "[a*./\\[{]{1,4}", target in "[a./]{1,8}") {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use tar::EntryType;
 
 use super::{Body, Entry, Kind, Meta, Visit};
-use crate::common::{ImagePath, LinkTarget};
+use crate::common::{ImagePath, LinkTarget, files};
 
 /// The `tar` crate holds long names and PAX records in memory, so they are capped.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
@@ -18,8 +18,7 @@ pub(super) const MAX_XZ_MEMORY: u64 = 80 << 20;
 
 /// Decompresses gzip, xz, zstd or bzip2, told by the first bytes; anything else passes as it is.
 pub fn decompress<'a>(mut stream: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
-    let mut magic = Vec::new();
-    stream.by_ref().take(6).read_to_end(&mut magic)?;
+    let magic = files::first_bytes(&mut stream, 6)?;
     let whole = BufReader::with_capacity(256 << 10, io::Cursor::new(magic.clone()).chain(stream));
     Ok(match magic[..] {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(whole)),

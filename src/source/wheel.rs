@@ -6,17 +6,13 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use zip::{CompressionMethod, ZipArchive};
 
+use super::expansion::{self, MAX_FACTOR};
 use super::{Body, Entry, Meta, Visit};
 use crate::common::{ImagePath, LinkTarget};
 
-/// Real wheels unpack to less than four times their size; deflate allows a thousand.
-const MAX_EXPANSION: u128 = 200;
-/// Up to here, any expansion is harmless.
-const ALWAYS_ALLOWED_BYTES: u128 = 1 << 30;
-
 pub fn read(wheel: &Path, visit: Visit) -> Result<()> {
     let file = fs_err::File::open(wheel)?;
-    let allowed = ALWAYS_ALLOWED_BYTES.max(u128::from(file.metadata()?.len()) * MAX_EXPANSION);
+    let allowed = u128::from(expansion::limit(file.metadata()?.len()));
     let mut archive = ZipArchive::new(BufReader::new(file)).context("it is not a zip file")?;
     let mut stated = 0;
     for index in 0..archive.len() {
@@ -24,7 +20,7 @@ pub fn read(wheel: &Path, visit: Visit) -> Result<()> {
     }
     ensure!(
         stated <= allowed,
-        "it would unpack to {stated} bytes, over the limit of {MAX_EXPANSION} times its size"
+        "it would unpack to {stated} bytes, over the limit of {MAX_FACTOR} times its size"
     );
 
     for index in 0..archive.len() {

@@ -4,7 +4,7 @@
 //! mounted not to keep it, and the time of modification is left to those who trust it.
 
 use std::cmp::Reverse;
-use std::io::{self, Read};
+use std::io::{self};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -14,10 +14,7 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT};
 use serde::Serialize;
 
 use super::{Store, unseal};
-use crate::common::{Sha256, ui};
-
-/// How the `tempfile` crate starts its names. Partial downloads, which can be resumed, have others.
-const SCRATCH_PREFIX: &str = ".tmp";
+use crate::common::{Sha256, files, ui};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -75,10 +72,11 @@ impl Store {
         Ok(())
     }
 
-    /// Removes the scratch files of killed runs. Only for one who has the cache alone.
+    /// Removes the scratch files of killed runs, but no partial download, which can be resumed.
+    /// Only for one who has the cache alone.
     pub(super) fn clear_abandoned(&self) {
         for entry in std::fs::read_dir(self.temp_dir()).into_iter().flatten().flatten() {
-            if entry.file_name().to_string_lossy().starts_with(SCRATCH_PREFIX) {
+            if entry.file_name().to_string_lossy().starts_with(files::SCRATCH_PREFIX) {
                 // What stays does no harm, and `cache prune` reports it.
                 let _ = remove(&entry.path());
             }
@@ -152,9 +150,7 @@ pub(super) fn note_use(path: &Path, time: SystemTime) {
 }
 
 fn kind_of_blob(path: &Path) -> io::Result<ItemKind> {
-    let mut magic = Vec::new();
-    fs_err::File::open(path)?.take(4).read_to_end(&mut magic)?;
-    Ok(match magic[..] {
+    Ok(match files::first_bytes(fs_err::File::open(path)?, 4)?[..] {
         [b'#', b'!', ..] => ItemKind::Runfiles,
         [b'P', b'K', ..] => ItemKind::Wheels,
         [b'!', b'<', ..] => ItemKind::Packages,

@@ -10,9 +10,8 @@
 mod maintain;
 mod stamp;
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -24,7 +23,7 @@ use tempfile::NamedTempFile;
 pub use maintain::{Item, ItemKind, Limits};
 pub use stamp::Check;
 
-use crate::common::{HashingWriter, Sha256};
+use crate::common::{HashingWriter, Sha256, files};
 
 /// The cache format. A later one gets a folder beside it.
 const FORMAT: &str = "v1";
@@ -131,9 +130,7 @@ impl Store {
     }
 
     fn temp_file(&self) -> Result<NamedTempFile> {
-        // Left to the umask, so that a team can share a cache.
-        let shared = Permissions::from_mode(0o666);
-        self.writing(tempfile::Builder::new().permissions(shared).tempfile_in(self.temp_dir()))
+        self.writing(files::scratch(&self.temp_dir(), files::SCRATCH_PREFIX))
     }
 }
 

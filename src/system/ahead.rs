@@ -6,6 +6,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 
+use crate::common::locked;
+
 /// Each holds an xz dictionary: 8 MiB in Debian's packages.
 const MAX_DECODERS: usize = 4;
 const PIECE: u64 = 256 << 10;
@@ -59,7 +61,7 @@ struct State {
 
 impl Shared {
     fn when(&self, ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let state = locked(&self.state);
         self.changed.wait_while(state, |state| !ready(state)).unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -2,14 +2,14 @@
 
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 use oci_spec::image::{Descriptor, ImageConfiguration, MediaType, Os};
 use rayon::prelude::*;
 use serde_json::Value;
 
-use crate::common::{Platform, Sha256, ui};
+use crate::common::{Platform, Sha256, files, locked, ui};
 use crate::layer::{self, Layer};
 use crate::oci::{self, Blobs, Image, Variant};
 use crate::plan::BaseImage;
@@ -65,10 +65,8 @@ impl Pulled {
         let image = Image { root: self.manifest.clone(), blobs: store.clone() };
         oci::write_layout(&image, &folder.join(MIRROR_LAYOUT), &[])?;
         // The index is what the lock pins, though its other platforms are not copied.
-        let blobs = blob_folder(folder);
-        let copy = tempfile::NamedTempFile::new_in(&blobs)?;
-        fs_err::copy(store.blob_path(self.root), &copy)?;
-        Ok(copy.into_temp_path().persist(blobs.join(self.root.to_string()))?)
+        let index = fs_err::read(store.blob_path(self.root))?;
+        files::replace(&blob_folder(folder).join(self.root.to_string()), &index)
     }
 }
 
@@ -177,7 +175,7 @@ impl Places {
     }
 
     fn origin(&self) -> Result<Image> {
-        let mut origin = self.origin.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut origin = locked(&self.origin);
         let image = match (origin.take(), &self.base) {
             (Some(image), _) => image,
             (None, BaseImage::Registry(text)) => self.registry.open(&text.parse()?).context(

@@ -1,5 +1,7 @@
 //! `cudaimg lock`, and the lock beside a user's recipe.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 
 use crate::support::archive::{Archive, tool};
@@ -178,4 +180,12 @@ fn wheels_are_those_that_the_toolkits_metadata_names() {
 
     sandbox.write("recipe.toml", recipe("13.5.8"));
     sandbox.fails("lock recipe.toml").says("No matching distribution found for cuda-toolkit==13.5.8");
+}
+
+#[test]
+fn a_lock_whose_name_is_not_utf_8_is_reported_as_json() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.command("lock current --offline --json --lock");
+    let report = run(command.arg(OsStr::from_bytes(b"caf\xe9.lock"))).exits(0).json();
+    assert_eq!(report["lock"], "caf\u{fffd}.lock");
 }

@@ -241,3 +241,11 @@ fn a_malformed_reference_is_wrong_usage() {
         .fails(&format!("push {BASE} {FIXTURE} {host}/cuda@sha256:{}", sha256("")))
         .says("name a tag instead");
 }
+
+#[test]
+fn offline_it_lists_what_every_platform_lacks() {
+    let (sandbox, registry) = (Sandbox::new(), Registry::start());
+    let platforms = "--platform amd64,arm64 --base scratch";
+    let ran = sandbox.fails(&format!("push {BASE} {platforms} --offline {}/cuda", registry.host));
+    ran.says("x86_64.whl").says("aarch64.whl");
+}

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::copyright;
 use crate::audit::Subject;
-use crate::audit::scan::Hashed;
-use crate::common::{ImagePath, Sha256};
+
+use crate::common::{HashingReader, ImagePath, Sha256, files};
 use crate::layer::{Node, Tree};
 use crate::oci::{self, Image};
 use crate::source::{Kind, tarball};
@@ -136,7 +136,7 @@ impl Excerpt {
     }
 
     fn read(image: &Image, layer: &Descriptor) -> Result<Self> {
-        let mut blob = Hashed::new(image.blobs.open(layer)?.take(layer.size()));
+        let mut blob = HashingReader::new(image.blobs.open(layer)?.take(layer.size()));
         let mut excerpt = Self::default();
         let read = tarball::read(&mut blob, &mut |entry| {
             let (path, meta) = (entry.path.clone(), entry.meta.clone());
@@ -145,8 +145,7 @@ impl Excerpt {
             let is_text =
                 is_copyright || path.as_bytes() == STATUS.as_bytes() || path.name().ends_with(b"-release");
             if is_text && matches!(meta.kind, Kind::File { .. }) {
-                let mut content = Vec::new();
-                entry.body.reader().take(MAX_FILE_BYTES).read_to_end(&mut content)?;
+                let content = files::first_bytes(entry.body.reader(), MAX_FILE_BYTES)?;
                 let text = content.to_str_lossy();
                 let kept = if is_copyright { copyright::licences(&text).join("\n") } else { text.into() };
                 excerpt.texts.push((path.clone(), kept));

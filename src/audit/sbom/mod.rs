@@ -75,11 +75,9 @@ fn add_toolkit(document: &mut Document, image: &str, plan: &Plan) {
         ..Package::default()
     };
     let toolkit = document.add(image, holds, nvidia("cuda-toolkit".into()));
-    let runfiles = match &plan.toolkit.source {
-        ToolkitSource::Runfiles(runfiles) => runfiles.as_slice(),
-        _ => &[],
-    };
-    let runfiles = runfiles
+    let runfiles = plan
+        .toolkit
+        .runfiles()
         .iter()
         .map(|file| document.add(&toolkit, GENERATED_FROM, runfile(file, &eula)))
         .collect_vec();
@@ -148,7 +146,7 @@ fn add_system(document: &mut Document, image: &str, plan: &Plan, system: &System
     let (vendor, release) = system.distribution();
     let kind = format!("deb/{}", spdx::escaped(&vendor));
     let distro = if release.is_empty() { String::new() } else { format!("{vendor}-{release}") };
-    let mut pins = plan.system.package_groups.iter().flat_map(|group| &group.pins).collect_vec();
+    let mut pins = plan.system.pins().collect_vec();
     for Installed { name, version, architecture, source } in system.packages() {
         let is_native = [plan.platform.debian_arch(), "all"].contains(&architecture.as_str());
         let pinned_as = if is_native { name.clone() } else { format!("{name}:{architecture}") };

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use itertools::Itertools;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use crate::common::Sha256;
@@ -108,13 +109,9 @@ pub fn purl(kind: &str, name: &str, version: &str, qualifiers: &[(&str, &str)]) 
 }
 
 pub fn escaped(text: &str) -> String {
-    let escape = |byte: u8| match byte {
-        b'.' | b'-' | b'_' | b'~' | b':' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => {
-            char::from(byte).to_string()
-        }
-        _ => format!("%{byte:02X}"),
-    };
-    text.bytes().map(escape).collect()
+    const ESCAPED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_').remove(b'~').remove(b':');
+    utf8_percent_encode(text, ESCAPED).to_string()
 }
 
 /// SPDX's identifiers have only letters, digits, `.` and `-`.

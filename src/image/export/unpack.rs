@@ -1,13 +1,13 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use fs_err::os::unix::fs::OpenOptionsExt;
 use rayon::prelude::*;
 
-use crate::common::{ImagePath, ui};
+use crate::common::{ImagePath, locked, ui};
 use crate::image::Report;
 use crate::layer::Tree;
 use crate::source::{Entry, Kind, Meta, tarball};
@@ -48,7 +48,7 @@ impl Unpacker<'_> {
 
     /// Notes an entry, and opens its file if it is one that is wanted.
     fn claim(&self, height: usize, path: &ImagePath, meta: &Meta) -> Result<Option<fs_err::File>> {
-        let mut claims = self.claims.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut claims = locked(&self.claims);
         if claims.get(path).is_some_and(|(higher, _)| *higher > height) {
             return Ok(None);
         }
@@ -66,7 +66,7 @@ impl Unpacker<'_> {
 
     fn link(&self) -> Result<Vec<ImagePath>> {
         let mut tree = Tree::default();
-        for (path, (_, meta)) in self.claims.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+        for (path, (_, meta)) in locked(&self.claims).iter() {
             tree.insert(path.clone(), meta.clone().into());
         }
         let mut left_out = Vec::new();

@@ -151,11 +151,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::common::seeded(256))]
 
         #[test]
         fn a_mount_that_parses_has_an_absolute_target(text in "(type=|bind|tmpfs|src=|dst=|ro|[,:/.é=]){0,10}") {

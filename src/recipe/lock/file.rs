@@ -1,8 +1,5 @@
 //! The lock as a file: TOML with one pin a line, so that a diff shows what moved.
 
-use std::fs::Permissions;
-use std::io::{Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -11,6 +8,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Lock;
+use crate::common::files;
 
 const FORMAT: u32 = 1;
 const MAX_BYTES: u64 = 16 << 20;
@@ -28,8 +26,7 @@ impl Lock {
 
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
-            let mut bytes = Vec::new();
-            std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+            let bytes = files::first_bytes(std::fs::File::open(path)?, MAX_BYTES + 1)?;
             ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than {} MiB", MAX_BYTES >> 20);
             Self::parse(str::from_utf8(&bytes).context("it is not UTF-8 text; save it as UTF-8")?)
         };
@@ -64,17 +61,8 @@ impl Lock {
 
     /// Replaces the file in one step. A symbolic link to it stays a link.
     pub fn write(&self, path: &Path) -> Result<()> {
-        let write = || -> Result<()> {
-            let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-            let folder = path.parent().context("it is not a file")?;
-            let left_to_umask = Permissions::from_mode(0o666);
-            let mut file = tempfile::Builder::new().permissions(left_to_umask).tempfile_in(folder)?;
-            file.write_all(self.to_text()?.as_bytes())?;
-            file.as_file().sync_all()?;
-            file.persist(path).map_err(|failure| failure.error)?;
-            Ok(())
-        };
-        write().with_context(|| format!("cannot write the lock {}", path.display()))
+        files::replace(path, self.to_text()?.as_bytes())
+            .with_context(|| format!("cannot write the lock {}", path.display()))
     }
 
     fn to_text(&self) -> Result<String> {
@@ -134,7 +122,6 @@ fn checked<'de, D: Deserializer<'de>>(
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::common::Sha256;
@@ -201,9 +188,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::common::seeded(64))]
 
         #[test]
         fn what_is_written_reads_back(

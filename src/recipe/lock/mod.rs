@@ -54,6 +54,7 @@ pub mod role {
     pub const PATCH: &str = "patch";
     pub const TOOLS: &str = "tools";
     pub const SDK: &str = "sdk";
+    pub const ALL: [&str; 4] = [TOOLKIT, PATCH, TOOLS, SDK];
 }
 
 /// How firmly pins fix their bytes, weakest first.

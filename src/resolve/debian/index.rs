@@ -182,7 +182,6 @@ fn field(fields: &BorrowedParagraph, name: &str) -> String {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -205,9 +204,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::common::seeded(128))]
 
         #[test]
         fn dependencies_read_back(depends in prop::collection::vec(prop::collection::vec(relation(), 1..3), 0..4)) {

@@ -5,18 +5,18 @@ pub(super) mod release;
 pub(super) mod solver;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::Resolver;
-use crate::common::{ImagePath, Platform, Sha256, ui};
+use crate::common::{ImagePath, Platform, Sha256, files, ui};
 use crate::fetch::{Absent, Download, Fetcher};
 use crate::plan::BaseImage;
 use crate::recipe::lock::Pin;
 use crate::recipe::{self, Archive};
+use crate::source::tarball;
 use crate::{layer, system};
 use index::Index;
 use release::{Keyring, Release};
@@ -129,7 +129,7 @@ impl Packages {
             for section in &archive.sections {
                 let pin = release.packages(section, self.platform.debian_arch())?;
                 for path in fetcher.fetch(&[Download::index(&pin, archive)])? {
-                    let text = unpack(&path, &pin.file);
+                    let text = unpack(&path);
                     text.and_then(|text| available.add_packages(&String::from_utf8_lossy(&text)))
                         .with_context(|| format!("cannot read the package index {}", pin.file))?;
                 }
@@ -187,16 +187,8 @@ fn release(fetcher: &Fetcher, archive: &Archive, suite: &str, keyring: &Keyring)
     Release::parse(&text, suite)
 }
 
-fn unpack(path: &Path, name: &str) -> Result<Vec<u8>> {
-    let file = fs_err::File::open(path)?;
-    let reader: Box<dyn Read> = match name.rsplit('.').next() {
-        Some("xz") => Box::new(liblzma::read::XzDecoder::new_multi_decoder(file)),
-        Some("gz") => Box::new(flate2::read::MultiGzDecoder::new(file)),
-        Some("bz2") => Box::new(bzip2::read::MultiBzDecoder::new(file)),
-        _ => Box::new(file),
-    };
-    let mut text = Vec::new();
-    reader.take(MAX_INDEX_BYTES + 1).read_to_end(&mut text)?;
+fn unpack(path: &Path) -> Result<Vec<u8>> {
+    let text = files::first_bytes(tarball::decompress(fs_err::File::open(path)?)?, MAX_INDEX_BYTES + 1)?;
     ensure!(text.len() as u64 <= MAX_INDEX_BYTES, "it unpacks to more than {} MiB", MAX_INDEX_BYTES >> 20);
     Ok(text)
 }

@@ -184,7 +184,6 @@ impl<'a> Solver<'a> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::common::Sha256;
@@ -250,9 +249,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::common::seeded(128))]
 
         #[test]
         fn any_graph_gives_a_closed_set_that_then_stays(

@@ -9,15 +9,12 @@ use bstr::ByteSlice;
 use md5::{Digest, Md5};
 use regex::Regex;
 
+use super::expansion::{self, MAX_FACTOR};
 use super::{Entry, Visit, tarball};
+use crate::common::files;
 
 /// NVIDIA's headers have about 15 kB.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
-
-/// NVIDIA's payloads unpack to about twice their size; deflate allows a thousand times, at each depth.
-const MAX_EXPANSION: u64 = 200;
-/// Up to here, any expansion is harmless.
-const ALWAYS_ALLOWED_BYTES: u64 = 1 << 30;
 
 /// Makeself spells the header's length as `skip="N"` from 2.4.2 on, and before that in a command.
 static LINE_COUNT: LazyLock<Regex> = LazyLock::new(|| {
@@ -88,7 +85,7 @@ fn words<'a>(line: &'a str, variable: &str) -> Option<impl Iterator<Item = &'a s
 
 fn check_first_bytes(name: &str, start: &[u8]) -> Result<()> {
     ensure!(!start.is_empty(), "{name} is empty; download it again");
-    let text = start.strip_prefix(b"\xef\xbb\xbf").unwrap_or(start);
+    let text = files::without_bom(start);
     ensure!(
         !text.trim_start().starts_with(b"<"),
         "{name} is a web page, not a runfile: the server answered with an error or a login form; \
@@ -114,14 +111,13 @@ pub struct Expansion {
 
 impl Expansion {
     pub fn of_file(size: u64) -> Self {
-        let limit = size.saturating_mul(MAX_EXPANSION).max(ALWAYS_ALLOWED_BYTES);
-        Self { limit, stated: Cell::new(0), inflated: Cell::new(0) }
+        Self { limit: expansion::limit(size), stated: Cell::new(0), inflated: Cell::new(0) }
     }
 
     fn check(&self, name: &str) -> Result<()> {
         ensure!(
             self.stated.get().max(self.inflated.get()) <= self.limit,
-            "{name} unpacks to more than the limit of {MAX_EXPANSION} times its size, as no toolkit does"
+            "{name} unpacks to more than the limit of {MAX_FACTOR} times its size, as no toolkit does"
         );
         Ok(())
     }

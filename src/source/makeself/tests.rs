@@ -1,5 +1,4 @@
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -119,9 +118,7 @@ fn a_bomb_is_refused_by_its_header_or_as_it_inflates() {
 const HEADER_LINE: &str = r#"filesizes="([0-9]|[0-9 -]{0,24})"|skip="([0-9]|[0-9]{20,24})"|offset=`head -n [0-9] |MD5=.{0,4}|.{0,9}"#;
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 64, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::common::seeded(64))]
 
     #[test]
     fn any_header_and_payloads_give_back_their_files(

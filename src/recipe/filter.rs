@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
+use super::Loaded;
 use crate::common::{Exit, Version};
-use crate::recipe::{self, Loaded};
 
 /// Longer operators stand first, since they start with the shorter.
 const OPERATORS: [(&str, &[Ordering]); 7] = [
@@ -30,9 +30,9 @@ pub struct Filter {
 /// The recipes named outright, and the shipped ones within every range; oldest first.
 pub fn recipes(words: &[String]) -> Result<Vec<Loaded>> {
     let filter = Filter::parse(words)?;
-    let mut chosen: Vec<_> = filter.names.iter().map(|name| recipe::load(name)).collect::<Result<_>>()?;
+    let mut chosen: Vec<_> = filter.names.iter().map(|name| super::load(name)).collect::<Result<_>>()?;
     if filter.names.is_empty() || !filter.majors.is_empty() || !filter.bounds.is_empty() {
-        chosen.extend(recipe::shipped()?.into_iter().filter(|loaded| filter.admits(&loaded.version)));
+        chosen.extend(super::shipped()?.into_iter().filter(|loaded| filter.admits(&loaded.version)));
     }
     ensure!(!chosen.is_empty(), "no version matches `{}`; `cudaimg list` shows them", words.join(" "));
     chosen.sort_by(|a, b| a.version.cmp(&b.version));

@@ -8,8 +8,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use bstr::{ByteSlice, ByteVec};
 
+use super::{Wanted, WantedSource};
 use crate::common::ui;
-use crate::plan::{Wanted, WantedSource};
 use crate::recipe::lock::{self, Lock};
 use crate::recipe::{self, Origin};
 
