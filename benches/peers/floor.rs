@@ -1,11 +1,12 @@
 //! The least that any tool must do: inflate once, and hash the input, the tar and the blob.
-//! It writes nothing, and shares its work among all cores.
+//! It reads each byte once, checks no CRC, writes nothing, and shares its work among all cores.
 
 use std::cmp::Reverse;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use flate2::{Decompress, FlushDecompress, Status};
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
@@ -21,19 +22,38 @@ fn wheels_in(folder: &Path) -> Result<Vec<PathBuf>> {
 
 pub fn run(folder: &Path) -> Result<()> {
     wheels_in(folder)?.iter().par_bridge().try_for_each(|wheel| {
-        // A blob is as large as its wheel.
-        for _input_then_blob in 0..2 {
-            hash(fs_err::File::open(wheel)?)?;
+        let mut archive = zip::ZipArchive::new(BufReader::new(fs_err::File::open(wheel)?))?;
+        let (mut input, mut blob, mut tar) = (Sha256::new(), Sha256::new(), Sha256::new());
+        let (mut raw, mut plain, mut inflater) = (vec![0; BUFFER], vec![0; BUFFER], Decompress::new(false));
+        for index in 0..archive.len() {
+            let mut member = archive.by_index_raw(index)?;
+            let is_deflated = member.compression() == zip::CompressionMethod::Deflated;
+            inflater.reset(false);
+            while let count @ 1.. = member.read(&mut raw)? {
+                // A blob is as large as its wheel.
+                input.update(&raw[..count]);
+                blob.update(&raw[..count]);
+                if is_deflated {
+                    inflate(&mut inflater, &raw[..count], &mut plain, &mut tar)?;
+                } else {
+                    tar.update(&raw[..count]);
+                }
+            }
         }
-        let mut archive = zip::ZipArchive::new(BufReader::with_capacity(BUFFER, fs_err::File::open(wheel)?))?;
-        (0..archive.len()).try_for_each(|index| hash(archive.by_index(index)?).map(drop))
+        std::hint::black_box([input, blob, tar].map(Sha256::finalize));
+        Ok(())
     })
 }
 
-pub fn hash(mut stream: impl Read) -> Result<String> {
-    let (mut hasher, mut piece) = (Sha256::new(), vec![0; BUFFER]);
-    while let count @ 1.. = stream.read(&mut piece)? {
-        hasher.update(&piece[..count]);
+fn inflate(inflater: &mut Decompress, mut raw: &[u8], plain: &mut [u8], tar: &mut Sha256) -> Result<()> {
+    loop {
+        let (read, written) = (inflater.total_in(), inflater.total_out());
+        let status = inflater.decompress(raw, plain, FlushDecompress::None)?;
+        raw = &raw[(inflater.total_in() - read) as usize..];
+        let count = (inflater.total_out() - written) as usize;
+        tar.update(&plain[..count]);
+        if count < plain.len() || status == Status::StreamEnd {
+            return Ok(());
+        }
     }
-    Ok(std::hint::black_box(hex::encode(hasher.finalize())))
 }

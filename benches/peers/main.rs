@@ -1,19 +1,21 @@
 //! Runs cudaimg and its peers in turn on the same inputs, and prints Markdown tables.
 //!
-//!     cargo bench [-- wheels push runfile tenfold cores]
+//!     cargo bench [-- wheels push runfile larger cores]
 //!
-//! It needs root, Docker, 45 GB of disk, and what `.ci/install` installs.
+//! It needs root, Docker, 55 GB of disk, and what `.ci/install` installs.
 
 mod floor;
+mod larger;
 mod measure;
-mod tenfold;
 
+use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use larger::Growth;
 use measure::{Way, compare, shell};
 
-const SECTIONS: [&str; 5] = ["wheels", "push", "runfile", "tenfold", "cores"];
+const SECTIONS: [&str; 5] = ["wheels", "push", "runfile", "larger", "cores"];
 const RUNS: usize = 3;
 /// On no base, since the peers put the toolkit on none.
 const BUILD: &str = "cudaimg build 13.0 --offline --mirror ../inputs --base scratch";
@@ -42,7 +44,7 @@ fn main() -> Result<()> {
         "wheels" => wheels(),
         "push" => push(),
         "runfile" => runfile(),
-        "tenfold" => tenfold(),
+        "larger" => larger(),
         _ => cores(),
     })
 }
@@ -59,25 +61,41 @@ fn wheels() -> Result<()> {
     compare("13.0 devel from wheels to a layout", &ways, RUNS)
 }
 
+/// Debian's `docker-registry`, on loopback.
+struct Registry(SocketAddr);
+
+impl Registry {
+    fn on_a_free_port() -> Result<Self> {
+        Ok(Self(TcpListener::bind("127.0.0.1:0")?.local_addr()?))
+    }
+
+    fn name(&self) -> String {
+        format!("{}/cuda:bench", self.0)
+    }
+
+    /// A way that finds the registry running and empty.
+    fn around(&self, name: &str, timed: String, clean_up: &str) -> Way {
+        let start = format!(
+            "echo '{{version: 0.1, storage: {{filesystem: {{rootdirectory: registry}}}}, http: {{addr: \"{}\"}}}}' > registry.yml
+            docker-registry serve registry.yml > registry.log 2>&1 & echo $! > registry.pid
+            until grep -q listening registry.log; do kill -0 $!; sleep 0.1; done",
+            self.0
+        );
+        Way::new(name, timed).after(start).then(format!("kill $(cat registry.pid); {clean_up}"))
+    }
+}
+
 fn push() -> Result<()> {
-    let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-    let name = format!("{address}/cuda:bench");
-    let start = format!(
-        "echo '{{version: 0.1, storage: {{filesystem: {{rootdirectory: registry}}}}, http: {{addr: \"{address}\"}}}}' > registry.yml
-        docker-registry serve registry.yml > registry.log 2>&1 & echo $! > registry.pid
-        until grep -q listening registry.log; do kill -0 $!; sleep 0.1; done"
-    );
-    let stop = r#"kill "$(cat registry.pid)""#;
+    let registry = Registry::on_a_free_port()?;
+    let name = registry.name();
     let docker = format!(
         "tree=context/cuda; mkdir -p $tree; {UNZIP}
         printf 'FROM scratch\\nCOPY cuda /usr/local/cuda\\n' > context/Dockerfile
         docker build -q --no-cache -t {name} context && docker push -q {name}"
     );
     let ways = [
-        Way::new("cudaimg", format!("{BUILD} --push -t {name}")).after(&start).then(stop),
-        Way::new("unzip, docker build, docker push", docker)
-            .after(&start)
-            .then(format!("{stop}; docker rmi {name}")),
+        registry.around("cudaimg", format!("{BUILD} --push -t {name}"), ""),
+        registry.around("unzip, docker build, docker push", docker, &format!("docker rmi {name}")),
     ];
     compare("The same, to a registry on loopback", &ways, RUNS)
 }
@@ -97,15 +115,29 @@ fn runfile() -> Result<()> {
     compare(&title, &[Way::new("cudaimg", build), Way::new("--noexec --target, buildah commit", peer)], RUNS)
 }
 
-fn tenfold() -> Result<()> {
-    let mut ways = vec![Way::new("the wheels", format!("{BUILD} -o out"))];
-    for (name, largest_repeated) in [("files", 64 << 10), ("bytes", u64::MAX)] {
-        let files = tenfold::write(Path::new("inputs"), Path::new(name), largest_repeated)?;
-        let build = BUILD.replace("../inputs", &format!("../{name} --lock ../{name}/tenfold.lock"));
-        ways.push(Way::new(format!("ten times the {name} ({files} files)"), format!("{build} -o out")));
+fn larger() -> Result<()> {
+    let sizes = [
+        ("13.0 as it is", 1, 0),
+        ("Ten times the files", 10, 64 << 10),
+        ("A hundred times the files", 100, 64 << 10),
+        ("Ten times the bytes", 10, u64::MAX),
+    ];
+    let build = BUILD.replace("../inputs", "../larger --lock ../larger/larger.lock");
+    let as_runfile = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/layers-as-runfile");
+    let registry = Registry::on_a_free_port()?;
+    let ways = [
+        Way::new("wheels to a layout", format!("{build} -o out")),
+        Way::new("copying the wheels with cp", "cp -r --reflink=never ../larger out"),
+        registry.around("wheels to a registry", format!("{build} --push -t {}", registry.name()), ""),
+        Way::new("a runfile to a layout", "cudaimg build recipe.toml --from cuda.run --offline -o out")
+            .after(format!("{build} -o out; '{as_runfile}'; rm -r out cache")),
+    ];
+    for (title, copies, largest_repeated) in sizes {
+        let files =
+            larger::write(Path::new("inputs"), Path::new("larger"), Growth { copies, largest_repeated })?;
+        compare(&format!("{title} ({files} files)"), &ways, 1)?;
     }
-    compare("Larger inputs", &ways, 1)?;
-    shell("rm -r files bytes")
+    shell("rm -r larger")
 }
 
 fn cores() -> Result<()> {
