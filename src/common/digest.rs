@@ -1,5 +1,5 @@
 use std::fmt;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 use std::str::FromStr;
 
@@ -20,7 +20,9 @@ impl Sha256 {
 
     /// A cache key for any plain data.
     pub fn of_json(value: &impl Serialize) -> Result<Self> {
-        Ok(Self::of(serde_json::to_vec(value)?))
+        let mut hashing = BufWriter::new(HashingWriter::new(io::sink()));
+        serde_json::to_writer(&mut hashing, value)?;
+        Ok(hashing.into_inner().map_err(io::Error::from)?.finish().1)
     }
 
     /// The hash and length of all that `reader` yields.

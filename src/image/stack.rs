@@ -64,6 +64,7 @@ impl Stack {
         }
 
         stack.env = environment::of(plan, stack.base.as_ref(), &linked)?;
+        drop(linked);
         let mut writer = LayerWriter::new(builder.store, Encoding::of(plan), &stack.tree)?;
         for (path, node) in links {
             writer.add_bodiless(path, node.meta)?;

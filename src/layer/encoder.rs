@@ -95,11 +95,9 @@ impl<'a> Encoder<'a> {
             stream.take(PIECE).read_to_end(&mut raw)?;
             let start = self.inflater.total_in();
             loop {
-                let mut plain = vec![0; PIECE.min(size + 1) as usize];
-                let before = self.inflater.total_out();
+                let mut plain = Vec::with_capacity(PIECE.min(size + 1) as usize);
                 let unread = &raw[(self.inflater.total_in() - start) as usize..];
-                status = self.inflater.decompress(unread, &mut plain, FlushDecompress::None)?;
-                plain.truncate((self.inflater.total_out() - before) as usize);
+                status = self.inflater.decompress_vec(unread, &mut plain, FlushDecompress::None)?;
                 ensure!(
                     self.inflater.total_out() <= size,
                     "the input holds more than the {size} bytes that it states"

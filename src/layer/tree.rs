@@ -87,7 +87,7 @@ impl Tree {
 
     /// Where an entry named `path` lands: links are followed in all but its last part.
     pub fn resolve_parent(&self, path: &ImagePath) -> Result<ImagePath> {
-        self.resolve(&path.parent())?.join(path.name())
+        resolve_parent(path, |path| self.get(path))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&ImagePath, &Node)> {
@@ -116,8 +116,18 @@ impl Tree {
     }
 }
 
+pub(super) fn resolve_parent<'a>(
+    path: &ImagePath,
+    node_at: impl FnMut(&ImagePath) -> Option<&'a Node>,
+) -> Result<ImagePath> {
+    let parent = path.parent();
+    let real = resolve(&parent, node_at)?;
+    // A clone shares its bytes, and several trees hold each path.
+    if real == parent { Ok(path.clone()) } else { real.join(path.name()) }
+}
+
 pub(super) fn resolve<'a>(
-    path: &'a ImagePath,
+    path: &ImagePath,
     mut node_at: impl FnMut(&ImagePath) -> Option<&'a Node>,
 ) -> Result<ImagePath> {
     let mut ahead: Vec<&[u8]> = path.parts().rev().collect();

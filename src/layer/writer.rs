@@ -83,7 +83,7 @@ impl<'a> LayerWriter<'a> {
 
     /// Where an entry of this name would land.
     pub fn real_path(&self, path: &ImagePath) -> Result<ImagePath> {
-        self.resolve(&path.parent())?.join(path.name())
+        tree::resolve_parent(path, |path| self.node(path))
     }
 
     /// What this layer holds so far.

@@ -11,13 +11,14 @@ mod maintain;
 mod stamp;
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use tempfile::NamedTempFile;
 
 pub use maintain::{Item, ItemKind, Limits};
@@ -102,10 +103,14 @@ impl Store {
     }
 
     pub fn put_record(&self, kind: &str, key: Sha256, record: &impl Serialize) -> Result<()> {
-        let record = serde_json::value::to_raw_value(record)?;
-        let sealed = Sealed { sha256: Sha256::of(record.get()), record: &record };
-        let mut file = self.temp_file()?;
-        self.writing(file.write_all(&serde_json::to_vec(&sealed)?))?;
+        // Written as it is made: the index of a layer can take tens of megabytes.
+        let sealed = Sealed { sha256: Sha256::of_json(record)?, record };
+        let file = self.temp_file()?;
+        let mut text = BufWriter::new(file.as_file());
+        self.writing(
+            serde_json::to_writer(&mut text, &sealed).map_err(io::Error::from).and_then(|()| text.flush()),
+        )?;
+        drop(text);
         self.writing(fs_err::create_dir_all(self.root.join("records").join(kind)))?;
         self.writing(file.persist(self.record_path(kind, key)).map_err(|error| error.error))?;
         Ok(())
@@ -136,13 +141,12 @@ impl Store {
 
 /// A record with its own hash, so that an altered one cannot change an image.
 #[derive(serde::Serialize, serde::Deserialize)]
-struct Sealed<'a> {
+struct Sealed<T> {
     sha256: Sha256,
-    #[serde(borrow)]
-    record: &'a serde_json::value::RawValue,
+    record: T,
 }
 
 fn unseal(stored: &[u8]) -> Option<&str> {
-    let Sealed { sha256, record } = serde_json::from_slice(stored).ok()?;
+    let Sealed::<&RawValue> { sha256, record } = serde_json::from_slice(stored).ok()?;
     (Sha256::of(record.get()) == sha256).then(|| record.get())
 }
