@@ -25,6 +25,7 @@ mod released;
 mod runfiles;
 mod samples;
 mod sbom;
+mod stages;
 mod support;
 mod system;
 mod verify;
