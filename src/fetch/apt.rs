@@ -1,6 +1,7 @@
 //! Files of a package archive through the machine's apt, which knows the site's mirror,
 //! proxy and credentials.
 
+use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -36,8 +37,8 @@ fn matching(sources: &[(String, String)], suites: &[String], urls: &[String]) ->
 }
 
 pub(super) fn download(uri: &str, folder: &Path, meter: &Meter) -> Result<PathBuf> {
-    let mut path = std::env::var_os("PATH").unwrap_or_default();
-    path.push(":/usr/lib/apt");
+    let searched = env::var_os("PATH").into_iter().flat_map(|path| env::split_paths(&path).collect_vec());
+    let path = env::join_paths(searched.chain(["/usr/lib/apt".into()]))?;
     let file = folder.join("file");
     let mut helper = Command::new("apt-helper");
     helper.env("PATH", path).args(["-o", "Acquire::Retries=3", "download-file", uri]).arg(&file);
