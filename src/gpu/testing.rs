@@ -1,5 +1,7 @@
 //! Trees of `/proc`, `/sys`, `/dev` and driver libraries for tests.
 
+#![cfg_attr(not(test), expect(dead_code, reason = "the fuzz targets need only a bare machine"))]
+
 use std::fs;
 use std::path::PathBuf;
 

@@ -1,6 +1,6 @@
 //! The layers of a recipe's own `files`.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use itertools::Itertools;
 
 use super::Builder;
@@ -22,12 +22,7 @@ impl Builder<'_> {
             return Ok(made);
         }
         let from = file.from.path()?;
-        let listing = Listing::of(from)?;
-        ensure!(
-            listing.fingerprint(self.store)? == file.from.sha256,
-            "{} changed during the build; try again",
-            from.display()
-        );
+        let listing = file.from.relist(Listing::of, self.store)?;
         let mut writer = LayerWriter::new(self.store, Encoding::of(plan), lower)?;
         listing
             .read(&mut |entry| writer.add(Entry { path: file.to.join(entry.path.as_bytes())?, ..entry }))?;

@@ -15,3 +15,4 @@ pub use app::AppReport;
 pub use build::{Builder, Built, LayerReport, Report};
 pub use facts::Facts;
 pub use sizes::last_size;
+pub use stack::TOOLKIT_HISTORY;

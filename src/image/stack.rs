@@ -15,6 +15,9 @@ use crate::recipe::Flavor;
 use crate::system::{self, Installed};
 use crate::toolkit::{self, Notes};
 
+/// What the history says of every layer of the toolkit, and of no other.
+pub const TOOLKIT_HISTORY: &str = " of CUDA ";
+
 /// An image's layers, lowest first, and what is known of them.
 #[derive(Default)]
 pub struct Stack {
@@ -106,7 +109,7 @@ impl Stack {
                 let wheels = plan.toolkit.selected[&part.component]
                     .iter()
                     .map(|pin| format!(" {}=={}", pin.name, pin.version));
-                let said = format!("add {part} of CUDA {}{}", plan.version, wheels.format(","));
+                let said = format!("add {part}{TOOLKIT_HISTORY}{}{}", plan.version, wheels.format(","));
                 self.components
                     .extend(made.layer.is_some().then(|| (self.layers.len(), part.component.clone())));
                 let notes = self.push_made(part.to_string(), said, made);

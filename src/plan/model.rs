@@ -1,12 +1,15 @@
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Compression;
 use crate::common::{ImagePath, Platform, Sha256, Version};
 use crate::recipe::lock::Pin;
 use crate::recipe::{Archive, Component, Flavor, Layout, Support};
+use crate::source::folder::Listing;
+use crate::store::Store;
 
 /// Goes up whenever the same plan would give other bytes.
 pub const LAYER_FORMAT: u32 = 1;
@@ -164,8 +167,20 @@ pub fn toolkit_root(version: &Version) -> String {
 }
 
 impl Local {
-    pub fn path(&self) -> anyhow::Result<&std::path::Path> {
+    pub fn path(&self) -> Result<&Path> {
         let missing = || format!("the local input with SHA-256 {} must be supplied again", self.sha256);
-        anyhow::Context::with_context(self.path.as_deref(), missing)
+        self.path.as_deref().with_context(missing)
+    }
+
+    /// Lists the input again, which must still be what was planned.
+    pub fn relist(&self, list: fn(&Path) -> Result<Listing>, store: &Store) -> Result<Listing> {
+        let path = self.path()?;
+        let listing = list(path)?;
+        ensure!(
+            listing.fingerprint(store)? == self.sha256,
+            "{} changed during the build; try again",
+            path.display()
+        );
+        Ok(listing)
     }
 }

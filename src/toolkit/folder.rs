@@ -1,6 +1,6 @@
 //! Feeds an installed toolkit to the packer.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::Packer;
 use crate::common::ui;
@@ -10,11 +10,7 @@ use crate::store::Store;
 
 pub fn feed(packer: &mut Packer, folder: &Local, store: &Store) -> Result<()> {
     let name = folder.path()?.display().to_string();
-    let listing = installed::listing(folder.path()?)?;
-    ensure!(
-        listing.fingerprint(store)? == folder.sha256,
-        "{name} does not hold the files that the image was planned from"
-    );
+    let listing = folder.relist(installed::listing, store)?;
     let progress = ui::progress("reading", &name, Some(listing.size()));
     listing.read(&mut |entry| {
         progress.inc(entry.meta.size());

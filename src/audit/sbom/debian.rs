@@ -14,6 +14,7 @@ use super::copyright;
 use crate::audit::Subject;
 
 use crate::common::{HashingReader, ImagePath, Sha256, files};
+use crate::image::TOOLKIT_HISTORY;
 use crate::layer::{Node, Tree};
 use crate::oci::{self, Image};
 use crate::source::{Kind, tarball};
@@ -53,7 +54,7 @@ impl System {
         // The toolkit's layers are most of the bytes, and hold none of these files.
         let is_toolkit = history.map(|line| {
             line.comment().as_deref() == Some("cudaimg")
-                && line.created_by().as_ref().is_some_and(|said| said.contains(" of CUDA "))
+                && line.created_by().as_ref().is_some_and(|said| said.contains(TOOLKIT_HISTORY))
         });
         let layers = variant.manifest.layers().iter().zip(is_toolkit.chain(std::iter::repeat(false)));
         let layers: Vec<_> = layers.filter(|(_, is_toolkit)| !is_toolkit).map(|(layer, _)| layer).collect();

@@ -26,12 +26,7 @@ impl Builder<'_> {
             return Ok(made);
         }
         let from = app.from.path()?;
-        let listing = Listing::of(from)?;
-        ensure!(
-            listing.fingerprint(self.store)? == app.from.sha256,
-            "{} changed during the build; try again",
-            from.display()
-        );
+        let listing = app.from.relist(Listing::of, self.store)?;
         let nothing = Tree::default();
         let mut writer = LayerWriter::new(self.store, Encoding::of(plan), &nothing)?;
         let listing = listing.with_relative_links()?;
