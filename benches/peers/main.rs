@@ -19,6 +19,7 @@ const SECTIONS: [&str; 5] = ["wheels", "push", "runfile", "larger", "cores"];
 const RUNS: usize = 3;
 /// On no base, since the peers put the toolkit on none.
 const BUILD: &str = "cudaimg build 13.0 --offline --mirror ../inputs --base scratch";
+const ON_DEBIAN: &str = "cudaimg build 13.0 --offline --mirror ../inputs";
 /// On all cores. The folders come first, since two `unzip`s would race to make them.
 const UNZIP: &str = r#"ls ../inputs/*.whl | xargs -n 1 unzip -Z1 | sed -n "s|/[^/]*$||p" | sort -u | sed "s|^|$tree/|" | xargs mkdir -p
     ls -S ../inputs/*.whl | xargs -P "$(nproc)" -n 1 unzip -qo -d "$tree""#;
@@ -50,13 +51,12 @@ fn main() -> Result<()> {
 }
 
 fn wheels() -> Result<()> {
-    let on_debian = "cudaimg build 13.0 --offline --mirror ../inputs";
     let ways = [
         Way::new("cudaimg", format!("{BUILD} -o out")),
         Way::new("unzip, buildah commit", format!("{MOUNT}\n{UNZIP}\n{COMMIT}")),
         Way::new("the floor", r#""$BENCH" floor"#),
-        Way::new("cudaimg, on Debian 12", format!("{on_debian} -o out")),
-        Way::new("cudaimg, on Debian 12, nothing changed", on_debian).after(on_debian),
+        Way::new("cudaimg, on Debian 12", format!("{ON_DEBIAN} -o out")),
+        Way::new("cudaimg, on Debian 12, nothing changed", ON_DEBIAN).after(ON_DEBIAN),
     ];
     compare("13.0 devel from wheels to a layout", &ways, RUNS)
 }
@@ -144,6 +144,6 @@ fn cores() -> Result<()> {
     let present = std::thread::available_parallelism()?.get();
     let counts = [1, 2, 4, 8, 16].into_iter().filter(|&count| count <= present);
     let way =
-        |count: usize| Way::new(format!("{count}"), format!("taskset -c 0-{} {BUILD} -o out", count - 1));
+        |count: usize| Way::new(format!("{count}"), format!("taskset -c 0-{} {ON_DEBIAN} -o out", count - 1));
     compare("13.0 devel, by cores", &counts.map(way).collect::<Vec<_>>(), RUNS)
 }
