@@ -32,9 +32,14 @@ pub(super) enum Failure {
 
 #[derive(Default)]
 pub(super) struct Http {
-    client: OnceLock<Client>,
+    connector: OnceLock<Connector>,
     /// Servers that took no connection, so that each file does not wait for them again.
     unreachable: Mutex<HashSet<String>>,
+}
+
+struct Connector {
+    client: Client,
+    has_roots: bool,
 }
 
 /// One file on its way into a `Partial`.
@@ -55,7 +60,12 @@ impl Http {
         if unreachable().contains(&server) {
             return Err(Failure::NotHere(anyhow!("the server cannot be reached")));
         }
-        let client = self.client().map_err(Failure::Fatal)?;
+        let Connector { client, has_roots } = self.connector().map_err(Failure::Fatal)?;
+        if transfer.url.scheme() == "https" && !has_roots {
+            return Err(Failure::NotHere(anyhow!(
+                "this machine has no root certificates; install ca-certificates, or set SSL_CERT_FILE"
+            )));
+        }
         let mut furthest = transfer.partial.len();
         loop {
             let outcome = (|| transfer.attempt(client))
@@ -74,15 +84,20 @@ impl Http {
         }
     }
 
-    fn client(&self) -> anyhow::Result<&Client> {
-        if let Some(client) = self.client.get() {
-            return Ok(client);
+    fn connector(&self) -> anyhow::Result<&Connector> {
+        if let Some(connector) = self.connector.get() {
+            return Ok(connector);
         }
         let seconds = std::env::var("CUDAIMG_TIMEOUT").map_or(Ok(STALL_SECONDS), |text| text.parse());
         let seconds = seconds.context("CUDAIMG_TIMEOUT must be a whole number of seconds")?;
         // The blocking client applies its timeout to each read, not to the whole body.
-        let client = common::http::client().timeout(Duration::from_secs(seconds.clamp(1, 86_400))).build()?;
-        Ok(self.client.get_or_init(|| client))
+        let builder = || common::http::client().timeout(Duration::from_secs(seconds.clamp(1, 86_400)));
+        let connector = match builder().build() {
+            Ok(client) => Connector { client, has_roots: true },
+            // reqwest demands the system's roots, which slim containers lack and plain HTTP does not need.
+            Err(_) => Connector { client: builder().tls_certs_only([]).build()?, has_roots: false },
+        };
+        Ok(self.connector.get_or_init(|| connector))
     }
 }
 

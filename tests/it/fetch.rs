@@ -196,6 +196,19 @@ fn the_next_mirror_is_tried_and_no_password_is_shown() {
 }
 
 #[test]
+fn a_machine_without_root_certificates_can_use_a_plain_mirror() {
+    let sandbox = Sandbox::with_wheels();
+    let server = FileServer::start(sandbox.path("mirror"));
+    let build = |mirrors: &str| {
+        let mut command = sandbox.command(&format!("build {BASE} --offline {mirrors}"));
+        run(command.env("SSL_CERT_FILE", sandbox.write("no-roots.pem", "")))
+    };
+    let secure = format!("--mirror {}", server.url.replace("http:", "https:"));
+    build(&secure).exits(1).says("install ca-certificates");
+    assert_eq!(build(&format!("{secure} --mirror {}", server.url)).exits(0).stdout, clean_digest(&sandbox));
+}
+
+#[test]
 fn the_space_for_downloads_and_layers_is_checked_before_any_download() {
     let sandbox = Sandbox::with_wheels();
     let lock = std::fs::read_to_string(sandbox.path("fixture.lock")).unwrap();
