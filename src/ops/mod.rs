@@ -5,6 +5,7 @@ mod base;
 pub mod build;
 pub mod cache;
 mod config;
+mod default_name;
 pub mod doctor;
 pub mod export;
 pub mod fetch;

@@ -1,12 +1,12 @@
 //! The steps that many commands share: from names on the command line to plans and images.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
 use itertools::Itertools;
 
 use super::config::Config;
+use super::default_name::default_name;
 use super::pins::first_use;
 use super::{advice, pinning};
 use crate::build::{BuildReport, Builder, BuiltImage, make_plan, read_program};
@@ -17,9 +17,6 @@ use crate::oci::{self, Image, Layer};
 use crate::runtime::Engine;
 use crate::sources::{all_downloads, base_image};
 use crate::store::{Check, Store};
-
-/// Docker allows 128.
-const MAX_TAG_CHARS: usize = 100;
 
 pub struct Session {
     pub config: Config,
@@ -180,28 +177,4 @@ fn warn_of_gaps(plan: &Plan, report: &BuildReport) {
             "the recipe has no rule for {paths}; the devel flavour keeps them in {root}/unplaced"
         ));
     }
-}
-
-/// Tells selections apart, so that a reduced image never takes the tag of the whole one.
-fn default_name(wanted: &ImageRequest, selection: &Selection) -> String {
-    let stem = |path: &Path| Some(path.file_stem()?.to_string_lossy().into_owned());
-    let mut words = vec![wanted.loaded.version.series(), wanted.flavor.name().to_owned()];
-    words.extend(wanted.loaded.path.as_deref().and_then(stem));
-    words.extend(selection.components.iter().chain(&selection.with).cloned());
-    words.extend(
-        selection
-            .source
-            .filter(|&source| source != wanted.loaded.recipe.default_source())
-            .map(|source| source.name().to_owned()),
-    );
-    words.extend(selection.from.iter().any(|path| path.is_dir()).then(|| "installed".to_owned()));
-    words.extend(selection.base.is_some().then(|| wanted.base.name.to_string()));
-    words.extend(selection.app.as_deref().and_then(stem));
-    if let [only] = selection.platforms[..]
-        && only != Platform::host()
-    {
-        words.push(only.oci_arch().to_string());
-    }
-    let tag = words.iter().join("-").replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
-    format!("cudaimg:{tag:.MAX_TAG_CHARS$}")
 }
