@@ -7,6 +7,7 @@ mod archives;
 mod base_images;
 mod build;
 mod cache;
+mod contexts;
 mod cudnn;
 mod diff;
 mod doctor;

@@ -12,8 +12,9 @@ use anyhow::{Context, Result, bail};
 use bollard::Docker;
 
 use super::Engine;
+use super::context::DockerContext;
 use super::info::EngineInfo;
-use crate::model::Exit;
+use crate::model::{Exit, printable};
 
 const GREETING_LIMIT: Duration = Duration::from_secs(20);
 /// The engine answers a load only once it has read the whole image.
@@ -34,11 +35,18 @@ impl From<NoEngine> for anyhow::Error {
 }
 
 impl Engine {
-    /// The engine that `DOCKER_HOST` names, or else the first of Docker's and Podman's sockets that answers.
+    /// The engine that `DOCKER_HOST` names, or else that of Docker's context, or else the first of Docker's
+    /// and Podman's sockets that answers.
     pub fn connect() -> Result<Self, NoEngine> {
+        let named = setting("DOCKER_HOST").or_else(|| setting("CONTAINER_HOST"));
+        if named.is_none()
+            && let Some(context) = docker_context()
+        {
+            return Self::connect_through(&context);
+        }
         let mut problems = Vec::new();
-        for address in addresses() {
-            match Self::connect_to(&address) {
+        for address in named.map_or_else(usual_sockets, |address| vec![address]) {
+            match Self::connect_to(&address, setting("DOCKER_TLS_VERIFY").is_some()) {
                 Ok(engine) => return Ok(engine),
                 Err(error) => problems.push(format!("{address}: {error:#}")),
             }
@@ -53,13 +61,30 @@ impl Engine {
         Err(NoEngine(format!("no container engine: {}.", problems.join(";\n"))))
     }
 
-    fn connect_to(address: &str) -> Result<Self> {
+    /// No other engine is tried: `docker` would not find the images that were loaded into it.
+    fn connect_through(context: &DockerContext) -> Result<Self, NoEngine> {
+        let connected = context.endpoint().and_then(|endpoint| {
+            Self::connect_to(&endpoint.address, endpoint.has_tls).context(endpoint.address)
+        });
+        connected.map_err(|error| {
+            NoEngine(printable(&format!(
+                "no container engine: Docker's context `{}`: {error:#}. \
+                 `docker context ls` shows the contexts, and DOCKER_CONTEXT=default uses none.",
+                context.name
+            )))
+        })
+    }
+
+    fn connect_to(address: &str, has_tls: bool) -> Result<Self> {
         let runtime = Arc::new(tokio::runtime::Builder::new_current_thread().enable_all().build()?);
         let socket = address.strip_prefix("unix://");
         match socket {
             Some(socket) => knock(Path::new(socket))?,
-            None if address.starts_with("tcp://") && setting("DOCKER_TLS_VERIFY").is_none() => {}
-            None => bail!("only unix:// and plain tcp:// work; forward the engine's socket with `ssh -L`"),
+            None if address.starts_with("tcp://") && !has_tls => {}
+            None => bail!(
+                "only unix:// and tcp:// without TLS work; forward the engine's socket with `ssh -L`, \
+                 and name it in DOCKER_HOST"
+            ),
         }
         let docker = Docker::connect_with_host(address)?.with_timeout(GREETING_LIMIT);
         let greeting = runtime.block_on(async {
@@ -79,10 +104,13 @@ fn setting(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-fn addresses() -> Vec<String> {
-    if let Some(address) = setting("DOCKER_HOST").or_else(|| setting("CONTAINER_HOST")) {
-        return vec![address];
-    }
+fn docker_context() -> Option<DockerContext> {
+    let named = env::var_os("DOCKER_CONFIG").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    let folder = named.or_else(|| Some(dirs::home_dir()?.join(".docker")))?;
+    DockerContext::chosen(setting("DOCKER_CONTEXT"), folder)
+}
+
+fn usual_sockets() -> Vec<String> {
     let of_user = |name| Some(dirs::runtime_dir()?.join(name));
     let sockets = [
         Some(PathBuf::from("/var/run/docker.sock")),

@@ -5,6 +5,7 @@ mod caller;
 mod client;
 mod connect;
 mod container;
+mod context;
 mod images;
 mod info;
 mod jobs;
