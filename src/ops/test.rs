@@ -62,16 +62,16 @@ impl Test {
         let seen = ImageChecks::of(runner, target)?;
         let checks = seen.findings(&toolkit);
 
-        let (compiler, has_samples) = if seen.has_nvcc() {
-            (target.image.clone(), seen.has_samples())
+        let (compiler, holds) = if seen.has_nvcc() {
+            (target.image.clone(), seen.as_compiler())
         } else {
             let devel = self.target.load_compiler(session, runner, target, &toolkit)?;
-            let has_samples = ImageChecks::of(runner, &devel)?.has_samples();
-            (devel.image, has_samples)
+            let holds = ImageChecks::of(runner, &devel)?.as_compiler();
+            (devel.image, holds)
         };
         let sources = session.store.writing(tempfile::tempdir_in(session.store.temp_dir()))?;
         let samples =
-            choice.stage(sources.path(), &toolkit.version, has_samples, &session.store, &session.fetcher)?;
+            choice.stage(sources.path(), &toolkit.version, holds, &session.store, &session.fetcher)?;
 
         let (image, digest) = (target.name.clone(), target.digest.clone());
         let mut suite = Suite {

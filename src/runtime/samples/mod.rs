@@ -1,6 +1,7 @@
 //! The programs that test an image: ours, NVIDIA's and the user's.
 
 mod catalogue;
+mod discover;
 mod nvidia;
 mod own;
 mod package;
@@ -24,6 +25,14 @@ pub use verdict::SampleVerdict;
 
 /// Marks the top of a tree of samples, whose makefiles reach above their own folder.
 pub const ROOT_MARKER: &str = ".cudaimg-root";
+
+/// What the image that compiles the samples holds beside nvcc.
+#[derive(Clone, Copy)]
+pub struct CompilerImage {
+    pub has_samples: bool,
+    pub has_cmake: bool,
+}
+
 /// The value of `--samples`.
 #[derive(Debug, Default)]
 pub struct SampleChoice {
@@ -71,7 +80,7 @@ impl SampleChoice {
         &self,
         dir: &Path,
         toolkit: &Version,
-        image_has_samples: bool,
+        compiler: CompilerImage,
         store: &Store,
         fetcher: &Fetcher,
     ) -> Result<Vec<Sample>> {
@@ -79,14 +88,14 @@ impl SampleChoice {
         let mut samples = self.own.iter().map(|listed| own::sample(listed)).collect_vec();
         if !comes_from_package(toolkit) {
             samples.extend(
-                self.nvidia.iter().map(|listed| nvidia::in_image(listed, toolkit, image_has_samples)),
+                self.nvidia.iter().map(|listed| nvidia::in_image(listed, toolkit, compiler.has_samples)),
             );
         } else {
             package::write(dir, &self.nvidia, toolkit, store, fetcher)?;
             samples.extend(self.nvidia.iter().map(|listed| nvidia::in_package(listed, toolkit)));
         }
         for (number, folder) in self.folders.iter().enumerate() {
-            samples.extend(user::stage(folder, dir, &format!("{USER_FOLDER}{number}"))?);
+            samples.extend(user::stage(folder, dir, &format!("{USER_FOLDER}{number}"), compiler.has_cmake)?);
         }
         for sample in &samples {
             fs_err::create_dir_all(dir.join(&sample.folder))?;

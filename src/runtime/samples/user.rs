@@ -8,59 +8,65 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::Sample;
-use crate::model::{Exit, text};
+use super::discover::{self, Build, CMAKE_LISTS, Found};
+use crate::model::{Exit, report, text};
 use crate::oci::Kind;
 use crate::sources::Listing;
 
 /// The folder is sent to the engine, and ends up in the test image.
 const MAX_BYTES: u64 = 256 << 20;
+/// The script that `cmake.sh` writes.
+const CMAKE_PROGRAM: &str = ".run";
+const NO_CMAKE: &str =
+    "the image has no cmake; test a recipe with packages = ['cmake'], as `cudaimg init` writes one";
 
 /// Copies `folder` to `place` below `dir`, and lists its samples.
-pub fn stage(folder: &Path, dir: &Path, place: &str) -> Result<Vec<Sample>> {
+pub fn stage(folder: &Path, dir: &Path, place: &str, has_cmake: bool) -> Result<Vec<Sample>> {
     let copy = dir.join(place);
     copy_folder(folder, &copy)?;
     let name = fs_err::canonicalize(folder)?.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let mut samples = Vec::new();
-    for child in names_in(&copy)?.into_iter().filter(|child| copy.join(child).is_dir()) {
-        samples.extend(whole_folder(&copy.join(&child), &child, format!("{place}/{child}"))?);
+    let found = discover::samples_in(&copy, &name, has_cmake)?;
+    let unused = discover::unused(&copy, &found)?;
+    if !unused.is_empty() {
+        let is_for_cmake = !has_cmake && unused.iter().any(|path| path.ends_with(CMAKE_LISTS));
+        let why = if is_for_cmake { NO_CMAKE } else { "add a Makefile that builds what you need of them" };
+        let paths = unused.iter().map(|path| text::printable(&folder.join(path).to_string_lossy())).collect();
+        report::warn(format_args!("no sample is built from {}: {why}", text::listed(&paths)));
     }
-    let sources = names_in(&copy)?.into_iter().filter(|file| file.ends_with(".cu")).collect_vec();
-    if copy.join("Makefile").exists() && (samples.is_empty() || !sources.is_empty()) {
-        samples = whole_folder(&copy, &name, place.to_owned())?.into_iter().collect();
-    } else {
-        for source in &sources {
-            let name = source.strip_suffix(".cu").unwrap_or(source);
-            samples.push(sample(name, place.to_owned(), nvcc(name, &quote(&format!("./{source}"))?)?));
-        }
-    }
-    let nothing =
-        || format!("{} holds no sample: no .cu file or Makefile, nor a subfolder with one", folder.display());
-    ensure!(!samples.is_empty(), Exit::Usage(nothing()));
-    Ok(samples)
+    ensure!(
+        !found.is_empty(),
+        Exit::Usage(format!(
+            "{} holds no sample: no .cu file, Makefile or {CMAKE_LISTS}, nor a subfolder with one",
+            folder.display()
+        ))
+    );
+    found.into_iter().map(|found| sample(found, place, has_cmake)).collect()
 }
 
-/// A folder that makes one program of its own name.
-fn whole_folder(path: &Path, name: &str, place: String) -> Result<Option<Sample>> {
-    let files = names_in(path)?;
-    let compile = if files.iter().any(|file| file == "Makefile") {
+fn sample(Found { name, folder, build }: Found, place: &str, has_cmake: bool) -> Result<Sample> {
+    let program = if build == Build::Cmake { CMAKE_PROGRAM.to_owned() } else { name.clone() };
+    let compile = match build {
         // What the copy brought along was not built by this toolkit.
-        "make --always-make".to_owned()
-    } else if files.iter().any(|file| file.ends_with(".cu")) {
-        let sources = files.iter().filter(|file| [".cu", ".cpp", ".c"].iter().any(|end| file.ends_with(end)));
-        let quoted: Vec<_> = sources.map(|file| quote(&format!("./{file}"))).try_collect()?;
-        nvcc(name, &quoted.join(" "))?
-    } else {
-        return Ok(None);
+        Build::Make => "make --always-make".to_owned(),
+        Build::Cmake if has_cmake => include_str!("cmake.sh").to_owned(),
+        Build::Cmake => format!("echo {}; exit 1", text::quoted(NO_CMAKE)),
+        Build::Nvcc(sources) => nvcc(&name, &sources)?,
     };
-    Ok(Some(sample(name, place, compile)))
+    let folder = Path::new(place).join(folder).components().as_path().display().to_string();
+    Ok(Sample { name, folder, compile, program, ..Sample::default() })
 }
 
-fn sample(name: &str, folder: String, compile: String) -> Sample {
-    Sample { name: name.into(), folder, compile, program: name.into(), ..Sample::default() }
-}
-
-fn nvcc(program: &str, sources: &str) -> Result<String> {
-    Ok(format!("nvcc $ARCH_FLAGS -o {} {sources}", quote(&format!("./{program}"))?))
+fn nvcc(program: &str, sources: &[String]) -> Result<String> {
+    // nvcc knows only `.cu` in lower case.
+    let is_unknown = |source: &String| discover::is_cuda(source) && !source.ends_with(".cu");
+    let language = if sources.iter().any(is_unknown) { " -x cu" } else { "" };
+    let files = std::iter::once(program).chain(sources.iter().map(String::as_str));
+    let files: Vec<_> = files.map(|file| quote(&format!("./{file}"))).try_collect()?;
+    Ok(format!(
+        "{}nvcc $ARCH_FLAGS{language} -o {} $LIBRARIES",
+        include_str!("libraries.sh"),
+        files.join(" ")
+    ))
 }
 
 /// nvcc hands file names to a shell of its own, in double quotes.
@@ -68,11 +74,6 @@ fn quote(name: &str) -> Result<String> {
     let safe = !name.contains(['$', '`', '"', '\\', '\n']);
     ensure!(safe, "nvcc cannot take a file called {name:?}; rename it");
     Ok(shlex::try_quote(name)?.into_owned())
-}
-
-fn names_in(folder: &Path) -> Result<Vec<String>> {
-    let names = fs_err::read_dir(folder)?.map_ok(|entry| entry.file_name().to_string_lossy().into_owned());
-    Ok(names.process_results(|names| names.sorted().collect())?)
 }
 
 /// Hidden files, such as `.git`, stay behind.
@@ -105,36 +106,26 @@ fn copy_folder(from: &Path, to: &Path) -> Result<()> {
 mod tests {
     use super::*;
 
-    fn staged(files: &[&str]) -> Result<Vec<(String, String, String)>> {
+    fn staged(files: &[&str]) -> Result<Vec<[String; 3]>> {
         let temp = tempfile::tempdir().unwrap();
         for path in files.iter().map(|file| temp.path().join("mine").join(file)) {
             fs_err::create_dir_all(path.parent().unwrap()).unwrap();
             fs_err::write(path, "").unwrap();
         }
-        let samples = stage(&temp.path().join("mine"), &temp.path().join("staged"), "u")?;
-        Ok(samples.into_iter().map(|sample| (sample.program, sample.folder, sample.compile)).collect())
-    }
-
-    fn row(program: &str, folder: &str, compile: &str) -> (String, String, String) {
-        (program.into(), folder.into(), compile.into())
+        let samples = stage(&temp.path().join("mine"), &temp.path().join("staged"), "u", false)?;
+        let last_line = |sample: &Sample| sample.compile.lines().last().unwrap().to_owned();
+        Ok(samples.iter().map(|it| [it.program.clone(), it.folder.clone(), last_line(it)]).collect())
     }
 
     #[test]
-    fn each_file_and_each_subfolder_is_a_sample() {
-        let found =
-            staged(&["it's; a.cu", "two/a.cu", "two/b.cpp", "made/Makefile", "common/a.h", ".git/a.cu"]);
+    fn each_sample_gets_its_command_and_hidden_files_stay_behind() {
+        let found = staged(&["it's; a.cu", "two/a.CU", "two/b.cpp", "made/Makefile", ".git/a.cu"]);
         let expected = [
-            row("made", "u/made", "make --always-make"),
-            row("two", "u/two", "nvcc $ARCH_FLAGS -o ./two ./a.cu ./b.cpp"),
-            row("it's; a", "u", r#"nvcc $ARCH_FLAGS -o "./it's; a" "./it's; a.cu""#),
+            ["made", "u/made", "make --always-make"],
+            ["two", "u/two", "nvcc $ARCH_FLAGS -x cu -o ./two ./a.CU ./b.cpp $LIBRARIES"],
+            ["it's; a", "u", r#"nvcc $ARCH_FLAGS -o "./it's; a" "./it's; a.cu" $LIBRARIES"#],
         ];
         assert_eq!(found.unwrap(), expected);
-    }
-
-    #[test]
-    fn a_makefile_beside_sources_makes_the_folder_one_sample() {
-        assert_eq!(staged(&["Makefile", "a.cu", "b.cu"]).unwrap(), [row("mine", "u", "make --always-make")]);
-        assert_eq!(staged(&["Makefile", "a/Makefile"]).unwrap(), [row("a", "u/a", "make --always-make")]);
     }
 
     #[test]

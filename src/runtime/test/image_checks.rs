@@ -10,6 +10,7 @@ use crate::model::ImagePath;
 use crate::oci::driver_guard;
 use crate::runtime::files::Files;
 use crate::runtime::runner::{Collect, Job, Runner};
+use crate::runtime::samples::CompilerImage;
 use crate::runtime::target::{ImageToolkit, Target};
 
 const FOLDER: &str = "/checks";
@@ -58,10 +59,13 @@ impl ImageChecks {
         self.nvcc.is_some()
     }
 
-    pub fn has_samples(&self) -> bool {
-        self.files
-            .lines()
-            .any(|path| path.starts_with("/usr/local/cuda") && path.split('/').nth(4) == Some("samples"))
+    pub fn as_compiler(&self) -> CompilerImage {
+        let is_sample =
+            |path: &str| path.starts_with("/usr/local/cuda") && path.split('/').nth(4) == Some("samples");
+        CompilerImage {
+            has_samples: self.files.lines().any(is_sample),
+            has_cmake: self.files.lines().any(|path| path.ends_with("/bin/cmake")),
+        }
     }
 
     pub fn findings(&self, toolkit: &ImageToolkit) -> Vec<TestResult> {

@@ -1,5 +1,6 @@
 //! `cudaimg test`: checks an image, compiles samples in it, and runs them.
 
+mod compile_error;
 mod execute;
 mod image_checks;
 mod results;

@@ -10,6 +10,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::compile_error;
 use super::results::{Outcome, TestResult};
 use crate::model::report;
 use crate::runtime::arch::Arch;
@@ -76,12 +77,13 @@ impl Suite {
         let mut job = Job::script(compiler, &format!("set -e\n{}", sample.compile), &[], &folder)?;
         job.archives.push(sources.clone());
         job.set("ARCH_FLAGS", Arch::flags(&self.architectures));
+        job.set("CUDAARCHS", self.architectures.iter().map(Arch::number).join(";"));
         self.architectures.iter().take(1).for_each(|oldest| job.set("SM", oldest.number()));
         let mut archive = Vec::new();
         let finished =
             runner.run(&job, COMPILE_LIMIT, Some(Collect { path: &folder, into: &mut archive }))?;
         let output = &finished.output;
-        let mut files = None;
+        let (mut files, mut first_kept) = (None, 0);
         let (outcome, detail) = match finished.status {
             Some(0) => {
                 let made = Files::from_archive(&archive, &folder)?;
@@ -96,10 +98,15 @@ impl Suite {
             Some(samples::UNAVAILABLE) => {
                 (Outcome::Skipped, output.trim().lines().last().unwrap_or_default().to_owned())
             }
-            Some(_) => (Outcome::Failed, format!("it does not compile: {}", first_error(output))),
+            Some(_) => {
+                let (line, cause) = compile_error::cause(output);
+                first_kept = line.saturating_sub(MAX_COMPILER_LINES / 2);
+                let remedy = compile_error::remedy(&cause, &self.toolkit).map(|remedy| format!("; {remedy}"));
+                (Outcome::Failed, format!("it does not compile: {cause}{}", remedy.unwrap_or_default()))
+            }
             None => (Outcome::Failed, format!("compiling took over {} s", COMPILE_LIMIT.as_secs())),
         };
-        let output = output.lines().take(MAX_COMPILER_LINES).join("\n");
+        let output = output.lines().skip(first_kept).take(MAX_COMPILER_LINES).join("\n");
         Ok((TestResult::new(&sample.name, outcome, detail).with_run(finished.took, output), files))
     }
 }
@@ -107,9 +114,4 @@ impl Suite {
 /// Where a sample is compiled and run.
 pub fn folder_of(sample: &Sample) -> String {
     Path::new(ROOT).join(&sample.folder).components().as_path().display().to_string()
-}
-
-fn first_error(output: &str) -> &str {
-    let error = output.lines().find(|line| ["error", "fatal"].iter().any(|word| line.contains(word)));
-    error.or(output.trim().lines().last()).unwrap_or_default()
 }
