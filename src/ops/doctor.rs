@@ -48,6 +48,9 @@ pub fn doctor(config: &Config, recipe: Option<&str>, selection: &Selection) -> R
     for wanted in wanted.iter().flatten() {
         let narrowings = wanted.narrowings(&config.locks(&wanted.loaded)?.merged());
         findings.extend(Requirements::of(wanted).findings(&host)?);
+        if host.cards.iter().all(|card| card.capability.is_none()) {
+            findings.push(Requirements::of(wanted).in_words(&wanted.loaded.version));
+        }
         findings.extend(narrowings.iter().map(|narrowing| of_narrowing(narrowing, &host.cards)));
     }
     findings.push(engine());

@@ -52,9 +52,19 @@ fn with_no_gpu_and_no_engine_nothing_could_be_tried() {
     let ran = doctor(&sandbox, "").exits(3).says("no NVIDIA GPU").says("No CUDA version is known to run");
     ran.says("nothing listens there").says("cudaimg export");
     let ran = doctor(&sandbox, "current --json").exits(3);
-    assert_eq!(findings(&ran), "no-gpu:missing no-engine:missing");
+    assert_eq!(findings(&ran), "no-gpu:missing needs:note no-engine:missing");
     assert_eq!(ran.json()["ready"], false);
     doctor(&sandbox, "curent").exits(1).says("`current`");
+}
+
+#[test]
+fn with_no_card_to_judge_the_toolkits_needs_are_named() {
+    for sandbox in [Sandbox::new(), machine("@/driver>nouveau")] {
+        let ran = doctor(&sandbox, "12.4").says("CUDA 12.4 needs driver 525.60.13 or later (550.54.14 for");
+        ran.says("capability 5.0 (Maxwell) to 9.0 (Hopper)");
+    }
+    doctor(&Sandbox::new(), "12.4 --with cudnn").says("leaves out cards below capability 7.5");
+    doctor(&Sandbox::new(), "3.0 --platform amd64").says("1.0 (Tesla) to 2.0 (Fermi)");
 }
 
 #[test]
@@ -91,7 +101,7 @@ fn a_broken_driver_is_a_failure_with_every_cause_named() {
     }
     assert_eq!(
         findings(&doctor(&sandbox, "current --json").exits(1)),
-        "no-libcuda:problem missing-nodes:problem driver-too-old:problem no-engine:missing"
+        "no-libcuda:problem missing-nodes:problem driver-too-old:problem needs:note no-engine:missing"
     );
     let ran = doctor(&sandbox, "current").says("Tesla K20c").says("nvidia-modprobe -c 0");
     ran.says("cannot run CUDA 13.5");
@@ -100,7 +110,7 @@ fn a_broken_driver_is_a_failure_with_every_cause_named() {
 #[test]
 fn a_card_of_unknown_capability_is_not_called_supported() {
     let ran = doctor(&working(), "9.1 --json").says("does not tell whether GPU 0");
-    assert_eq!(findings(&ran), "toolkit:warning no-engine:missing");
+    assert_eq!(findings(&ran), "toolkit:warning needs:note no-engine:missing");
 }
 
 #[test]
@@ -113,7 +123,7 @@ fn the_recipes_base_and_platform_decide_what_else_is_needed() {
         ("4.2 --platform amd64", ""),
     ] {
         let found = findings(&doctor(&sandbox, &format!("{arguments} --json")));
-        assert_eq!(found, format!("toolkit:warning {expected}no-engine:missing"));
+        assert_eq!(found, format!("toolkit:warning {expected}needs:note no-engine:missing"));
     }
 }
 

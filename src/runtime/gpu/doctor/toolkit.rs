@@ -12,6 +12,20 @@ use crate::runtime::gpu::{Card, Host};
 const FIRST_CAPABILITY_WITHOUT_32_BITS: u32 = 9;
 /// Older 64-bit programs call into a fixed page of the kernel.
 const FIRST_GLIBC_WITHOUT_VSYSCALL: (u32, u32) = (2, 14);
+/// Each generation of cards, with its lowest capability.
+const GENERATIONS: [((u32, u32), &str); 11] = [
+    ((1, 0), "Tesla"),
+    ((2, 0), "Fermi"),
+    ((3, 0), "Kepler"),
+    ((5, 0), "Maxwell"),
+    ((6, 0), "Pascal"),
+    ((7, 0), "Volta"),
+    ((7, 5), "Turing"),
+    ((8, 0), "Ampere"),
+    ((8, 9), "Ada"),
+    ((9, 0), "Hopper"),
+    ((10, 0), "Blackwell"),
+];
 
 pub struct Requirements {
     pub support: Support,
@@ -34,6 +48,22 @@ impl Requirements {
         let unfit = Level::problem_unless(host.cards.iter().any(fits));
         let cards: Vec<_> = host.cards.iter().map(|card| self.on_card(host, card, unfit)).try_collect()?;
         Ok([cards, self.on_system(host)].concat())
+    }
+
+    /// What to look for, on a machine that has no card to hold against the toolkit.
+    pub fn in_words(&self, toolkit: &Version) -> Finding {
+        let Support { driver_min, driver_paired, cc_min, cc_max, .. } = &self.support;
+        let for_ptx = (driver_paired > driver_min).then(|| format!(" ({driver_paired} for its PTX)"));
+        let text = format!(
+            "CUDA {} needs driver {driver_min} or later{},\n\
+             and a card of compute capability {cc_min} ({}) to {cc_max} ({});\n\
+             a newer card runs only its PTX",
+            toolkit.series(),
+            for_ptx.unwrap_or_default(),
+            generation(cc_min),
+            generation(cc_max),
+        );
+        Finding::new("needs", Level::Note, text)
     }
 
     /// What is in the way whichever card is used.
@@ -105,6 +135,11 @@ impl Requirements {
             .remedy("boot with vsyscall=emulate, or use --platform linux/386")
         })
     }
+}
+
+fn generation(capability: &Version) -> &'static str {
+    let found = GENERATIONS.iter().rfind(|(lowest, _)| *lowest <= (capability.major(), capability.minor()));
+    found.unwrap_or(&GENERATIONS[0]).1
 }
 
 #[cfg(test)]
