@@ -1,3 +1,4 @@
+use std::fmt::Display;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -5,7 +6,7 @@ use itertools::Itertools;
 
 use super::globals::Globals;
 use super::terminal::{print, print_json};
-use crate::model::{Flavor, Platform, Selection, SourceKind, Strength, Version, report, text};
+use crate::model::{Flavor, Platform, Selection, SourceKind, Strength, Version, report, table, text};
 use crate::ops::list::{self, Components};
 
 #[derive(clap::Args)]
@@ -37,27 +38,39 @@ fn list_versions(globals: &Globals) -> Result<()> {
     let lines = lines.map(|(row, source)| {
         let support = &row.support;
         let gcc = row.gcc.as_ref().map_or("-".to_owned(), Version::to_string);
+        let is_first_use = source.source == SourceKind::Redist && source.pin == Strength::None;
         [
-            std::iter::once(&row.recipe).chain(&row.aliases).join(", "),
             row.version.to_string(),
-            source.source.name().to_owned()
-                + if source.fullest_flavor < Flavor::Devel { " (no nvcc)" } else { "" },
+            source.source.name().to_owned() + if source.fullest_flavor < Flavor::Devel { "*" } else { "" },
             source.platforms.iter().map(|platform| platform.oci_arch()).join(","),
-            if source.source == SourceKind::Redist && source.pin == Strength::None {
-                "first use".into()
-            } else {
-                source.pin.to_string()
-            },
-            support.gcc_max.as_ref().map_or(gcc.clone(), |max| format!("{gcc} (max {max})")),
+            if is_first_use { "on use".into() } else { source.pin.to_string() },
+            support.gcc_max.as_ref().map_or(gcc.clone(), |max| format!("{gcc}/{max}")),
             support.driver_min.to_string(),
-            format!("{} to {}", support.cc_min, support.cc_max),
-            source.evidence.words().to_owned(),
+            format!("{}-{}", support.cc_min, support.cc_max),
+            source.evidence.word().to_owned(),
         ]
     });
-    print(text::table(
-        ["RECIPE", "VERSION", "SOURCE", "PLATFORMS", "PIN", "GCC", "MIN DRIVER", "GPUS (CC)", "TRIED ON"],
-        lines,
-    ))
+    let heading = ["VERSION", "SOURCE", "PLATFORMS", "PIN", "GCC/MAX", "DRIVER", "GPUS", "TRIED ON"];
+    print(text::table(heading, lines))?;
+    let aliases =
+        rows.iter().flat_map(|row| row.aliases.iter().map(|it| format!("`{it}` is {}", row.recipe)));
+    let legend = format!(
+        "Name a version whole or as in 12.4; {}. Its first source is the default, and one with * has no \
+         nvcc. DRIVER is the oldest that works, and GPUS are compute capabilities. A source was tried on \
+         NVIDIA's real files, on their content repacked, or on fixtures.",
+        aliases.format(", ")
+    );
+    print(format_args!("\n{}", table::wrapped(&legend, width())))
+}
+
+/// These lists are for people, also when they come through a pager; scripts have `--json`.
+fn width() -> usize {
+    report::width().unwrap_or(80)
+}
+
+fn note(message: impl Display) {
+    let message = message.to_string();
+    report::note(report::width().map(|width| table::wrapped(&message, width)).unwrap_or(message));
 }
 
 fn list_components(recipe: &str, args: &Args, globals: &Globals) -> Result<()> {
@@ -71,20 +84,20 @@ fn list_components(recipe: &str, args: &Args, globals: &Globals) -> Result<()> {
     let lines = rows.into_iter().map(|row| {
         let includes = (!row.includes.is_empty()).then(|| format!(" ({})", row.includes.join(", ")));
         let release = row.release.map(|release| format!(", release {release}"));
+        let needs = (!row.needs.is_empty()).then(|| format!("; needs {}", row.needs.join(", ")));
         [
             row.name,
             row.flavor.map_or("--with", Flavor::name).to_owned(),
             row.size.map_or("-".to_owned(), |size| text::bytes(size).to_string()),
-            format!("{} to {cc_max}", row.cc_min),
-            row.needs.join(", "),
-            row.about + &includes.or(release).unwrap_or_default(),
+            format!("{}-{cc_max}", row.cc_min),
+            row.about + &includes.or(release).unwrap_or_default() + &needs.unwrap_or_default(),
         ]
     });
-    print(text::table(["COMPONENT", "FLAVOR", "SIZE", "GPUS (CC)", "NEEDS", "WHAT IT IS"], lines))?;
-    narrowings.iter().for_each(report::note);
-    lacking.iter().for_each(report::note);
+    print(table::table(Some(width()), ["COMPONENT", "FLAVOR", "SIZE", "GPUS", "WHAT IT IS"], lines))?;
+    narrowings.iter().for_each(note);
+    lacking.iter().for_each(note);
     if source == SourceKind::Runfile {
-        report::note("A runfile is one download; the sizes of its components show once it has been built.");
+        note("A runfile is one download; the sizes of its components show once it has been built.");
     }
     Ok(())
 }

@@ -52,6 +52,12 @@ impl Reporter for Stderr {
         bar.enable_steady_tick(Duration::from_millis(100));
         bar
     }
+
+    fn width(&self) -> Option<usize> {
+        let of_terminal = rustix::termios::tcgetwinsize(io::stdout()).map(|size| size.ws_col.into()).ok();
+        let named = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+        [named, of_terminal].into_iter().flatten().find(|&width| width > 0)
+    }
 }
 
 fn shown(bar: ProgressBar, template: &str, task: String) -> ProgressBar {

@@ -23,6 +23,7 @@ pub mod report;
 mod request;
 mod selection;
 mod source_kind;
+pub mod table;
 pub mod text;
 mod version;
 

@@ -13,6 +13,8 @@ pub trait Reporter: Sync {
     fn progress(&self, task: String, total: Option<u64>) -> ProgressBar;
     /// A task whose length is not known.
     fn busy(&self, task: String) -> ProgressBar;
+    /// How many characters fit on a line, if the reader has such a limit.
+    fn width(&self) -> Option<usize>;
 }
 
 static REPORTER: OnceLock<&dyn Reporter> = OnceLock::new();
@@ -36,4 +38,8 @@ pub fn progress(verb: &str, name: &str, total: Option<u64>) -> ProgressBar {
 
 pub fn busy(task: String) -> ProgressBar {
     REPORTER.get().map_or_else(ProgressBar::hidden, |reporter| reporter.busy(task))
+}
+
+pub fn width() -> Option<usize> {
+    REPORTER.get()?.width()
 }

@@ -15,14 +15,9 @@ pub fn bytes(count: u64) -> impl Display {
     bytesize::ByteSize(count).display().si()
 }
 
-/// Rows under a heading, in aligned columns with no borders.
+/// Rows under a heading, fitted to the terminal. For another reader, each row is one line.
 pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(heading).add_rows(rows);
-    table.column_iter_mut().for_each(|column| {
-        column.set_padding((0, 2));
-    });
-    table.trim_fmt()
+    super::table::table(super::report::width(), heading, rows)
 }
 
 /// The first few; `--json` has them all.

@@ -57,10 +57,10 @@ impl Evidence {
         }
     }
 
-    pub fn words(self) -> &'static str {
+    pub fn word(self) -> &'static str {
         match self {
-            Self::OwnFiles => "NVIDIA's files",
-            Self::Repacked => "real content, repacked",
+            Self::OwnFiles => "real",
+            Self::Repacked => "repacked",
             Self::Fixtures => "fixtures",
         }
     }

@@ -40,6 +40,7 @@ mod sbom;
 mod secrets;
 mod support;
 mod system;
+mod tables;
 mod tampering;
 mod tried;
 mod users;
