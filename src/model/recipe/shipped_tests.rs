@@ -36,3 +36,13 @@ fn every_download_is_of_its_recipes_version() {
         }
     }
 }
+
+/// A recipe cannot give two sources one rule, so each states these itself.
+#[test]
+fn wheels_and_archives_get_the_same_links_and_written_files() {
+    let recipe = super::load("current").unwrap().recipe;
+    let [wheels, redist] = [recipe.wheels.layout, recipe.redist.layout];
+    assert_eq!(wheels.links, redist.links);
+    let shared = &redist.write[..wheels.write.len()];
+    assert_eq!(serde_json::json!(wheels.write), serde_json::json!(shared));
+}
