@@ -17,7 +17,8 @@ pub fn show(outcome: &BuildOutcome, to: &Destinations) {
     pushed.iter().for_each(push::summarize);
     planned.plans.iter().zip(&built.reports).for_each(|(plan, report)| summarize_platform(plan, report));
     report::note(format_args!("Built {} in {:.1} s.", names.join(", "), took.as_secs_f32()));
-    report::note(format_args!("Next: {}", next_command(&planned.plans[0], &names[0], to)));
+    let name = if to.load && to.tags.is_empty() { planned.name.distinct() } else { &names[0] };
+    report::note(format_args!("Next: {}", next_command(&planned.plans[0], name, to)));
 }
 
 pub fn json(BuildOutcome { planned, built, names, pushed, .. }: &BuildOutcome) -> Value {

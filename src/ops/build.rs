@@ -59,10 +59,10 @@ impl Build {
         let planned = session.plan(recipe, &Selection { output: to.output.clone(), ..selection.clone() })?;
         planned.lacking.iter().for_each(report::note);
         let names = match &to.tags[..] {
-            [] => vec![planned.name.clone()],
+            [] => vec![planned.name.plain.clone()],
             tags => tags.iter().map(|tag| filled(tag, &planned.plans[0])).collect(),
         };
-        let names: Vec<_> = Name::parse_all(&names)?.iter().map(Name::familiar).collect();
+        let mut names: Vec<_> = Name::parse_all(&names)?.iter().map(Name::familiar).collect();
         let (built, pushed) = if to.push {
             let (built, pushed) = build_and_push(session, &planned.plans, &names, to.attest)?;
             (built, Some(pushed))
@@ -75,6 +75,7 @@ impl Build {
                 .with_context(|| format!("writing {}", output.display()))?;
         }
         if let Some(engine) = engine {
+            names.extend(planned.name.of_project.clone().filter(|_| to.tags.is_empty()));
             engine.load(&built.image, planned.native().platform, &names)?;
         }
         Ok(BuildOutcome { planned, built, names, pushed, took: started.elapsed() })

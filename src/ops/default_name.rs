@@ -1,16 +1,46 @@
 //! What an image is called when `-t` does not say.
 
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use itertools::Itertools;
 
-use crate::model::{ImageRequest, Platform, Selection};
+use crate::model::{ImageRequest, Platform, Selection, Sha256};
 
-/// Docker allows 128.
+/// With the folder's name and the hash, a tag stays within the 128 that Docker allows.
 const MAX_TAG_CHARS: usize = 100;
+const MAX_FOLDER_CHARS: usize = 18;
+const HASH_CHARS: usize = 8;
+
+pub struct DefaultName {
+    /// The same in every folder, so that scripts can rely on it: `cudaimg:9.1-devel`.
+    pub plain: String,
+    /// For a user's recipe or program, whose file's name other projects have too.
+    pub of_project: Option<String>,
+}
+
+impl DefaultName {
+    pub fn of(wanted: &ImageRequest, selection: &Selection) -> Self {
+        let plain = format!("cudaimg:{:.MAX_TAG_CHARS$}", as_tag(&words(wanted, selection).join("-")));
+        let own_files = [&wanted.loaded.path, &selection.app].into_iter().flatten();
+        let own_files = own_files.filter_map(|path| path.canonicalize().ok()).collect_vec();
+        let of_project = own_files.first().map(|first| {
+            let folder = first.parent().and_then(Path::file_name).unwrap_or_default();
+            let paths = own_files.iter().map(|path| path.as_os_str().as_bytes()).collect_vec();
+            let (folder, hash) = (as_tag(&folder.to_string_lossy()), Sha256::of(paths.join(&0)).to_string());
+            format!("{plain}-{folder:.MAX_FOLDER_CHARS$}-{hash:.HASH_CHARS$}")
+        });
+        Self { plain, of_project }
+    }
+
+    /// The name that no other project's image takes away.
+    pub fn distinct(&self) -> &String {
+        self.of_project.as_ref().unwrap_or(&self.plain)
+    }
+}
 
 /// Tells selections apart, so that a reduced image never takes the tag of the whole one.
-pub fn default_name(wanted: &ImageRequest, selection: &Selection) -> String {
+fn words(wanted: &ImageRequest, selection: &Selection) -> Vec<String> {
     let stem = |path: &Path| Some(path.file_stem()?.to_string_lossy().into_owned());
     let mut words = vec![wanted.loaded.version.series(), wanted.flavor.name().to_owned()];
     words.extend(wanted.loaded.path.as_deref().and_then(stem));
@@ -29,6 +59,9 @@ pub fn default_name(wanted: &ImageRequest, selection: &Selection) -> String {
     {
         words.push(only.oci_arch().to_string());
     }
-    let tag = words.iter().join("-").replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
-    format!("cudaimg:{tag:.MAX_TAG_CHARS$}")
+    words
+}
+
+fn as_tag(text: &str) -> String {
+    text.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-")
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::config::Config;
-use super::default_name::default_name;
+use super::default_name::DefaultName;
 use super::pins::first_use;
 use super::{advice, pinning};
 use crate::build::{BuildReport, Builder, BuiltImage, make_plan, read_program};
@@ -30,7 +30,7 @@ pub struct Planned {
     /// `9.1`, or the path of a user's file.
     pub recipe: String,
     /// What the image is called unless `-t` says otherwise: `cudaimg:9.1-devel`.
-    pub name: String,
+    pub name: DefaultName,
     /// One for each platform; never empty.
     pub plans: Vec<Plan>,
     /// What another machine would need as `--lock`, if any pin came from this user's own lock.
@@ -88,7 +88,7 @@ impl Session {
             report::warn(narrowing);
         }
         Ok(Planned {
-            name: default_name(&wanted[0], selection),
+            name: DefaultName::of(&wanted[0], selection),
             recipe: loaded.name.clone(),
             plans: wanted.iter().map(|wanted| pinning::plan(wanted, &lock, self.network())).try_collect()?,
             lacking: advice::what_is_lacking(&wanted[0]),

@@ -127,8 +127,8 @@ fn build(session: &Session, runner: &dyn Runner, recipe: &str, selection: &Selec
     if !runner.holds(&image, platform)? {
         image = session.build(plans, Check::Hash)?.image;
     }
-    let loaded = runner.load(&image, platform, std::slice::from_ref(&planned.name))?;
-    Ok(target(&planned.name, image.root.digest().to_string(), loaded))
+    let loaded = runner.load(&image, platform, std::slice::from_ref(planned.name.distinct()))?;
+    Ok(target(planned.name.distinct(), image.root.digest().to_string(), loaded))
 }
 
 fn target(name: &str, digest: String, image: LoadedImage) -> Target {

@@ -25,6 +25,7 @@ mod internet;
 mod lock;
 mod logins;
 mod matrix;
+mod names;
 mod odd_files;
 mod one_toolkit;
 mod own_files;

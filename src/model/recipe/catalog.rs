@@ -57,9 +57,10 @@ fn open(name: &str) -> Option<Result<Document>> {
 }
 
 fn nearest(asked: &Version) -> Result<String> {
-    let distance =
-        |other: &Version| (other.major().abs_diff(asked.major()), other.minor().abs_diff(asked.minor()));
-    let near = versions().into_iter().sorted_by_key(distance).take(NEAR_VERSIONS).sorted();
+    let all = versions();
+    let first = all.partition_point(|other| other < asked).saturating_sub(NEAR_VERSIONS / 2);
+    let first = first.min(all.len().saturating_sub(NEAR_VERSIONS));
+    let near = all.into_iter().skip(first).take(NEAR_VERSIONS);
     let described = near.map(|series| {
         let pinned = find(&series.to_string())?.own.version;
         let update = pinned.filter(|pinned| pinned.series() == asked.series());

@@ -10,8 +10,11 @@ use toml::{Spanned, Table, Value};
 use super::bases::{Base, PackageArchive};
 use super::catalog;
 use super::document::Document;
+use super::nvidia_tag::NvidiaTag;
 use super::schema::{Component, Recipe, Support};
 use crate::model::nearest::unknown_name;
+use crate::model::reference::Reference;
+use crate::model::text;
 use crate::model::version::Version;
 
 const MAX_DEPTH: usize = 16;
@@ -43,8 +46,8 @@ pub enum RecipeFile {
 /// Loads a version, an alias or a file.
 pub fn load(name: &str) -> Result<LoadedRecipe> {
     let is_path = is_file_name(name) || name.contains('/');
-    let top = if is_path { Document::read(Path::new(name))? } else { catalog::find(name)? };
-    let (recipe, documents) = merged(top)?;
+    let top = if is_path { Document::read(Path::new(name)) } else { catalog::find(name) };
+    let (recipe, documents) = merged(top.map_err(|error| what_was_meant(name).unwrap_or(error))?)?;
     let (Some(version), Some(support)) = (recipe.version.clone(), recipe.support.clone()) else {
         bail!("{name} names no toolkit; add a line such as `extends = \"current\"`");
     };
@@ -146,6 +149,25 @@ fn merged(top: Document) -> Result<(Recipe, Vec<Document>)> {
     Ok((merged.try_into().context("merging the recipe with what it extends")?, documents))
 }
 
+/// For the name of an image, or a version that is spelled as other tools do.
+fn what_was_meant(name: &str) -> Option<anyhow::Error> {
+    if is_file_name(name) || Path::new(name).is_file() {
+        return None;
+    }
+    let Some(tag) = NvidiaTag::parse(name) else {
+        let is_image = name.contains(':') && name.parse::<Reference>().is_ok();
+        let command = format!("cudaimg build current --base {} --load", text::quoted(name));
+        return is_image.then(|| {
+            anyhow!(
+                "`{name}` is an image, not a recipe; `run` takes it as it is. To add CUDA to it:\n  {command}"
+            )
+        });
+    };
+    let Some(series) = tag.series() else { return catalog::find(&tag.asked()?.to_string()).err() };
+    let (recipe, _) = merged(catalog::find(&series.to_string()).ok()?).ok()?;
+    Some(anyhow!("`{name}` is not a recipe. {}", tag.advice(&series, &recipe)))
+}
+
 fn is_file_name(name: &str) -> bool {
     name.to_lowercase().ends_with(".toml") || name.starts_with(['.', '/'])
 }
@@ -186,7 +208,7 @@ fn gather(
             Some(folder) if is_file_name(&parent) => {
                 Document::read(&folder.join(&parent)).map(|found| found.named(&parent))
             }
-            _ => catalog::find(&parent),
+            _ => catalog::find(&parent).map_err(|error| what_was_meant(&parent).unwrap_or(error)),
         };
         gather(parent.map_err(|error| document.error_at(span.clone(), error))?, chain, gathered)?;
     }

@@ -8,6 +8,7 @@ pub mod filter;
 mod flavor;
 mod layout;
 mod load;
+mod nvidia_tag;
 mod schema;
 #[cfg(test)]
 mod shipped_tests;

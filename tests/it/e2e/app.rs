@@ -2,10 +2,8 @@
 
 use std::process::Command;
 
-use serde_json::Value;
-
 use super::engines::{Bench, wait_until};
-use super::tool;
+use super::{Loaded, tool};
 use crate::support::{Ran, run};
 
 const COMPILES_AT_RUN_TIME: &str = r#"
@@ -40,45 +38,32 @@ fn compile(bench: &Bench, script: &str) {
     run(command.args(["sh", "-euc", script])).exits(0);
 }
 
-/// An image in Docker, until this is dropped.
-struct Loaded {
-    name: String,
-    report: Value,
+#[track_caller]
+fn build(bench: &Bench, arguments: &str) -> Loaded {
+    Loaded::by(&mut bench.command(&format!("build {arguments}")))
 }
 
-impl Loaded {
-    fn build(bench: &Bench, arguments: &str) -> Self {
-        let built = run(&mut bench.command(&format!("build {arguments} --load --json"))).exits(0).json();
-        Self { name: built[0]["tags"][0].as_str().unwrap().into(), report: built[0]["platforms"][0].clone() }
-    }
-
-    fn run(&self, options: &str) -> Ran {
-        let mut docker = Command::new("docker");
-        docker.args(["run", "--rm", "--network=none", "--read-only"]).args(options.split_whitespace());
-        run(docker.arg(&self.name))
-    }
-}
-
-impl Drop for Loaded {
-    fn drop(&mut self) {
-        let _ = Command::new("docker").args(["rmi", &self.name]).output();
-    }
+fn start(image: &Loaded, options: &str) -> Ran {
+    let mut docker = Command::new("docker");
+    docker.args(["run", "--rm", "--pull=never", "--network=none", "--read-only"]);
+    run(docker.args(options.split_whitespace()).arg(&image.name))
 }
 
 fn a_vector_add_is_small_and_has_no_shell(bench: &Bench) {
     compile(bench, "make -C vector-add");
-    let image = Loaded::build(bench, "current --app vector-add/vector-add");
-    assert!(image.report["size"].as_u64().unwrap() < 10_000_000, "{}", image.report);
-    image.run("").exits(1).says("no libcuda.so.1 was found");
-    image.run("--entrypoint /bin/sh").exits(127);
+    let image = build(bench, "current --app vector-add/vector-add");
+    let report = &image.built.json()[0]["platforms"][0];
+    assert!(report["size"].as_u64().unwrap() < 10_000_000, "{report}");
+    start(&image, "").exits(1).says("no libcuda.so.1 was found");
+    start(&image, "--entrypoint /bin/sh").exits(127);
 }
 
 fn nvrtc_finds_what_it_opens_at_run_time(bench: &Bench) {
     bench.sandbox.write("work/jit.cpp", COMPILES_AT_RUN_TIME);
     compile(bench, "nvcc --cudart none -o jit jit.cpp -lnvrtc");
-    let image = Loaded::build(bench, "current --app jit");
+    let image = build(bench, "current --app jit");
     for options in ["", "-e LD_LIBRARY_PATH="] {
-        assert_eq!(image.run(options).exits(0).stdout, "NVRTC_SUCCESS as nonroot");
+        assert_eq!(start(&image, options).exits(0).stdout, "NVRTC_SUCCESS as nonroot");
     }
 }
 
@@ -93,12 +78,12 @@ fn a_program_that_would_not_start_is_refused(bench: &Bench) {
     );
     run(&mut bench.command("build current --app newer")).exits(1).says("needs ZLIB_99 of libz.so.1");
     run(&mut bench.command("build current --app own")).exits(1).says("libown.so, needed by /app/own");
-    Loaded::build(bench, "current --app dist").run("").exits(0);
+    start(&build(bench, "current --app dist"), "").exits(0);
 }
 
 fn the_service_example_answers(bench: &Bench) {
     compile(bench, "cd service; nvcc -o service service.cu");
-    let image = Loaded::build(bench, "service/recipe.toml --app service/service");
+    let image = build(bench, "service/recipe.toml --app service/service");
     let container = tool(&format!("docker run --detach --rm --network=none {}", image.name)).stdout;
     wait_until(|| tool(&format!("docker logs {container}")).stderr.contains("listening on port 8080"));
     let get = "for path in health primes/100; do

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use super::{cudaimg, tool};
+use super::{cudaimg, tags, tool};
 use crate::support::{Sandbox, run};
 
 /// A folder to work in, an image of its own, and the engine that holds it.
@@ -57,9 +57,9 @@ impl Bench {
         if recipe.contains("packages") {
             run(&mut self.command(&format!("lock {name}.toml"))).exits(0);
         }
-        let built = run(&mut self.command(&format!("build {name}.toml --load --json"))).exits(0).json();
-        self.image = built[0]["tags"][0].as_str().unwrap().to_owned();
-        self.own_images.push(self.image.clone());
+        let tags = tags(&run(&mut self.command(&format!("build {name}.toml --load --json"))).exits(0));
+        self.image = tags.last().unwrap().clone();
+        self.own_images.extend(tags);
         self
     }
 

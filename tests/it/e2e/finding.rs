@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{cudaimg, in_container, tool};
+use super::{Loaded, cudaimg, in_container, tool};
 use crate::support::{Sandbox, run};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -11,14 +11,10 @@ const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/e2e/progra
 /// Builds `recipe.toml` with no warning, and gives what `script` prints in it.
 #[track_caller]
 fn in_image(sandbox: &Sandbox, options: &str, script: &str) -> String {
-    let mut build = cudaimg(&format!("build recipe.toml {options} --load --json"));
-    let built = run(build.current_dir(sandbox.path(""))).exits(0);
-    assert!(!built.stderr.contains("warning"), "{}", built.stderr);
-    let image = built.json()[0]["tags"][0].as_str().unwrap().to_owned();
+    let image = Loaded::by(cudaimg(&format!("build recipe.toml {options}")).current_dir(sandbox.path("")));
+    assert!(!image.built.stderr.contains("warning"), "{}", image.built.stderr);
     let mounts = format!("-v '{PROGRAMS}:/programs:ro' -v '{}:/given:ro'", sandbox.path("").display());
-    let ran = in_container(&mounts, &image, script);
-    tool(&format!("docker rmi {image}"));
-    ran.exits(0).stdout
+    in_container(&mounts, &image.name, script).exits(0).stdout
 }
 
 #[track_caller]

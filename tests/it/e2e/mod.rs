@@ -49,6 +49,33 @@ pub fn current_image() -> &'static str {
     "cudaimg:13.5-devel"
 }
 
+/// An image in Docker, until this is dropped.
+pub struct Loaded {
+    /// A name that no other test's image has.
+    pub name: String,
+    pub built: Ran,
+}
+
+impl Loaded {
+    /// Adds `--load` to a `cudaimg build`.
+    #[track_caller]
+    pub fn by(build: &mut Command) -> Self {
+        let built = run(build.args(["--load", "--json"])).exits(0);
+        Self { name: tags(&built).pop().unwrap(), built }
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        let _ = Command::new("docker").arg("rmi").args(tags(&self.built)).output();
+    }
+}
+
+/// The names that a `build --json` gave, of which the last is the project's own.
+pub fn tags(built: &Ran) -> Vec<String> {
+    serde_json::from_value(built.json()[0]["tags"].take()).unwrap()
+}
+
 /// Runs another program, with arguments split as a shell would. It must succeed.
 #[track_caller]
 pub fn tool(command_line: &str) -> Ran {

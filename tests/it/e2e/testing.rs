@@ -188,7 +188,7 @@ fn a_mig_instance_is_listed_and_chosen() {
         .says("GPU 0:2 (Paper MIG) MIG-bbbb");
 }
 
-fn outcomes(findings: &Value) -> Vec<String> {
+pub fn outcomes(findings: &Value) -> Vec<String> {
     let line = |finding: &Value| format!("{}: {}", finding["name"], finding["outcome"]).replace('"', "");
     findings.as_array().unwrap().iter().map(line).collect()
 }

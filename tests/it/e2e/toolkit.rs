@@ -3,6 +3,8 @@
 use std::io::Read;
 use std::path::Path;
 
+use super::engines::Bench;
+use super::testing::outcomes;
 use super::{cudaimg, current_image, in_container, tool};
 use crate::support::{Sandbox, run};
 
@@ -36,14 +38,27 @@ fn nvcc_links_every_library_for_any_user_through_lib_and_lib64() {
 
 #[test]
 #[ignore = "end to end"]
-fn cmake_finds_the_toolkit_with_no_hints() {
-    let sandbox = Sandbox::new();
-    let recipe = sandbox.write("recipe.toml", "extends = 'current'\npackages = ['cmake']");
-    run(cudaimg("lock").arg(&recipe)).exits(0);
-    run(cudaimg("build --load -t cudaimg-e2e:cmake").arg(&recipe)).exits(0);
-    let ran = in_container(PROGRAMS, "cudaimg-e2e:cmake", "cmake /src && make && ./kernel").exits(0);
-    ran.says("The CUDA compiler identification is NVIDIA 13.5");
-    tool("docker rmi cudaimg-e2e:cmake");
+fn a_users_samples_link_the_libraries_and_cmake_finds_them_with_no_hints() {
+    let bench = Bench::on_docker("cmake", "packages = ['cmake']");
+    let mine = bench.sandbox.path("work/mine");
+    let blas = "#include <cublas_v2.h>\nint main() { int v; return cublasGetProperty(MAJOR_VERSION, &v); }";
+    bench.sandbox.write(mine.join("blas.cu"), blas);
+    bench.sandbox.write(mine.join("unlinked.cpp"), "void absent();\nint main() { absent(); }");
+    for (name, content) in [
+        ("CMakeLists.txt", include_str!("programs/CMakeLists.txt")),
+        ("kernel.cu", include_str!("programs/kernel.cu")),
+        ("driver.c", include_str!("programs/driver.c")),
+    ] {
+        bench.sandbox.write(mine.join("project").join(name), content);
+    }
+    let test = format!("test engine:{} --samples ./mine --json", bench.image);
+    let ran = run(&mut bench.command_with_gpu(&test)).exits(1);
+    assert_eq!(
+        outcomes(&ran.json()["samples"]),
+        ["project: passed", "blas: passed", "unlinked: failed"],
+        "{ran:?}"
+    );
+    ran.says("it does not compile: undefined reference to `absent()'").says("0 tests failed out of 1");
 }
 
 #[test]

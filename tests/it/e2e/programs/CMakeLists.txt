@@ -9,3 +9,6 @@ target_link_libraries(kernel CUDA::cudart CUDA::cublas CUDA::cufft CUDA::nvrtc)
 add_executable(driver driver.c)
 set_source_files_properties(driver.c PROPERTIES LANGUAGE CXX)
 target_link_libraries(driver CUDA::cuda_driver CUDA::nvml)
+
+enable_testing()
+add_test(NAME kernel COMMAND kernel)
