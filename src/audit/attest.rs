@@ -8,13 +8,12 @@ use serde_json::Value;
 
 use super::recorded_image::RecordedImage;
 use super::{provenance, sbom};
-use crate::net::Referrer;
-use crate::store::Store;
+use crate::net::{BuildCache, Referrer};
 
 impl RecordedImage {
     /// An SPDX 2.3 document.
-    pub fn sbom(&self, store: &Store) -> Result<Value> {
-        sbom::of(self, store).map(sorted)
+    pub fn sbom(&self, cache: &BuildCache) -> Result<Value> {
+        sbom::of(self, cache).map(sorted)
     }
 
     /// An in-toto statement of SLSA provenance.
@@ -23,7 +22,7 @@ impl RecordedImage {
     }
 
     /// Both documents, byte for byte as `cudaimg sbom` prints them.
-    pub fn referrers(&self, store: &Store) -> Result<[Referrer; 2]> {
+    pub fn referrers(&self, cache: &BuildCache) -> Result<[Referrer; 2]> {
         let attach = |media_type, file_name, document: Value, annotations: &[(&str, &str)]| {
             let annotations = annotations.iter().copied().chain([(ANNOTATION_CREATED, self.created())]);
             let annotations: HashMap<_, _> =
@@ -38,7 +37,7 @@ impl RecordedImage {
         };
         let predicate = [("in-toto.io/predicate-type", provenance::PREDICATE_TYPE)];
         Ok([
-            attach("application/spdx+json", "sbom.spdx.json", self.sbom(store)?, &[])?,
+            attach("application/spdx+json", "sbom.spdx.json", self.sbom(cache)?, &[])?,
             attach("application/vnd.in-toto+json", "provenance.json", self.provenance()?, &predicate)?,
         ])
     }

@@ -4,6 +4,7 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use super::builder::{Builder, CachedLayer};
+use super::role::LayerRole;
 use super::toolkit::Notes;
 use crate::model::{Plan, PlannedFile, text};
 use crate::oci::{Encoding, Entry, Kind, Layer, LayerWriter, Tree};
@@ -23,7 +24,8 @@ impl Builder<'_> {
             .filter(|(_, node)| matches!(node.meta.kind, Kind::Dir | Kind::Symlink(_)))
             .collect_vec();
         let key = Encoding::of(plan).key(&(file, shape))?;
-        if let Some(made) = self.cached_layer(key) {
+        let name = LayerRole::Copy(file.to.clone()).name();
+        if let Some(made) = self.cached_layer(key, &name) {
             return Ok(made);
         }
         let from = plan.path_of(file.from)?;
@@ -38,7 +40,7 @@ impl Builder<'_> {
                 from.display()
             );
         }
-        self.keep(key, Some(layer), ())
+        self.keep(key, &name, Some(layer), ())
     }
 }
 

@@ -1,5 +1,7 @@
 //! An image from its layers: the configuration, the manifests, and the report.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use oci_spec::image::{Descriptor, ImageIndexBuilder, ImageManifestBuilder, MediaType, Os, PlatformBuilder};
 use rayon::prelude::*;
@@ -52,14 +54,17 @@ impl Builder<'_> {
                 self.put(MediaType::ImageIndex, &index.manifests(manifests).build()?)?
             }
         };
-        Ok(BuiltImage { image: Image { root, blobs: self.store.clone() }, reports })
+        Ok(BuiltImage { image: Image { root, blobs: Arc::new(self.network.cache.clone()) }, reports })
     }
 
     fn build_platform(&self, plan: &Plan) -> Result<BuildReport> {
         let selected = plan.components.iter().filter(|(name, _)| plan.toolkit.selected.contains_key(*name));
         let checks = Vec::from_iter(selected.map(|(_, it)| (&it.expect, &it.main_files, &it.plugins)));
         let key = Encoding::of(plan).key(&(plan.record_json()?, checks, &plan.named))?;
-        if let Some(report) = self.cached(key)? {
+        // The layers' own records are noted only as each is looked up.
+        if !self.network.cache.notes_records()
+            && let Some(report) = self.cached(key)?
+        {
             return Ok(report);
         }
         let (mut stack, app) = match &plan.app {
@@ -75,7 +80,7 @@ impl Builder<'_> {
         let config = config::of(plan, &stack)?;
         if plan.is_checked() {
             let settings = serde_json::from_value(config["config"].clone())?;
-            let warnings = start::warnings(plan, &stack, &settings, self.store)?;
+            let warnings = start::warnings(plan, &stack, &settings, self.network.cache)?;
             stack.notes.warnings.extend(warnings);
         }
         let config = self.put(MediaType::ImageConfig, &config)?;
@@ -97,7 +102,9 @@ impl Builder<'_> {
             notes: stack.notes,
             app,
         };
-        self.store.put_record("images", key, &report)?;
+        if !self.network.cache.has_borrowed() {
+            self.store.put_record("images", key, &report)?;
+        }
         Ok(report)
     }
 

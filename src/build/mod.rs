@@ -12,6 +12,7 @@ mod jobs;
 mod libraries;
 pub mod planner;
 mod role;
+mod schedule;
 mod sizes;
 mod stack;
 mod start;

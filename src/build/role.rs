@@ -5,6 +5,7 @@ use oci_spec::image::History;
 
 use super::toolkit::Part;
 use crate::model::{BaseName, ImagePath, PackageGroup, Pin, Version};
+use crate::sources::base_image;
 
 /// Marks our lines in an image's history.
 pub const HISTORY_COMMENT: &str = "cudaimg";
@@ -26,7 +27,7 @@ pub enum LayerRole {
 impl LayerRole {
     pub fn name(&self) -> String {
         match self {
-            Self::BaseImage => "base image".into(),
+            Self::BaseImage => base_image::NAME.into(),
             Self::Packages(base, group) => format!("{base} {}", group.name),
             Self::Toolkit(part, ..) => part.to_string(),
             Self::Copy(to) => format!("/{to}"),
@@ -51,6 +52,18 @@ impl LayerRole {
             Self::AppExcerpt(whole) => format!("add what the app needs of {}", whole.name()),
             Self::AppSettings => "write the libraries' links, ld.so.cache and a user".into(),
         })
+    }
+
+    /// The `name` of the layer for which `history` wrote this line, but for the small last one.
+    pub fn name_in(line: &History) -> Option<String> {
+        let said =
+            line.created_by().as_deref().filter(|_| line.comment().as_deref() == Some(HISTORY_COMMENT))?;
+        if let Some((base, rest)) = said.strip_prefix("unpack ").and_then(|it| it.split_once(" packages (")) {
+            return Some(format!("{base} {}", rest.split_once("):")?.0));
+        }
+        let rest =
+            ["add what the app needs of ", "add ", "copy "].iter().find_map(|it| said.strip_prefix(it))?;
+        rest.split(" of CUDA ").next().map(str::to_owned)
     }
 
     /// Whether `history` wrote this line for a layer of the toolkit.

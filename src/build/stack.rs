@@ -44,9 +44,9 @@ pub struct Stack {
 impl Stack {
     pub fn make(builder: &Builder, plan: &Plan) -> Result<Self> {
         let mut stack = Self::default();
-        if let Some(pulled) = base_image::of_plan(plan, builder.network)? {
+        if let Some(pulled) = base_image::of_plan(plan, builder.network, builder.check)? {
             for layer in pulled.layers {
-                (builder.on_layer)(&layer);
+                (builder.on_layer)(&layer, base_image::NAME);
                 stack.push(LayerRole::BaseImage, layer, true);
             }
             stack.base = Some(pulled.config);
@@ -81,7 +81,7 @@ impl Stack {
         let state = state::write_state(
             &mut writer,
             plan,
-            builder.store,
+            builder.network.cache,
             (&stack.layers, &stack.layers[first_copy..]),
             &stack.installed,
             &stack.env,

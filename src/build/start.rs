@@ -7,13 +7,13 @@ use oci_spec::image::Config;
 
 use super::stack::Stack;
 use crate::model::{ImagePath, Plan};
+use crate::oci::layer::LayerFiles;
 use crate::oci::{Kind, RootFs};
-use crate::store::Store;
 
 /// A larger file is not read for its first line.
 const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
-pub fn warnings(plan: &Plan, stack: &Stack, config: &Config, store: &Store) -> Result<Vec<String>> {
+pub fn warnings(plan: &Plan, stack: &Stack, config: &Config, files: &dyn LayerFiles) -> Result<Vec<String>> {
     let own = &plan.settings;
     if own.user.is_none()
         && own.workdir.is_none()
@@ -23,7 +23,7 @@ pub fn warnings(plan: &Plan, stack: &Stack, config: &Config, store: &Store) -> R
     {
         return Ok(Vec::new());
     }
-    let root = RootFs::new(store, &stack.layers, BTreeMap::new());
+    let root = RootFs::new(files, &stack.layers, BTreeMap::new());
     let folder = config.working_dir().as_deref().unwrap_or("/");
     let mut obstacles = Vec::new();
     let names = own.user.iter().flat_map(|user| user.split(':')).zip(["/etc/passwd", "/etc/group"]);

@@ -29,15 +29,18 @@ pub struct Args {
     /// Push no SBOM and no provenance
     #[arg(long, requires = "push")]
     no_attestations: bool,
+    /// Take unchanged layers from this image, pushed earlier, without downloading them or their inputs
+    #[arg(long, value_name = "IMAGE")]
+    cache_from: Option<String>,
     #[command(flatten)]
     selection: Selection,
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
-    let Args { recipes, tags, output, load, push, no_attestations, selection } = args;
+    let Args { recipes, tags, output, load, push, no_attestations, cache_from, selection } = args;
     let several = recipes.len() > 1;
     let destinations = Destinations { tags, output, load, push, attest: !no_attestations };
-    let build = Build::start(&globals.config(), destinations, several)?;
+    let mut build = Build::start(&globals.config(), destinations, cache_from, several)?;
 
     let mut results = Vec::new();
     let mut failures = 0;

@@ -18,13 +18,17 @@ pub struct Args {
     /// Push no SBOM and no provenance
     #[arg(long)]
     no_attestations: bool,
+    /// Take unchanged layers from this image, pushed earlier, without downloading them or their inputs
+    #[arg(long, value_name = "IMAGE")]
+    cache_from: Option<String>,
     #[command(flatten)]
     selection: Selection,
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
-    let pushed =
-        push(&globals.session()?, &args.name, &args.selection, &args.references, !args.no_attestations)?;
+    let Args { name, references, no_attestations, cache_from, selection } = args;
+    let mut session = globals.session()?;
+    let pushed = push(&mut session, &name, &selection, &references, cache_from.as_deref(), !no_attestations)?;
     summarize(&pushed);
     if globals.json { print_json(&pushed) } else { print(&pushed.digest) }?;
     Ok(ExitCode::SUCCESS)

@@ -4,6 +4,7 @@ pub mod download;
 pub mod http;
 mod network;
 pub mod registry;
+mod reuse;
 
 pub use download::{
     Checked, ClientError, Download, DownloadProgress, Fetcher, Missing, NotFound, Origin, PackageClient,
@@ -11,3 +12,4 @@ pub use download::{
 };
 pub use network::Network;
 pub use registry::{Offline, Push, Referrer};
+pub use reuse::{BuildCache, EarlierImage, NotInImage, RecordKind};

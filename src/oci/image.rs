@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
-use oci_spec::image::{Descriptor, ImageConfiguration, ImageIndex, ImageManifest, MediaType};
+use oci_spec::image::{
+    ANNOTATION_TITLE, Descriptor, ImageConfiguration, ImageIndex, ImageManifest, MediaType,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -25,6 +27,11 @@ pub trait Blobs: Send + Sync {
     /// The blob's file in the cache, which the build has checked and an output may link to.
     fn cached_path(&self, _blob: &Descriptor) -> Option<PathBuf> {
         None
+    }
+
+    /// Gives a `cached_path` to a blob that the cache has so far only known of.
+    fn bring(&self, _blob: &Descriptor) -> Result<()> {
+        Ok(())
     }
 
     /// Where the place's own lists could lead an engine to another image than `root`.
@@ -159,6 +166,16 @@ pub fn digest_of(blob: &Descriptor) -> Result<Sha256> {
 pub fn describe(media_type: MediaType, digest: Sha256, size: u64) -> Descriptor {
     let digest: oci_spec::image::Digest = digest.prefixed().parse().expect("a SHA-256 is a valid digest");
     Descriptor::new(media_type, size, digest)
+}
+
+/// With the name under which its transfer is shown.
+pub fn titled(mut blob: Descriptor, title: &str) -> Descriptor {
+    blob.set_annotations(Some([(ANNOTATION_TITLE.into(), title.into())].into()));
+    blob
+}
+
+pub fn title_of(blob: &Descriptor) -> Option<&str> {
+    blob.annotations().as_ref()?.get(ANNOTATION_TITLE).map(String::as_str)
 }
 
 /// JSON with sorted keys: `oci-spec` keeps labels and annotations in hash maps.

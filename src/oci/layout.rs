@@ -70,6 +70,11 @@ fn read_index(dir: &Path) -> Result<ImageIndex> {
 /// Puts a blob in place: as a hard link to the cache's file if that can be, else as a copy.
 fn place(image: &Image, blob: &Descriptor, dir: &Path) -> Result<()> {
     let target = dir.join(blob_name(blob)?);
+    let is_there = || anyhow::Ok(Sha256::of_file(&target).ok() == Some((digest_of(blob)?, blob.size())));
+    if image.blobs.cached_path(blob).is_none() && is_there()? {
+        return Ok(());
+    }
+    image.blobs.bring(blob)?;
     if let Some(cached) = image.blobs.cached_path(blob) {
         let identity = |path: &Path| fs_err::metadata(path).map(|file| (file.dev(), file.ino()));
         if identity(&target).ok() == Some(identity(&cached)?) {
@@ -80,7 +85,7 @@ fn place(image: &Image, blob: &Descriptor, dir: &Path) -> Result<()> {
             return Ok(link.persist(target).map_err(|failed| failed.error)?);
         }
     }
-    if Sha256::of_file(&target).ok() != Some((digest_of(blob)?, blob.size())) {
+    if !is_there()? {
         let mut copy = temp_file(dir)?;
         image.copy_blob(blob, copy.as_file_mut())?;
         copy.persist(target).map_err(|failed| failed.error)?;

@@ -23,7 +23,7 @@ pub use copy::TEMP_PREFIX;
 pub use elf::Sniffer;
 pub use elf::{ElfInfo, Versions, machine_of};
 pub use entry::{Body, Entry, Kind, Meta, Visit};
-pub use image::{Blobs, Image, Variant, canonical_json, describe, digest_of};
+pub use image::{Blobs, Image, Variant, canonical_json, describe, digest_of, title_of, titled};
 pub use layer::{Encoding, Layer, LayerWriter, Node, RootFs, Tree};
 pub use layout::write_layout;
 pub use local::{is_own_output, open_local};

@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
+use super::cache_from::Reuse;
 use super::config::Config;
-use super::push::{Pushed, build_and_push, filled};
+use super::names::filled;
+use super::push::{Pushed, build_and_push};
 use super::session::{Planned, Session};
 use crate::build::BuiltImage;
 use crate::model::{Exit, Selection, report};
@@ -26,6 +28,7 @@ pub struct Destinations {
 /// Builds recipes one after another, for the same destinations.
 pub struct Build {
     pub to: Destinations,
+    cache_from: Option<String>,
     session: Session,
     engine: Option<Engine>,
 }
@@ -40,7 +43,12 @@ pub struct BuildOutcome {
 
 impl Build {
     /// Finds what is wrong with the destinations, so that nobody waits for a download to hear of it.
-    pub fn start(config: &Config, to: Destinations, several: bool) -> Result<Self> {
+    pub fn start(
+        config: &Config,
+        to: Destinations,
+        cache_from: Option<String>,
+        several: bool,
+    ) -> Result<Self> {
         ensure!(
             !several || !to.output.as_deref().is_some_and(oci::is_archive_name),
             Exit::Usage("an archive holds one recipe; give -o a folder for several".into())
@@ -51,16 +59,23 @@ impl Build {
         );
         to.output.as_deref().map(oci::check_output_name).transpose()?;
         let engine = to.load.then(Engine::connect).transpose()?;
-        Ok(Self { to, session: Session::open(config)?, engine })
+        Ok(Self { to, cache_from, session: Session::open(config)?, engine })
     }
 
-    pub fn run(&self, recipe: &str, selection: &Selection) -> Result<BuildOutcome> {
-        let (started, Self { to, session, engine }) = (Instant::now(), self);
-        let planned = session.plan(recipe, &Selection { output: to.output.clone(), ..selection.clone() })?;
+    pub fn run(&mut self, recipe: &str, selection: &Selection) -> Result<BuildOutcome> {
+        let (started, Self { to, cache_from, session, engine }) = (Instant::now(), self);
+        let cache_from = cache_from.as_deref();
+        let reuse =
+            if to.push { Reuse::for_push(cache_from, to.attest) } else { Reuse { cache_from, lends: false } };
+        let planned =
+            reuse.plan(session, recipe, &Selection { output: to.output.clone(), ..selection.clone() })?;
         planned.lacking.iter().for_each(report::note);
         let names = match &to.tags[..] {
             [] => vec![planned.name.plain.clone()],
-            tags => tags.iter().map(|tag| filled(tag, &planned.plans[0])).collect(),
+            tags => tags
+                .iter()
+                .map(|tag| filled(tag, &planned.plans[0].version, planned.plans[0].flavor))
+                .collect(),
         };
         let mut names: Vec<_> = Name::parse_all(&names)?.iter().map(Name::familiar).collect();
         let (built, pushed) = if to.push {

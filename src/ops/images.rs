@@ -111,7 +111,7 @@ pub fn sbom(session: &Session, name: &str, selection: &Selection, provenance: bo
     let recorded = RecordedImage::of(&image, variant)?.with_context(|| {
         format!("{name} records no plan, so cudaimg did not build it; a scanner such as syft can describe it")
     })?;
-    if provenance { recorded.provenance() } else { recorded.sbom(&session.store) }
+    if provenance { recorded.provenance() } else { recorded.sbom(&session.cache) }
 }
 
 /// Opens an image, or the one platform of it that `selection` names.

@@ -8,7 +8,7 @@ use super::pins::first_use::{self, Unpinned, first_use};
 use super::{advice, base};
 use crate::build::make_plan;
 use crate::model::{ImageRequest, Lock, Locks, Plan, report};
-use crate::net::{Download, Missing, Network};
+use crate::net::{BuildCache, Download, Missing, Network};
 use crate::sources::all_downloads;
 
 /// Offline, it gives what kept it from making a pin.
@@ -16,7 +16,15 @@ pub fn pin(locks: &mut Locks, wanted: &mut ImageRequest, network: Network) -> Re
     let mut missing = Missing::default();
     if wanted.base.is_undescribed() {
         missing = first_use(locks, wanted, |need| matches!(need, Need::Image(..)), network)?;
-        missing.note(base::describe(wanted, &locks.merged(), network))?;
+        let (undescribed, lock) = (wanted.clone(), locks.merged());
+        missing.note(base::describe(wanted, &lock, network))?;
+        // Pins outlast this build, so none may rest on what `--cache-from` says of the base.
+        let is_open =
+            |need: &Need| matches!(need, Need::Packages(..)) && !matches!(need.missing(&lock), Ok(None));
+        if network.cache.has_borrowed() && Need::all([&*wanted]).iter().any(is_open) {
+            *wanted = undescribed;
+            base::describe(wanted, &lock, Network { cache: &BuildCache::new(network.store), ..network })?;
+        }
     }
     first_use::warn_of_stale_lock(locks, wanted);
     missing.0.extend(pin_or_do_without(locks, wanted, |need| !matches!(need, Need::Toolkit(..)), network)?.0);

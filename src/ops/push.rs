@@ -1,21 +1,24 @@
 //! Pushing an image, with its SBOM and provenance.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
-use oci_spec::image::{Digest, MediaType};
+use oci_spec::image::{Descriptor, Digest, MediaType};
 use serde::Serialize;
 
+use super::cache_from::Reuse;
 use super::images::open_selected;
+use super::names::{filled, in_registry};
 use super::session::Session;
 use super::subject::Subject;
 use crate::audit::RecordedImage;
-use crate::build::BuiltImage;
-use crate::model::{Exit, ImageName, Plan, Reference, Selection};
+use crate::build::{BuiltImage, LayerRole};
+use crate::model::{Exit, ImageName, Plan, Reference, Selection, report};
 use crate::net::Push;
 use crate::net::registry::{self, Tally};
-use crate::oci::{self, Image, Layer};
+use crate::oci::{self, Image, Layer, Variant};
 use crate::store::Check;
 
 #[derive(Serialize)]
@@ -37,19 +40,27 @@ pub struct Attestation {
 }
 
 pub fn push(
-    session: &Session,
+    session: &mut Session,
     name: &str,
     selection: &Selection,
     names: &[String],
+    cache_from: Option<&str>,
     attest: bool,
 ) -> Result<Pushed> {
     match Subject::parse(name)? {
         Subject::Recipe(recipe) => {
-            let plans = session.plan(recipe, selection)?.plans;
-            let names = names.iter().map(|name| filled(name, &plans[0])).collect_vec();
+            let plans = Reuse::for_push(cache_from, attest).plan(session, recipe, selection)?.plans;
+            let names =
+                names.iter().map(|name| filled(name, &plans[0].version, plans[0].flavor)).collect_vec();
             Ok(build_and_push(session, &plans, &names, attest)?.1)
         }
         Subject::Image(name) => {
+            ensure!(
+                cache_from.is_none(),
+                Exit::Usage(format!(
+                    "{name} is an image, which is built already; --cache-from is for a recipe"
+                ))
+            );
             let references = parse(names)?;
             let image = open_selected(session, &name, selection)?;
             if let ImageName::Registry { reference, .. } = &name {
@@ -70,41 +81,48 @@ pub(super) fn build_and_push(
     attest: bool,
 ) -> Result<(BuiltImage, Pushed)> {
     let push = session.registry.start_push(&parse(names)?, &session.store)?;
-    let on_layer = |layer: &Layer| push.add(session.store.clone(), layer.descriptor());
+    let cache = Arc::new(session.cache.clone());
+    let on_layer = |layer: &Layer, name: &str| push.add(cache.clone(), oci::titled(layer.descriptor(), name));
     let built = session.build_telling(plans, Check::Hash, &on_layer)?;
     let pushed = finish(session, push, &built.image, attest)?;
     Ok((built, pushed))
 }
 
-/// An image's name with its placeholders filled in.
-pub(super) fn filled(name: &str, plan: &Plan) -> String {
-    name.replace("{version}", &plan.version.series()).replace("{flavor}", plan.flavor.name())
+fn parse(names: &[String]) -> Result<Vec<Reference>> {
+    names.iter().map(|name| in_registry(name)).process_results(|references| references.unique().collect())
 }
 
-fn parse(names: &[String]) -> Result<Vec<Reference>> {
-    let parse = |name: &String| {
-        let reference: Reference = name.parse().map_err(|error| Exit::Usage(format!("{error}")))?;
-        // Only Docker itself can push there, so this is a registry alone, or a name without one.
-        ensure!(
-            !reference.name().starts_with("docker.io/library/"),
-            Exit::Usage(format!("{name:?} lacks a registry or a repository; write REGISTRY/REPOSITORY:TAG"))
-        );
-        Ok(reference)
-    };
-    names.iter().map(parse).process_results(|references| references.unique().collect())
+/// The names that the image's history gives its layers, for progress.
+fn layer_names(image: &Image) -> HashMap<String, String> {
+    let mut names = HashMap::new();
+    // What cannot be read here is still pushed as it is.
+    for Variant { manifest, config, .. } in image.variants().unwrap_or_default() {
+        let lines = config.history().iter().flatten().filter(|line| line.empty_layer() != Some(true));
+        let named =
+            |(layer, line): (&Descriptor, _)| Some((layer.digest().to_string(), LayerRole::name_in(line)?));
+        names.extend(manifest.layers().iter().zip(lines).filter_map(named));
+    }
+    names
 }
 
 fn finish(session: &Session, push: Push, image: &Image, attest: bool) -> Result<Pushed> {
-    push.add_image(image)?;
+    push.add_image(image, &layer_names(image))?;
     let mut referrers = Vec::new();
     for manifest in if attest { image.manifests()? } else { Vec::new() } {
         if let Some(subject) = RecordedImage::of(image, image.variant(&manifest)?)? {
-            referrers.extend(subject.referrers(&session.store)?.map(Arc::new));
+            referrers.extend(subject.referrers(&session.cache)?.map(Arc::new));
         }
     }
     let references = push.references().iter().map(Reference::to_string).collect();
-    let (blobs, accepted) = push.finish(image, &referrers)?;
-    let is_attested = !referrers.is_empty() && accepted.len() == referrers.len();
+    let statements = referrers.iter().map(|referrer| referrer.descriptor.clone()).collect_vec();
+    match session.cache.referrer(&image.root) {
+        Some(Ok(records)) => referrers.push(Arc::new(records)),
+        Some(Err(error)) => report::warn(format_args!("the image will not serve --cache-from: {error:#}")),
+        None => {}
+    }
+    let (blobs, mut accepted) = push.finish(image, &referrers)?;
+    accepted.retain(|referrer| statements.contains(&referrer.descriptor));
+    let is_attested = !statements.is_empty() && accepted.len() == statements.len();
     let attestations = accepted.iter().map(|referrer| Attestation {
         r#type: referrer.descriptor.artifact_type().clone(),
         digest: referrer.descriptor.digest().clone(),

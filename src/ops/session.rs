@@ -12,7 +12,7 @@ use super::{advice, pinning};
 use crate::build::{BuildReport, Builder, BuiltImage, make_plan, read_program};
 use crate::model::text;
 use crate::model::{ImageName, ImageRequest, Lock, Plan, Platform, Selection, recipe, report};
-use crate::net::{Checked, Download, Fetcher, Missing, Network, registry};
+use crate::net::{BuildCache, Checked, Download, Fetcher, Missing, Network, registry};
 use crate::oci::{self, Image, Layer};
 use crate::runtime::Engine;
 use crate::sources::{all_downloads, base_image};
@@ -21,6 +21,7 @@ use crate::store::{Check, Store};
 pub struct Session {
     pub config: Config,
     pub store: Arc<Store>,
+    pub cache: BuildCache,
     pub fetcher: Fetcher,
     pub registry: registry::Client,
 }
@@ -60,6 +61,7 @@ impl Session {
         Ok(Self {
             fetcher: Fetcher::new(store.clone(), config.offline, &config.mirrors)?,
             registry: registry::Client::new(&config.registry, config.offline),
+            cache: BuildCache::new(&store),
             config: config.clone(),
             store,
         })
@@ -116,19 +118,19 @@ impl Session {
     }
 
     pub fn network(&self) -> Network<'_> {
-        Network { store: &self.store, fetcher: &self.fetcher, registry: &self.registry }
+        Network { store: &self.store, cache: &self.cache, fetcher: &self.fetcher, registry: &self.registry }
     }
 
     pub fn build(&self, plans: &[Plan], check: Check) -> Result<BuiltImage> {
-        self.build_telling(plans, check, &|_| {})
+        self.build_telling(plans, check, &|_, _| {})
     }
 
-    /// `on_layer` hears of each layer as soon as it is in the cache.
+    /// `on_layer` hears of each layer and its name as soon as it is in the cache.
     pub fn build_telling(
         &self,
         plans: &[Plan],
         check: Check,
-        on_layer: &(dyn Fn(&Layer) + Sync),
+        on_layer: &(dyn Fn(&Layer, &str) + Sync),
     ) -> Result<BuiltImage> {
         let built = Builder { store: &self.store, network: self.network(), check, on_layer }.build(plans);
         let mut missing = Missing::default();
@@ -147,14 +149,14 @@ impl Session {
     pub fn fetch(&self, plans: &[Plan]) -> Result<Fetched> {
         let (mut bases, mut missing) = (Vec::new(), Missing::default());
         for plan in plans {
-            bases.extend(missing.note(base_image::of_plan(plan, self.network()))?.flatten());
+            bases.extend(missing.note(base_image::of_plan(plan, self.network(), Check::Hash))?.flatten());
         }
         let downloads = plans
             .iter()
             .flat_map(all_downloads)
             .unique_by(|download| download.pin.file.clone())
             .collect_vec();
-        let files = missing.note(self.fetcher.obtain(&downloads, 0))?.unwrap_or_default();
+        let files = missing.note(self.fetcher.obtain(&downloads))?.unwrap_or_default();
         missing.into_result()?;
         Ok(Fetched { downloads, files, bases })
     }

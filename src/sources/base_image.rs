@@ -10,12 +10,14 @@ use rayon::prelude::*;
 use serde_json::Value;
 
 use crate::model::{BaseImage, ImageName, Local, Lock, Plan, Platform, Sha256, files, locked, report};
-use crate::net::{Network, registry};
+use crate::net::{BuildCache, Network, RecordKind, registry};
 use crate::oci::{self, Blobs, Image, Layer, Variant, layer};
 use crate::store::{Check, Store};
 
 /// The OCI layout inside a mirror folder.
 const MIRROR_LAYOUT: &str = "images";
+/// What users see each of its layers called.
+pub const NAME: &str = "base image";
 
 pub struct Pulled {
     pub config: ImageConfiguration,
@@ -48,21 +50,35 @@ pub fn path_of(image: &Option<ImageName>) -> Option<&Path> {
     if let Some(ImageName::Layout(place)) = image { Some(Path::new(place)) } else { None }
 }
 
-/// The base image of a plan, if it has one.
-pub fn of_plan(plan: &Plan, network: Network) -> Result<Option<Pulled>> {
+/// The base image of a plan, if it has one. A layer that `--cache-from` has is left there.
+pub fn of_plan(plan: &Plan, network: Network, check: Check) -> Result<Option<Pulled>> {
     let on_disk = |base: &BaseImage| plan.locations.local.get(&base.digest()).map(PathBuf::as_path);
-    plan.system.image.as_ref().map(|base| fetch(base, on_disk(base), plan.platform, network)).transpose()
+    let get = |base| get(base, on_disk(base), plan.platform, network, check);
+    plan.system.image.as_ref().map(get).transpose()
 }
 
-/// Takes each blob from the first place that has it: the cache, a mirror folder, or the image's own.
+/// A base image with every layer on disk and checked.
 pub fn fetch(
     base: &BaseImage,
     on_disk: Option<&Path>,
     platform: Platform,
     network: Network,
 ) -> Result<Pulled> {
+    get(base, on_disk, platform, Network { cache: &BuildCache::new(network.store), ..network }, Check::Hash)
+}
+
+/// Takes each blob from the first place that has it: the cache, a mirror folder, or the image's own.
+fn get(
+    base: &BaseImage,
+    on_disk: Option<&Path>,
+    platform: Platform,
+    network: Network,
+    check: Check,
+) -> Result<Pulled> {
     let places = Arc::new(Places {
         store: network.store.clone(),
+        cache: network.cache.clone(),
+        check,
         mirrors: network.fetcher.mirror_folders().iter().map(|folder| blob_folder(folder)).collect(),
         base: base.clone(),
         on_disk: on_disk.map(Path::to_owned),
@@ -100,6 +116,8 @@ fn blob_folder(mirror: &Path) -> PathBuf {
 /// An image's blobs, each of which comes into the cache when it is first opened.
 struct Places {
     store: Arc<Store>,
+    cache: BuildCache,
+    check: Check,
     mirrors: Vec<PathBuf>,
     base: BaseImage,
     on_disk: Option<PathBuf>,
@@ -110,7 +128,7 @@ struct Places {
 
 impl Blobs for Places {
     fn open(&self, blob: &Descriptor) -> Result<Box<dyn Read + Send>> {
-        self.bring(blob)?;
+        self.ensure_cached(blob)?;
         Blobs::open(&*self.store, blob)
     }
 }
@@ -128,8 +146,7 @@ impl Places {
         let layers = manifest.layers().par_iter().zip(diff_ids).map(|(blob, diff_id)| {
             let in_oci_terms =
                 Descriptor::new(layer_type(blob.media_type())?, blob.size(), blob.digest().clone());
-            self.bring(blob)?;
-            let layer = layer::index(&self.store, &in_oci_terms)?;
+            let layer = self.layer(&in_oci_terms)?;
             ensure!(
                 layer.diff_id.prefixed() == *diff_id,
                 "its layer {} does not unpack to what its configuration says",
@@ -138,6 +155,17 @@ impl Places {
             Ok(layer)
         });
         Ok(Pulled { layers: layers.collect::<Result<_>>()?, config, root, manifest: descriptor })
+    }
+
+    fn layer(&self, blob: &Descriptor) -> Result<Layer> {
+        let key = layer::index_key(blob)?;
+        let is_held =
+            |layer: &Layer| layer.descriptor() == *blob && self.cache.holds(layer, NAME, self.check);
+        if let Some(known) = self.cache.record(RecordKind::Index, key).filter(is_held) {
+            return Ok(known);
+        }
+        self.ensure_cached(&oci::titled(blob.clone(), NAME))?;
+        layer::index(&self.store, blob).inspect(|layer| self.cache.note(RecordKind::Index, key, layer))
     }
 
     /// A pin is a digest alone, so the type and size come from the document itself.
@@ -162,7 +190,7 @@ impl Places {
         Ok(oci::describe(media_type, digest, content.len() as u64))
     }
 
-    fn bring(&self, blob: &Descriptor) -> Result<()> {
+    fn ensure_cached(&self, blob: &Descriptor) -> Result<()> {
         let digest = oci::digest_of(blob)?;
         if self.store.holds(digest, Check::Hash) {
             return Ok(());

@@ -97,7 +97,7 @@ fn they_are_pushed_as_referrers_with_a_tag_only_where_the_registry_needs_one() {
         assert_eq!(registry.tagged("cuda", &tag).is_none(), has_api);
         if !has_api {
             let listed = &registry.document("cuda", &tag)["manifests"];
-            assert_eq!((&listed[0], &listed[3]), (&signature, &Value::Null));
+            assert_eq!((&listed[0], &listed[4]), (&signature, &Value::Null));
             assert_eq!(listed[1]["artifactType"], "application/spdx+json");
             assert_eq!(listed[2]["artifactType"], "application/vnd.in-toto+json");
         }

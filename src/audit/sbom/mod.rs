@@ -9,17 +9,17 @@ use serde_json::Value;
 use super::recorded_image::RecordedImage;
 use crate::build::LayerRole;
 use crate::model::{Address, BaseImage, Pin, PinnedReference, Plan, Sha256};
+use crate::net::BuildCache;
 use crate::oci;
 use crate::sources::debian::copyright;
 use crate::sources::{InstalledPackage, Inventory, address_of};
-use crate::store::Store;
 use spdx::{DOCUMENT_ID, OPERATING_SYSTEM, SpdxDocument, SpdxPackage, purl};
 
 const NVIDIA: Option<&str> = Some("NVIDIA Corporation");
 const CONTAINS: &str = "CONTAINS";
 const GENERATED_FROM: &str = "GENERATED_FROM";
 
-pub fn of(subject: &RecordedImage, store: &Store) -> Result<Value> {
+pub fn of(subject: &RecordedImage, cache: &BuildCache) -> Result<Value> {
     let (plan, digest) = (&subject.plan, oci::digest_of(&subject.variant.descriptor)?);
     let mut document = SpdxDocument::default();
     let image = document.add(DOCUMENT_ID, "DESCRIBES", container(&subject.name(), digest, ""));
@@ -33,7 +33,7 @@ pub fn of(subject: &RecordedImage, store: &Store) -> Result<Value> {
     let is_toolkit = history.map(LayerRole::is_toolkit).chain(std::iter::repeat(false));
     let layers =
         subject.variant.manifest.layers().iter().zip(is_toolkit).filter(|(_, is_toolkit)| !is_toolkit);
-    let inventory = Inventory::of(&subject.image, &layers.map(|(layer, _)| layer).collect_vec(), store)?;
+    let inventory = Inventory::of(&subject.image, &layers.map(|(layer, _)| layer).collect_vec(), cache)?;
     add_system(&mut document, &image, plan, &inventory);
     Ok(document.finish(&subject.name(), digest, subject.created()))
 }

@@ -5,8 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail, ensure};
 
 use crate::build::builder::{Builder, CachedLayer};
+use crate::build::role::LayerRole;
 use crate::model::{App, ImagePath, Plan, report};
-use crate::oci::{Body, ElfInfo, Encoding, Entry, Kind, Layer, LayerWriter, Meta, Tree, Versions, layer};
+use crate::oci::{
+    Blobs, Body, ElfInfo, Encoding, Entry, Kind, Layer, LayerWriter, Meta, Tree, Versions, layer,
+};
 use crate::sources::OwnFiles;
 
 /// glibc and libstdc++ are well below this; larger libraries are not read for their versions.
@@ -18,7 +21,8 @@ pub type Defined = Vec<(ImagePath, Vec<String>)>;
 impl Builder<'_> {
     pub(super) fn app_layer(&self, plan: &Plan, app: &App) -> Result<CachedLayer<()>> {
         let key = Encoding::of(plan).key(&("app", &app.from, &app.to))?;
-        if let Some(made) = self.cached_layer(key) {
+        let name = LayerRole::Copy(app.to.clone()).name();
+        if let Some(made) = self.cached_layer(key, &name) {
             return Ok(made);
         }
         let from = plan.path_of(app.from)?;
@@ -47,7 +51,7 @@ impl Builder<'_> {
                 from.display()
             );
         }
-        self.keep(key, Some(layer), ())
+        self.keep(key, &name, Some(layer), ())
     }
 
     /// A layer of only these files of `whole`. Apps that need the same files share it.
@@ -55,16 +59,18 @@ impl Builder<'_> {
         &self,
         plan: &Plan,
         whole: &Layer,
+        name: &str,
         files: &BTreeSet<&ImagePath>,
     ) -> Result<CachedLayer<Defined>> {
         let key = Encoding::of(plan).key(&("part", whole.diff_id, files))?;
-        if let Some(made) = self.cached_layer(key) {
+        if let Some(made) = self.cached_layer(key, name) {
             return Ok(made);
         }
+        self.network.cache.bring(&whole.descriptor())?;
         let _busy = report::busy(format!("picking {} files", files.len()));
         ensure!(
             self.store.holds_intact(whole.digest),
-            "the cached layer sha256:{} is damaged; run `cudaimg cache check`",
+            "the cached layer sha256:{} is damaged; run `cudaimg cache check --repair`",
             whole.digest
         );
         let mut wanted = files.clone();
@@ -88,6 +94,6 @@ impl Builder<'_> {
             defined.push((path.clone(), Versions::of(&content[..]).defined));
             writer.add(Entry { path, meta, body: Body::Plain(&mut &content[..]) })
         })?;
-        self.keep(key, Some(writer.finish()?), defined)
+        self.keep(key, name, Some(writer.finish()?), defined)
     }
 }

@@ -16,9 +16,11 @@ use super::libraries::{LibraryResolver, MissingLibrary};
 use super::role::LayerRole;
 use super::stack::Stack;
 use super::system::{linker, minimal};
-use crate::model::{App, ImagePath, Plan};
+use crate::model::{App, ImagePath, Plan, report};
+use crate::net::{BuildCache, Network, NotInImage};
 use crate::oci::{Encoding, Kind, Layer, LayerWriter, RootFs, Tree, Versions};
 use crate::sources::{Listing, UnpackedGroup, UnpackedPackage, linker_files};
+use crate::store::Check;
 use layers::Defined;
 pub use program::read_program;
 
@@ -56,10 +58,23 @@ pub struct AppFile {
 }
 
 pub fn stack(builder: &Builder, plan: &Plan, app: &App) -> Result<(Stack, AppReport)> {
+    // An earlier app's image has records of the whole layers, but only the files that it needed.
+    match pick(builder, &builder.network.cache.for_looking(), plan, app) {
+        Err(error) if error.is::<NotInImage>() => {
+            report::note("The image of --cache-from lacks files that the app needs now.");
+            pick(builder, builder.network.cache, plan, app)
+        }
+        picked => picked,
+    }
+}
+
+/// `cache` is that of the whole image.
+fn pick(builder: &Builder, cache: &BuildCache, plan: &Plan, app: &App) -> Result<(Stack, AppReport)> {
     let own = builder.app_layer(plan, app)?;
     let own_nodes = own.layer.as_ref().map_or(&[][..], |layer| &layer.nodes);
-    let whole = Stack::make(&Builder { on_layer: &|_| {}, ..*builder }, plan)?;
-    let mut root = RootFs::new(builder.store, &whole.layers, linker_files(&whole.installed));
+    let network = Network { cache, ..builder.network };
+    let whole = Stack::make(&Builder { network, on_layer: &|_, _| {}, ..*builder }, plan)?;
+    let mut root = RootFs::new(builder.network.cache, &whole.layers, linker_files(&whole.installed));
     root.tree.apply(own_nodes);
     let tree = &root.tree;
 
@@ -91,9 +106,9 @@ pub fn stack(builder: &Builder, plan: &Plan, app: &App) -> Result<(Stack, AppRep
             picked.entry(index).or_default().insert(path);
         }
     }
-    let parts = picked
-        .par_iter()
-        .map(|(&index, files)| Ok((index, builder.part_of(plan, &whole.layers[index], files)?)));
+    let parts = picked.par_iter().map(|(&index, files)| {
+        Ok((index, builder.part_of(plan, &whole.layers[index], &whole.roles[index].0.name(), files)?))
+    });
 
     let mut stack = Stack { env: whole.env.clone(), ..Stack::default() };
     stack.notes.warnings = whole.notes.warnings.clone();
@@ -104,7 +119,8 @@ pub fn stack(builder: &Builder, plan: &Plan, app: &App) -> Result<(Stack, AppRep
     check_versions(plan, app, &loaded_at_start, &needs, &defined)?;
     for index in copied {
         let (role, cached) = whole.roles[index].clone();
-        (builder.on_layer)(&whole.layers[index]);
+        ensure!(builder.network.cache.holds(&whole.layers[index], &role.name(), Check::Stamp), NotInImage);
+        (builder.on_layer)(&whole.layers[index], &role.name());
         stack.push(role, whole.layers[index].clone(), cached);
     }
     let report = report(&needs, app, own.layer.as_ref(), tree);
@@ -117,7 +133,7 @@ pub fn stack(builder: &Builder, plan: &Plan, app: &App) -> Result<(Stack, AppRep
     let links = needs.links.iter().map(|(path, &node)| (path, node));
     minimal::write_minimal_state(
         &mut writer,
-        RootFs::new(builder.store, &stack.layers, BTreeMap::new()),
+        RootFs::new(builder.network.cache, &stack.layers, BTreeMap::new()),
         links,
         &folders,
     )?;

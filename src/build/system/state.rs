@@ -4,9 +4,9 @@ use anyhow::{Context, Result};
 
 use super::{account, discovery, linker, login};
 use crate::model::Plan;
+use crate::oci::layer::LayerFiles;
 use crate::oci::{Layer, LayerWriter, RootFs};
 use crate::sources::{UnpackedGroup, configure_packages, linker_files};
-use crate::store::Store;
 
 pub struct State {
     /// Those of the linker's cache.
@@ -22,7 +22,7 @@ pub struct State {
 pub fn write_state(
     writer: &mut LayerWriter,
     plan: &Plan,
-    store: &Store,
+    files: &dyn LayerFiles,
     (layers, copies): (&[Layer], &[Layer]),
     installed: &[UnpackedGroup],
     env: &[(String, String)],
@@ -32,7 +32,7 @@ pub fn write_state(
     for (path, _) in copies.iter().flat_map(|copy| &copy.nodes).filter(|_| plan.layer_format > 1) {
         texts.remove(path);
     }
-    let mut root = RootFs::new(store, layers, texts);
+    let mut root = RootFs::new(files, layers, texts);
     writer.own().iter().for_each(|(path, node)| root.tree.insert(path.clone(), node.clone()));
 
     let (mut home, mut warnings) = (None, Vec::new());

@@ -25,9 +25,15 @@ impl Checked {
 }
 
 /// `source` is where the file came from, as the message names it.
-pub fn check(download: &Download, path: &Path, source: &str) -> Result<Checked> {
+/// `hashed` is its SHA-256 and size, if they were taken as it came.
+pub fn check(
+    download: &Download,
+    path: &Path,
+    hashed: Option<(Sha256, u64)>,
+    source: &str,
+) -> Result<Checked> {
     let pin = &download.pin;
-    let (sha256, size) = Sha256::of_file(path)?;
+    let (sha256, size) = hashed.map_or_else(|| Sha256::of_file(path), Ok)?;
     let (kind, expected, found) = match (pin.sha256, &pin.md5) {
         (Some(expected), _) => ("SHA-256", expected.to_string(), sha256.to_string()),
         (None, Some(expected)) => ("MD5", expected.clone(), md5_of(path)?),

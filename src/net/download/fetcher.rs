@@ -10,6 +10,7 @@ use rayon::prelude::*;
 
 use super::check::{Checked, check, is_web_page};
 use super::errors::{Miss, Missing, NotFound};
+use super::lanes::{self, AT_ONCE};
 use super::mirrors::Mirrors;
 use super::origin::{Download, Place};
 use super::partial::Partial;
@@ -19,10 +20,12 @@ use super::transfer::{Http, Transfer};
 use crate::model::{Address, Sha256, report};
 use crate::store::Store;
 
-/// Downloads wait on the network, so their number does not follow `-j`.
-const AT_ONCE: usize = 6;
 /// The limit for a download whose size no pin gives.
 const MAX_UNPINNED_BYTES: u64 = 32 << 30;
+
+/// Hears of files as soon as they are checked, from any thread: first of all that are on disk, unless one
+/// of the others is sure not to come, and then of each download. Its error stops the downloads.
+pub type OnFiles<'a> = &'a (dyn Fn(&[Checked]) -> Result<()> + Sync);
 
 pub struct Fetcher {
     pub store: Arc<Store>,
@@ -52,43 +55,55 @@ impl Fetcher {
 
     /// Where each file lies, in the same order. Every one has just been checked against its SHA-256.
     pub fn fetch(&self, downloads: &[Download]) -> Result<Vec<PathBuf>> {
-        self.fetch_leaving_room(downloads, 0)
+        self.fetch_telling(downloads, 0, &|_| Ok(()))
     }
 
     /// As `fetch`, but nothing starts unless the cache has room for the downloads and `more_bytes`.
-    pub fn fetch_leaving_room(&self, downloads: &[Download], more_bytes: u64) -> Result<Vec<PathBuf>> {
+    pub fn fetch_telling(
+        &self,
+        downloads: &[Download],
+        more_bytes: u64,
+        on_files: OnFiles,
+    ) -> Result<Vec<PathBuf>> {
         if let Some(download) = downloads.iter().find(|download| download.pin.sha256.is_none()) {
             bail!("{} has no SHA-256 in the lock; record one with `cudaimg lock`", download.name());
         }
-        Ok(self.obtain(downloads, more_bytes)?.into_iter().map(|file| file.path).collect())
+        Ok(self.obtain_telling(downloads, more_bytes, on_files)?.into_iter().map(|file| file.path).collect())
     }
 
-    /// As `fetch_leaving_room`, for pins that may have only an MD5, or no checksum at all.
-    pub fn obtain(&self, downloads: &[Download], more_bytes: u64) -> Result<Vec<Checked>> {
+    /// As `fetch`, for pins that may have only an MD5, or no checksum at all.
+    pub fn obtain(&self, downloads: &[Download]) -> Result<Vec<Checked>> {
+        self.obtain_telling(downloads, 0, &|_| Ok(()))
+    }
+
+    fn obtain_telling(
+        &self,
+        downloads: &[Download],
+        more_bytes: u64,
+        on_files: OnFiles,
+    ) -> Result<Vec<Checked>> {
         let key = |download: &Download| (download.pin.file.clone(), download.pin.sha256);
-        let largest_first = downloads.iter().unique_by(|d| key(d)).sorted_by_key(|d| Reverse(d.pin.size));
-        let on_disk = largest_first.par_bridge().map(|download| Ok((download, self.on_disk(download)?)));
-        let (mut files, mut missing) = (HashMap::new(), Vec::new());
-        for (download, file) in on_disk.collect::<Result<Vec<_>>>()? {
-            match file {
-                Some(file) => drop(files.insert(key(download), file)),
-                None => missing.push(download),
-            }
-        }
-        missing.sort_by_key(|download| (Reverse(download.pin.size), download.name()));
+        let unique = downloads.iter().unique_by(|download| key(download)).collect_vec();
+        let largest_first = unique.iter().sorted_by_key(|download| Reverse(download.pin.size));
+        let on_disk = largest_first.par_bridge().map(|it| Ok(self.on_disk(it)?.map(|file| (key(it), file))));
+        let mut files: HashMap<_, _> = on_disk.filter_map(Result::transpose).collect::<Result<_>>()?;
+        let missing = unique.into_iter().filter(|download| !files.contains_key(&key(download))).collect_vec();
         if self.offline && self.mirrors.servers.is_empty() && !missing.is_empty() {
             return Err(Missing::of(missing).into());
         }
         self.ensure_room(&missing, more_bytes)?;
-        files.extend(self.download_all(&missing)?.into_iter().map(|(download, file)| (key(download), file)));
+        on_files(&files.values().cloned().collect_vec())?;
+        files.extend(
+            self.download_all(&missing, on_files)?.into_iter().map(|(download, file)| (key(download), file)),
+        );
         Ok(downloads.iter().map(|download| files[&key(download)].clone()).collect())
     }
 
     fn ensure_room(&self, missing: &[&Download], more_bytes: u64) -> Result<()> {
         let left = |d: &&Download| d.pin.size.unwrap_or(0).saturating_sub(Partial::bytes_of(&self.store, d));
-        // pip holds a wheel twice for a moment, but is done before anything is made of it.
-        let pip_copy = missing.iter().find(|download| download.origin.is_copied());
-        let beside = pip_copy.map_or(0, left).max(more_bytes);
+        // pip holds a wheel twice for a moment, in the room that its layer takes later.
+        let pip_copy = missing.iter().filter(|download| download.origin.is_copied()).map(left).max();
+        let beside = pip_copy.unwrap_or(0).max(more_bytes);
         room::ensure(
             self.store.root(),
             missing.iter().map(left).fold(beside, u64::saturating_add),
@@ -98,7 +113,7 @@ impl Fetcher {
 
     /// The copy that `--from` gave, else the cache's, else a mirror folder's.
     fn on_disk(&self, download: &Download) -> Result<Option<Checked>> {
-        let in_place = |path: &Path| check(download, path, &path.display().to_string());
+        let in_place = |path: &Path| check(download, path, None, &path.display().to_string());
         if let Some(path) = &download.given {
             return in_place(path).map(Some);
         }
@@ -120,7 +135,11 @@ impl Fetcher {
         Some(Checked { path, sha256, size })
     }
 
-    fn download_all<'a>(&self, downloads: &[&'a Download]) -> Result<Vec<(&'a Download, Checked)>> {
+    fn download_all<'a>(
+        &self,
+        downloads: &[&'a Download],
+        on_files: OnFiles,
+    ) -> Result<Vec<(&'a Download, Checked)>> {
         if downloads.is_empty() {
             return Ok(Vec::new());
         }
@@ -128,17 +147,20 @@ impl Fetcher {
         let failed = AtomicBool::new(false);
         let one = |download: &'a Download| {
             let outcome = self
-                .download(download, &DownloadProgress::within(&total, download.name(), download.pin.size));
+                .download(download, &DownloadProgress::within(&total, download.name(), download.pin.size))
+                .and_then(|file| on_files(std::slice::from_ref(&file)).map(|()| file));
             // Offline, the search goes on, so that all that is missing can be listed.
             let is_fatal = outcome.as_ref().is_err_and(|error| !(self.offline && error.is::<NotFound>()));
             failed.fetch_or(is_fatal, Ordering::Relaxed);
             (download, outcome)
         };
         let outcomes =
-            in_parallel(downloads, |download| (!failed.load(Ordering::Relaxed)).then(|| one(download)))?;
+            lanes::run(downloads, |download| (!failed.load(Ordering::Relaxed)).then(|| one(download)));
+        let outcomes =
+            outcomes.into_iter().flatten().sorted_by_key(|(it, _)| (Reverse(it.pin.size), it.name()));
 
         let (mut files, mut absent) = (Vec::new(), Vec::new());
-        for (download, outcome) in outcomes.into_iter().flatten() {
+        for (download, outcome) in outcomes {
             match outcome {
                 Ok(file) => files.push((download, file)),
                 Err(error) => match error.downcast::<NotFound>()? {
@@ -207,7 +229,8 @@ impl Fetcher {
         let checked = if matches!(place, Place::Http(_)) && is_web_page(&file)? {
             Err(Miss::Gone(anyhow!("its answer is a web page")))
         } else {
-            check(download, &file, &place.to_string()).map_err(Miss::Wrong)
+            let hashed = (file == transfer.partial.path()).then(|| transfer.partial.take_hash()).flatten();
+            check(download, &file, hashed, &place.to_string()).map_err(Miss::Wrong)
         };
         if checked.is_err() || file != transfer.partial.path() {
             self.store.writing(transfer.partial.clear())?;

@@ -89,7 +89,7 @@ impl Fetcher {
         let in_folders = itertools::iproduct!(&self.mirrors.folders, forms);
         for (path, form) in in_folders.map(|(folder, form)| (folder.join(form.name()), form)) {
             let place = path.display().to_string();
-            match path.is_file().then(|| check(form, &path, &place)) {
+            match path.is_file().then(|| check(form, &path, None, &place)) {
                 Some(Ok(_)) => {
                     answers.warn_of_wrong_bytes();
                     return Ok(path);

@@ -5,6 +5,7 @@ pub mod client;
 mod errors;
 mod fetcher;
 mod index;
+mod lanes;
 pub mod mirror_folder;
 mod mirrors;
 mod origin;

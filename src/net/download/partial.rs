@@ -4,17 +4,20 @@ use std::fs::{File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use anyhow::Result;
 
 use super::origin::Download;
-use crate::model::{Sha256, report};
+use crate::model::{HashingWriter, Sha256, locked, report};
 use crate::store::Store;
 
 /// Holds a lock, so that of all builds that share a cache only one downloads a file.
 pub struct Partial {
     path: PathBuf,
     file: File,
+    /// Of all that the file holds; `None` if another run wrote some of it.
+    hashing: Mutex<Option<HashingWriter<io::Sink>>>,
 }
 
 impl Partial {
@@ -29,7 +32,8 @@ impl Partial {
             // The lock's last holder may have moved or removed the file that was opened here.
             let opened = file.metadata()?.ino();
             if path.metadata().is_ok_and(|current| current.ino() == opened) {
-                return Ok(Self { path, file });
+                let hashing = (file.metadata()?.len() == 0).then(|| HashingWriter::new(io::sink()));
+                return Ok(Self { path, file, hashing: Mutex::new(hashing) });
             }
         }
     }
@@ -53,11 +57,20 @@ impl Partial {
     }
 
     pub fn append(&self, bytes: &[u8]) -> io::Result<()> {
-        (&self.file).write_all(bytes)
+        (&self.file).write_all(bytes)?;
+        locked(&self.hashing).as_mut().map_or(Ok(()), |hashing| hashing.write_all(bytes))
     }
 
     pub fn clear(&self) -> io::Result<()> {
-        self.file.set_len(0)
+        self.file.set_len(0)?;
+        *locked(&self.hashing) = Some(HashingWriter::new(io::sink()));
+        Ok(())
+    }
+
+    /// The file's SHA-256 and size, if they are known without reading it.
+    pub fn take_hash(&self) -> Option<(Sha256, u64)> {
+        let (_, sha256, size) = locked(&self.hashing).take()?.finish();
+        (size == self.len()).then_some((sha256, size))
     }
 
     /// An empty folder for pip or apt. It is a new one, as a killed run's client may still be writing.

@@ -17,11 +17,12 @@ use std::path::PathBuf;
 use indicatif::ProgressBar;
 use oci_spec::image::Descriptor;
 
-use crate::model::report;
+use crate::model::{report, text};
+use crate::oci;
 #[cfg(any(test, fuzzing))]
 pub use challenge::Challenge;
 pub use places::remember;
-pub use pull::Offline;
+pub use pull::{Offline, Published};
 pub use push::{Push, Tally};
 pub use referrers::Referrer;
 
@@ -61,5 +62,7 @@ pub fn progress(verb: &str, blob: &Descriptor) -> ProgressBar {
     if blob.size() < 1 << 20 {
         return ProgressBar::hidden();
     }
-    report::progress(verb, &format!("layer {:.12}", blob.digest().digest()), Some(blob.size()))
+    let name =
+        oci::title_of(blob).map_or_else(|| format!("layer {:.12}", blob.digest().digest()), text::printable);
+    report::progress(verb, &name, Some(blob.size()))
 }

@@ -23,28 +23,44 @@ impl std::fmt::Display for Offline {
     }
 }
 
+/// An image in a registry, which also knows what is attached to it.
+pub struct Published {
+    pub image: Image,
+    repository: Arc<Repository>,
+}
+
+impl Published {
+    /// Their manifests and blobs are read through `image`.
+    pub fn referrers(&self, subject: &Descriptor) -> Result<Vec<Descriptor>> {
+        self.repository.referrers(subject)
+    }
+}
+
 impl Client {
     /// Reads the manifest or index that `reference` names. All else is pulled when it is asked for.
     pub fn open(&self, reference: &Reference) -> Result<Image> {
         ensure!(!self.offline, Offline(reference.to_string()));
-        self.pull_root(reference).with_context(|| format!("cannot pull {reference}"))
+        let absent = || {
+            let registry = &reference.registry;
+            format!("{registry} has no such image; check the repository's name and the tag or digest")
+        };
+        let found = self.find(reference).and_then(|found| found.with_context(absent));
+        Ok(found.with_context(|| format!("cannot pull {reference}"))?.image)
     }
 
-    fn pull_root(&self, reference: &Reference) -> Result<Image> {
+    /// As `open`, for an image that may not be there.
+    pub fn find(&self, reference: &Reference) -> Result<Option<Published>> {
+        ensure!(!self.offline, Offline(reference.to_string()));
         let repository = Arc::new(Repository::connect(&self.options, reference, Access::Pull)?);
-        let (root, content) = repository.manifest(&reference.target())?.with_context(|| {
-            format!(
-                "{} has no such image; check the repository's name and the tag or digest",
-                reference.registry
-            )
-        })?;
+        let Some((root, content)) = repository.manifest(&reference.target())? else { return Ok(None) };
         ensure!(
             reference.digest.is_none_or(|digest| digest.prefixed() == root.digest().as_ref()),
             "{} sent a manifest with the digest {}; its copy is damaged, and must be pushed again",
             reference.registry,
             root.digest()
         );
-        Ok(Image { root: root.clone(), blobs: Arc::new(Remote { repository, root, content }) })
+        let blobs = Arc::new(Remote { repository: repository.clone(), root: root.clone(), content });
+        Ok(Some(Published { image: Image { root, blobs }, repository }))
     }
 }
 

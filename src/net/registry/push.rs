@@ -1,7 +1,7 @@
 //! Pushing an image: blobs in parallel, then manifests, then referrers, and the tags last.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -87,8 +87,8 @@ impl Push {
         }
     }
 
-    /// Starts on all of an image's blobs, the largest first.
-    pub fn add_image(&self, image: &Image) -> Result<()> {
+    /// Starts on all of an image's blobs, the largest first. Progress calls them by `names`, which go by digest.
+    pub fn add_image(&self, image: &Image, names: &HashMap<String, String>) -> Result<()> {
         let digest = oci::digest_of(&image.root)?;
         for reference in &self.references {
             ensure!(
@@ -97,7 +97,12 @@ impl Push {
             );
         }
         let blobs = image.all_blobs()?.into_iter().filter(|blob| !is_manifest_type(blob.media_type()));
-        blobs.sorted_by_key(|blob| Reverse(blob.size())).for_each(|blob| self.add(image.blobs.clone(), blob));
+        for mut blob in blobs.sorted_by_key(|blob| Reverse(blob.size())) {
+            if let Some(name) = names.get(blob.digest().as_ref()) {
+                blob = oci::titled(blob, name);
+            }
+            self.add(image.blobs.clone(), blob);
+        }
         Ok(())
     }
 

@@ -6,11 +6,12 @@ use std::io::{Cursor, Read};
 use anyhow::{Context, Result};
 use oci_spec::image::{Descriptor, ImageManifestBuilder, MediaType};
 use reqwest::Method;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::repository::Repository;
 use crate::model::{Sha256, report};
-use crate::net::http::Refusal;
+use crate::net::http::{Refusal, Response};
 use crate::oci::{self, Blobs};
 use itertools::Itertools;
 use std::sync::Arc;
@@ -41,8 +42,7 @@ impl Referrer {
             |media_type, content: &[u8]| oci::describe(media_type, Sha256::of(content), content.len() as u64);
         let subject = Descriptor::new(subject.media_type().clone(), subject.size(), subject.digest().clone());
         let config = describe(MediaType::EmptyJSON, EMPTY_CONFIG);
-        let mut layer = describe(media_type.into(), &document);
-        layer.set_annotations(Some([(oci_spec::image::ANNOTATION_TITLE.into(), file_name.into())].into()));
+        let layer = oci::titled(describe(media_type.into(), &document), file_name);
         let manifest = ImageManifestBuilder::default()
             .schema_version(2u32)
             .media_type(MediaType::ImageManifest)
@@ -97,10 +97,13 @@ impl Repository {
         let Some(refusal) = result.as_ref().err().and_then(|error| error.downcast_ref::<Refusal>()) else {
             return result.map(Some);
         };
+        let types = referrers.iter().flat_map(|referrer| referrer.artifact_type()).collect_vec();
+        let is_printable = types.iter().any(|kind| kind.as_ref().ends_with("+json"));
         report::warn(format_args!(
-            "the image goes to {} without its {}: {refusal}; `cudaimg sbom` prints the SBOM and the provenance",
+            "the image goes to {} without its {}: {refusal}{}",
             self.reference.name(),
-            referrers.iter().flat_map(|referrer| referrer.artifact_type()).join(" and ")
+            types.iter().join(" and "),
+            if is_printable { "; `cudaimg sbom` prints the SBOM and the provenance" } else { "" }
         ));
         Ok(None)
     }
@@ -111,12 +114,12 @@ impl Repository {
         if referrers.is_empty() {
             return Ok(());
         }
-        let tag = subject.digest().as_ref().replace(':', "-");
+        let tag = tag_of_list(subject);
         // Left untyped, so that other tools' entries keep every field.
         let mut index: Value = match self.manifest(&tag)? {
             Some((_, content)) => serde_json::from_slice(&content)?,
             // The push that brought them may have ended before the tag was written.
-            None if !is_new && self.lists_referrers(subject)? => return Ok(()),
+            None if !is_new && self.ask_for_referrers(subject)?.is_some() => return Ok(()),
             None => json!({"schemaVersion": 2, "mediaType": MediaType::ImageIndex, "manifests": []}),
         };
         let entries = index.get_mut("manifests").and_then(Value::as_array_mut);
@@ -134,11 +137,28 @@ impl Repository {
         self.put_manifest(&tag, &descriptor, &content).map(drop)
     }
 
-    /// GHCR has been seen to answer this with a redirect to a web page.
-    fn lists_referrers(&self, subject: &Descriptor) -> Result<bool> {
+    /// What is attached to `subject`, by the registry's own list or else the one under a tag.
+    pub fn referrers(&self, subject: &Descriptor) -> Result<Vec<Descriptor>> {
+        let entries = |list: Option<Vec<u8>>| -> Vec<Descriptor> {
+            let index: Value = serde_json::from_slice(&list.unwrap_or_default()).unwrap_or_default();
+            index["manifests"].as_array().into_iter().flatten().flat_map(Descriptor::deserialize).collect()
+        };
+        let listed = entries(self.ask_for_referrers(subject)?.map(|mut it| it.document()).transpose()?);
+        if !listed.is_empty() {
+            return Ok(listed);
+        }
+        Ok(entries(self.manifest(&tag_of_list(subject))?.map(|(_, content)| content)))
+    }
+
+    /// `None` if the registry keeps no such lists. GHCR has been seen to answer with a redirect to a web page.
+    fn ask_for_referrers(&self, subject: &Descriptor) -> Result<Option<Response>> {
         match self.call(&self.request(Method::GET, &format!("referrers/{}", subject.digest()))?) {
             Err(error) if !error.is::<Refusal>() => Err(error),
-            answer => Ok(answer.is_ok_and(|answer| answer.url().origin() == self.endpoint.base.origin())),
+            answer => Ok(answer.ok().filter(|answer| answer.url().origin() == self.endpoint.base.origin())),
         }
     }
+}
+
+fn tag_of_list(subject: &Descriptor) -> String {
+    subject.digest().as_ref().replace(':', "-")
 }

@@ -35,8 +35,14 @@ impl Repository {
                 return Ok(if bar.is_some() { Arrival::Uploaded } else { Arrival::Present });
             }
             let Some(mut upload) = self.open_upload(digest, neighbours)? else { return Ok(Arrival::Mounted) };
-            let bar = bar.get_or_insert_with(|| progress("uploading", blob));
-            let sent = self.send_blob(&mut upload, from, blob, bar);
+            let sent = from.bring(blob).and_then(|()| {
+                self.send_blob(
+                    &mut upload,
+                    from,
+                    blob,
+                    bar.get_or_insert_with(|| progress("uploading", blob)),
+                )
+            });
             if sent.is_err() {
                 // A courtesy: registries also expire what is left open.
                 let _ = self.send(&Request::new(Method::DELETE, upload), None);

@@ -11,7 +11,7 @@ mod tree;
 mod writer;
 
 pub use description::{Encoding, Layer};
-pub use read::{index, read_file, stack, visit};
+pub use read::{LayerFiles, file_key, index, index_key, read_file, stack, visit};
 pub use root_fs::RootFs;
 pub use tree::{Node, Tree};
 pub use writer::LayerWriter;

@@ -18,7 +18,7 @@ use crate::store::Store;
 /// Indexes a layer that another tool made. The index is kept for the next time.
 pub fn index(store: &Store, blob: &Descriptor) -> Result<Layer> {
     let digest = digest_of(blob)?;
-    let key = Sha256::of_json(&(env!("CARGO_PKG_VERSION"), digest, blob.media_type()))?;
+    let key = index_key(blob)?;
     if let Some(layer) = store.record("index", key) {
         return Ok(layer);
     }
@@ -40,6 +40,10 @@ pub fn index(store: &Store, blob: &Descriptor) -> Result<Layer> {
     Ok(layer)
 }
 
+pub fn index_key(blob: &Descriptor) -> Result<Sha256> {
+    Sha256::of_json(&(env!("CARGO_PKG_VERSION"), digest_of(blob)?, blob.media_type()))
+}
+
 /// Visits a layer's entries.
 pub fn visit(store: &Store, layer: &Layer, visit: Visit) -> Result<()> {
     let read = tarball::read(fs_err::File::open(store.blob_path(layer.digest))?, visit);
@@ -54,8 +58,8 @@ pub fn stack(layers: &[Layer]) -> Tree {
 }
 
 /// The content of a small file, given by its real path (`Tree::open` finds that), as the
-/// highest layer that has it holds it. It is kept for the next time.
-pub fn read_file(store: &Store, layers: &[Layer], path: &ImagePath) -> Result<Option<Vec<u8>>> {
+/// highest layer that has it holds it.
+pub fn read_file(files: &dyn LayerFiles, layers: &[Layer], path: &ImagePath) -> Result<Option<Vec<u8>>> {
     let holder = layers
         .iter()
         .rev()
@@ -68,25 +72,42 @@ pub fn read_file(store: &Store, layers: &[Layer], path: &ImagePath) -> Result<Op
         },
         None => return Ok(None),
     };
-    let key = Sha256::of_json(&(layer.digest, path))?;
-    if let Some(known) = store.record::<String>("file", key) {
-        return Ok(Some(known.into_bytes()));
-    }
-    ensure!(
-        store.holds_intact(layer.digest),
-        "the cached layer sha256:{} is damaged; run `cudaimg cache check`",
-        layer.digest
-    );
-    let mut content = None;
-    visit(store, layer, &mut |entry| {
-        if entry.path == *path {
-            content = Some(entry.read_all()?);
+    files.file(layer, path).map(Some)
+}
+
+/// A way to the small files of layers.
+pub trait LayerFiles: Sync {
+    /// The content of a regular file that the layer holds.
+    fn file(&self, layer: &Layer, path: &ImagePath) -> Result<Vec<u8>>;
+}
+
+pub fn file_key(layer: &Layer, path: &ImagePath) -> Result<Sha256> {
+    Sha256::of_json(&(layer.digest, path))
+}
+
+impl LayerFiles for Store {
+    /// A text is kept for the next time.
+    fn file(&self, layer: &Layer, path: &ImagePath) -> Result<Vec<u8>> {
+        let key = file_key(layer, path)?;
+        if let Some(known) = self.record::<String>("file", key) {
+            return Ok(known.into_bytes());
         }
-        Ok(())
-    })?;
-    let Some(content) = content else { bail!("the layer sha256:{} does not hold /{path}", layer.digest) };
-    if let Ok(text) = content.to_str() {
-        store.put_record("file", key, &text)?;
+        ensure!(
+            self.holds_intact(layer.digest),
+            "the cached layer sha256:{} is damaged; run `cudaimg cache check --repair`",
+            layer.digest
+        );
+        let mut content = None;
+        visit(self, layer, &mut |entry| {
+            if entry.path == *path {
+                content = Some(entry.read_all()?);
+            }
+            Ok(())
+        })?;
+        let Some(content) = content else { bail!("the layer sha256:{} does not hold /{path}", layer.digest) };
+        if let Ok(text) = content.to_str() {
+            self.put_record("file", key, &text)?;
+        }
+        Ok(content)
     }
-    Ok(Some(content))
 }

@@ -6,25 +6,24 @@ use anyhow::Result;
 use bstr::ByteSlice;
 
 use super::description::Layer;
-use super::read;
+use super::read::{self, LayerFiles};
 use super::tree::Tree;
 use super::writer::LayerWriter;
 use crate::model::{ImagePath, LinkTarget};
 use crate::oci::entry::{Body, Entry, Kind, Meta};
-use crate::store::Store;
 
 /// The image's file system so far.
 pub struct RootFs<'a> {
     pub tree: Tree,
-    store: &'a Store,
+    files: &'a dyn LayerFiles,
     layers: &'a [Layer],
     /// Files whose text is known without opening a layer.
     texts: BTreeMap<ImagePath, String>,
 }
 
 impl<'a> RootFs<'a> {
-    pub fn new(store: &'a Store, layers: &'a [Layer], texts: BTreeMap<ImagePath, String>) -> Self {
-        Self { tree: read::stack(layers), store, layers, texts }
+    pub fn new(files: &'a dyn LayerFiles, layers: &'a [Layer], texts: BTreeMap<ImagePath, String>) -> Self {
+        Self { tree: read::stack(layers), files, layers, texts }
     }
 
     /// Whether the path leads to something. `..` undoes the part before it.
@@ -41,7 +40,7 @@ impl<'a> RootFs<'a> {
         let Some((real, node)) = self.tree.open(path) else { return Ok(String::new()) };
         Ok(match (self.texts.get(real), &node.meta.kind) {
             (Some(text), _) => text.clone(),
-            (None, Kind::File { size: 1.. }) => read::read_file(self.store, self.layers, real)?
+            (None, Kind::File { size: 1.. }) => read::read_file(self.files, self.layers, real)?
                 .unwrap_or_default()
                 .to_str_lossy()
                 .into_owned(),

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::copyright;
 use super::dpkg::STATUS;
 use crate::model::{HashingReader, ImagePath, Sha256, files};
+use crate::net::{BuildCache, RecordKind};
 use crate::oci::{self, Image, Kind, Node, Tree, tarball};
-use crate::store::Store;
 
 /// Where an image with no dpkg, such as an `--app` one, has a file for each package.
 const STATUS_FOLDER: &str = "var/lib/dpkg/status.d";
@@ -45,9 +45,9 @@ struct Excerpt {
 }
 
 impl Inventory {
-    pub fn of(image: &Image, layers: &[&Descriptor], store: &Store) -> Result<Self> {
+    pub fn of(image: &Image, layers: &[&Descriptor], cache: &BuildCache) -> Result<Self> {
         let excerpts: Result<Vec<_>> =
-            layers.par_iter().map(|layer| Excerpt::of(image, layer, store)).collect();
+            layers.par_iter().map(|layer| Excerpt::of(image, layer, cache)).collect();
         let mut system = Self::default();
         for excerpt in excerpts? {
             system.tree.apply(&excerpt.nodes);
@@ -114,9 +114,9 @@ fn value<'a>(text: &'a str, name: &str, separator: char) -> &'a str {
 }
 
 impl Excerpt {
-    fn of(image: &Image, layer: &Descriptor, store: &Store) -> Result<Self> {
+    fn of(image: &Image, layer: &Descriptor, cache: &BuildCache) -> Result<Self> {
         let key = Sha256::of_json(&(env!("CARGO_PKG_VERSION"), STATUS_FOLDER, layer.digest()))?;
-        if let Some(excerpt) = store.record("excerpts", key) {
+        if let Some(excerpt) = cache.record(RecordKind::Excerpts, key) {
             return Ok(excerpt);
         }
         let excerpt = Self::read(image, layer).with_context(|| {
@@ -126,7 +126,7 @@ impl Excerpt {
             )
         })?;
         // A read-only cache costs only time.
-        let _ = store.put_record("excerpts", key, &excerpt);
+        let _ = cache.put_record(RecordKind::Excerpts, key, &excerpt);
         Ok(excerpt)
     }
 

@@ -98,7 +98,7 @@ impl Packages {
         let layers = image.map(pull).transpose()?.map(|pulled| pulled.layers).unwrap_or_default();
         let tree = layer::stack(&layers);
         let in_image = |path: &str| match tree.open(&ImagePath::new(path)?) {
-            Some((real, _)) => layer::read_file(store, &layers, real),
+            Some((real, _)) => layer::read_file(&**store, &layers, real),
             None => Ok(None),
         };
         let base_image = image.map(BaseImage::digest);

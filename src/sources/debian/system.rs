@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{apt_sources, dpkg};
 use crate::model::{BaseImage, Globs, ImagePath, PackageArchive, Platform, Sha256, Version, recipe, text};
-use crate::net::Network;
+use crate::net::{Network, RecordKind};
 use crate::oci::RootFs;
 use crate::sources::base_image;
 
@@ -36,12 +36,12 @@ impl ImageSystem {
         network: Network,
     ) -> Result<Self> {
         let key = Sha256::of_json(&(env!("CARGO_PKG_VERSION"), image.digest(), platform))?;
-        if let Some(known) = network.store.record("systems", key) {
+        if let Some(known) = network.cache.record(RecordKind::Systems, key) {
             return Ok(known);
         }
         let layers = base_image::fetch(image, on_disk, platform, network)?.layers;
-        let system = Self::read(&RootFs::new(network.store, &layers, BTreeMap::new()), platform)?;
-        network.store.put_record("systems", key, &system)?;
+        let system = Self::read(&RootFs::new(&**network.store, &layers, BTreeMap::new()), platform)?;
+        network.cache.put_record(RecordKind::Systems, key, &system)?;
         Ok(serde_json::from_value(serde_json::to_value(system)?)?)
     }
 

@@ -127,7 +127,7 @@ impl Pinner for Runfiles {
             given: path.clone(),
             ..self.download(pin, self.address(pin, &loaded.recipe, *platform), *platform)
         });
-        let files = fetcher.obtain(&downloads.collect_vec(), 0)?;
+        let files = fetcher.obtain(&downloads.collect_vec())?;
         for ((pin, _), file) in open.into_iter().zip(files) {
             if pin.md5.is_none() {
                 Runfile::open(&file.path, &pin.file)?.diagnose(&loaded.version)?;

@@ -99,8 +99,8 @@ fn only_what_the_registry_lacks_is_uploaded() {
     let (runtime, _) = push("runtime", "cuda");
     let (devel, blobs) = push("devel", "cuda");
     assert_eq!(runtime.difference(&devel).count(), 1, "only the last layer is the flavour's own");
-    // Besides layers: the configuration, the SBOM and the provenance.
-    assert_eq!(blobs["uploaded"], devel.difference(&runtime).count() + 3);
+    // Besides layers: the configuration, the SBOM, the provenance and the layer records.
+    assert_eq!(blobs["uploaded"], devel.difference(&runtime).count() + 4);
 
     let (_, repeated) = push("devel", "cuda");
     assert_eq!((&repeated["uploaded"], &repeated["mounted"]), (&json!(0), &json!(0)));
@@ -168,7 +168,7 @@ fn the_attached_sbom_is_valid_agrees_with_syft_and_stays_beside_a_signature() {
         let manifest = user.runs(&format!("crane manifest {}", at(referrer))).json();
         user.runs(&format!("crane blob {}", at(&manifest["layers"][0])))
     };
-    let [sbom, provenance] = &referrers().iter().map(document).collect::<Vec<_>>()[..] else {
+    let [sbom, provenance] = &referrers().iter().take(2).map(document).collect::<Vec<_>>()[..] else {
         panic!("{:?}", referrers())
     };
     assert_eq!(provenance.json()["subject"][0]["digest"]["sha256"], digest.replace("sha256:", ""));
@@ -189,7 +189,7 @@ fn the_attached_sbom_is_valid_agrees_with_syft_and_stays_beside_a_signature() {
     user.runs(&format!("cosign sign --signing-config no-services.json {key} cosign.key {image}"));
     user.ok(&push);
     user.runs(&format!("cosign verify --insecure-ignore-tlog {key} cosign.pub {image}")).says(&digest);
-    assert_eq!(referrers().len(), 3);
+    assert_eq!(referrers().len(), 4);
 }
 
 #[test]

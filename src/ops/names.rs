@@ -1,0 +1,20 @@
+//! The names of images that are pushed, or borrowed from.
+
+use anyhow::{Result, ensure};
+
+use crate::model::{Exit, Flavor, Reference, Version};
+
+/// An image's name with its placeholders filled in.
+pub fn filled(name: &str, version: &Version, flavor: Flavor) -> String {
+    name.replace("{version}", &version.series()).replace("{flavor}", flavor.name())
+}
+
+pub fn in_registry(name: &str) -> Result<Reference> {
+    let reference: Reference = name.parse().map_err(|error| Exit::Usage(format!("{error}")))?;
+    // Only Docker itself can push there, so this is a registry alone, or a name without one.
+    ensure!(
+        !reference.name().starts_with("docker.io/library/"),
+        Exit::Usage(format!("{name:?} lacks a registry or a repository; write REGISTRY/REPOSITORY:TAG"))
+    );
+    Ok(reference)
+}
