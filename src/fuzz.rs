@@ -180,7 +180,7 @@ impl Bench {
     fn top_off(&self, layer: Layer, installed: &[UnpackedGroup]) -> Result<()> {
         let (lower, env) = ([layer], [("PATH".to_owned(), "/bin".to_owned())]);
         let state = |writer: &mut LayerWriter| {
-            state::write_state(writer, &self.plan, &self.store, (&lower, &[]), installed, &env).map(drop)
+            state::write_state(writer, &self.plan, &*self.store, (&lower, &[]), installed, &env).map(drop)
         };
         self.written(&layer::stack(&lower), state).map(drop)
     }

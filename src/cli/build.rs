@@ -45,7 +45,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let mut results = Vec::new();
     let mut failures = 0;
     for recipe in &recipes {
-        match build.run(recipe, &selection).inspect(|built| summary::show(built, &build.to)) {
+        match build.run(recipe, &selection).inspect(|built| summary::show(recipe, built, &build.to)) {
             Ok(outcome) if globals.json => results.push(summary::json(&outcome)),
             Ok(outcome) => print(outcome.built.image.root.digest())?,
             Err(error) => {

@@ -14,6 +14,7 @@ mod inspect_runfile;
 mod list;
 mod lock;
 mod matrix;
+mod next;
 mod push;
 mod run;
 mod samples;

@@ -3,22 +3,21 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::push;
+use super::{next, push};
 use crate::build::{AppReport, BuildReport, LayerReport};
-use crate::model::text::{listed, quoted};
+use crate::model::text::listed;
 use crate::model::{Plan, report, text};
-use crate::oci;
 use crate::ops::build::{BuildOutcome, Destinations};
 
 const EULA: &str = "https://docs.nvidia.com/cuda/eula/";
 
-pub fn show(outcome: &BuildOutcome, to: &Destinations) {
+pub fn show(recipe: &str, outcome: &BuildOutcome, to: &Destinations) {
     let BuildOutcome { planned, built, names, pushed, took } = outcome;
     pushed.iter().for_each(push::summarize);
     planned.plans.iter().zip(&built.reports).for_each(|(plan, report)| summarize_platform(plan, report));
     report::note(format_args!("Built {} in {:.1} s.", names.join(", "), took.as_secs_f32()));
     let name = if to.load && to.tags.is_empty() { planned.name.distinct() } else { &names[0] };
-    report::note(format_args!("Next: {}", next_command(&planned.plans[0], name, to)));
+    report::note(format_args!("Next: {}", next::after_build(recipe, name, outcome, to)));
 }
 
 pub fn json(BuildOutcome { planned, built, names, pushed, .. }: &BuildOutcome) -> Value {
@@ -31,18 +30,6 @@ pub fn json(BuildOutcome { planned, built, names, pushed, .. }: &BuildOutcome) -
         "pushed": pushed,
         "platforms": built.reports.iter().map(platform_json).collect_vec(),
     })
-}
-
-fn next_command(plan: &Plan, name: &str, to: &Destinations) -> String {
-    let runs_nvcc = plan.toolkit.selected.contains_key("nvcc") && plan.settings.entrypoint.is_none();
-    match &to.output {
-        _ if to.load && runs_nvcc => format!("docker run --rm {name} nvcc --version"),
-        _ if to.load => format!("docker run --rm -it --gpus all {name}"),
-        _ if to.push => format!("cudaimg verify {name}"),
-        Some(archive) if oci::is_archive_name(archive) => format!("docker load -i {}", quoted(archive)),
-        Some(layout) => format!("cudaimg inspect {}", quoted(format!("oci:{}:{name}", layout.display()))),
-        None => format!("cudaimg {} --load", std::env::args_os().skip(1).map(quoted).format(" ")),
-    }
 }
 
 fn summarize_platform(plan: &Plan, report: &BuildReport) {

@@ -4,7 +4,8 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use oci_spec::image::ImageManifest;
+use oci_spec::image::{Descriptor, ImageManifest};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tar::{EntryType, Header};
 
@@ -30,6 +31,30 @@ pub struct DockerEntry {
 /// Streams the archive; the same image and names give the same bytes.
 /// Docker's classic store has one platform to a name, and gives the names to the first.
 pub fn write_archive(image: &Image, names: &[String], out: impl Write) -> Result<()> {
+    let blobs = image.all_blobs()?;
+    blobs.par_iter().try_for_each(|blob| image.blobs.bring(blob))?;
+    write(image, names, &blobs, out, Image::copy_blob)
+}
+
+/// For an engine that has all layers of one platform's image but these. They are hashed as they go.
+pub fn write_thin_archive(
+    image: &Image,
+    names: &[String],
+    layers: &[Descriptor],
+    out: impl Write,
+) -> Result<()> {
+    let manifest: ImageManifest = image.parse(&image.root)?;
+    let blobs = [&[image.root.clone(), manifest.config().clone()], layers].concat();
+    write(image, names, &blobs, out, Image::copy_checked)
+}
+
+fn write<W: Write>(
+    image: &Image,
+    names: &[String],
+    blobs: &[Descriptor],
+    out: W,
+    copy: impl Fn(&Image, &Descriptor, &mut BufWriter<W>) -> Result<()>,
+) -> Result<()> {
     let names = Name::parse_all(names)?;
     let mut entries = Vec::new();
     name::list(&mut entries, &image.root, &names);
@@ -45,8 +70,8 @@ pub fn write_archive(image: &Image, names: &[String], out: impl Write) -> Result
     for folder in ["blobs/", &format!("{BLOB_FOLDER}/")] {
         member(&mut out, folder, 0, |_| Ok(()))?;
     }
-    for blob in image.all_blobs()? {
-        member(&mut out, &blob_name(&blob)?, blob.size(), |out| image.copy_blob(&blob, out))?;
+    for blob in blobs {
+        member(&mut out, &blob_name(blob)?, blob.size(), |out| copy(image, blob, out))?;
     }
     out.write_all(&[0; 2 * BLOCK])?;
     Ok(out.flush()?)

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use oci_spec::image::{Descriptor, ImageIndex, ImageManifest, MediaType};
 use tempfile::NamedTempFile;
 
-use super::image::{Image, digest_of, is_index};
+use super::image::{DamagedBlob, Image, digest_of, is_index};
 use crate::model::{HashingWriter, files};
 
 pub const INDEX_FILE: &str = "index.json";
@@ -54,21 +54,29 @@ impl Image {
 
     /// Copies a blob, which is checked against its digest unless it comes from the cache.
     pub fn copy_blob(&self, blob: &Descriptor, to: &mut impl Write) -> Result<()> {
-        let digest = blob.digest();
-        let mut from = BufReader::with_capacity(1 << 20, self.blobs.open(blob)?.take(blob.size()));
-        let size = if self.blobs.cached_path(blob).is_some() {
-            io::copy(&mut from, to)?
-        } else {
-            let mut hashing = HashingWriter::new(to);
-            io::copy(&mut from, &mut hashing)?;
-            let (_, found, size) = hashing.finish();
-            ensure!(
-                found == digest_of(blob)?,
-                "blob {digest} is damaged: its content has the digest sha256:{found}"
-            );
-            size
-        };
-        ensure!(size == blob.size(), "blob {digest} ends after {size} of its {} bytes", blob.size());
-        Ok(())
+        if self.blobs.cached_path(blob).is_some() { self.copy(blob, to) } else { self.copy_checked(blob, to) }
     }
+
+    /// Copies a blob, and then fails with `DamagedBlob` if it was not the right one.
+    pub fn copy_checked(&self, blob: &Descriptor, to: &mut impl Write) -> Result<()> {
+        let mut hashing = HashingWriter::new(to);
+        io::copy(&mut self.reader(blob)?, &mut hashing)?;
+        let (_, found, size) = hashing.finish();
+        let expected = digest_of(blob)?;
+        ensure!(found == expected, DamagedBlob { expected, found });
+        ensure_whole(blob, size)
+    }
+
+    fn copy(&self, blob: &Descriptor, to: &mut impl Write) -> Result<()> {
+        ensure_whole(blob, io::copy(&mut self.reader(blob)?, to)?)
+    }
+
+    fn reader(&self, blob: &Descriptor) -> Result<impl Read> {
+        Ok(BufReader::with_capacity(1 << 20, self.blobs.open(blob)?.take(blob.size())))
+    }
+}
+
+fn ensure_whole(blob: &Descriptor, size: u64) -> Result<()> {
+    ensure!(size == blob.size(), "blob {} ends after {size} of its {} bytes", blob.digest(), blob.size());
+    Ok(())
 }

@@ -1,3 +1,4 @@
+use std::fmt;
 use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -50,6 +51,22 @@ impl Blobs for Store {
     }
 }
 
+#[derive(Debug)]
+pub struct DamagedBlob {
+    pub(super) expected: Sha256,
+    pub(super) found: Sha256,
+}
+
+impl fmt::Display for DamagedBlob {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            f,
+            "blob sha256:{} is damaged: its content has the digest sha256:{}",
+            self.expected, self.found
+        )
+    }
+}
+
 /// A manifest or an index, and the place to read the rest from.
 #[derive(Clone)]
 pub struct Image {
@@ -75,11 +92,8 @@ impl Image {
         );
         let mut content = Vec::new();
         self.blobs.open(blob)?.take(MAX_DOCUMENT_BYTES).read_to_end(&mut content)?;
-        let found = Sha256::of(&content);
-        ensure!(
-            found == digest_of(blob)?,
-            "blob {digest} is damaged: its content has the digest sha256:{found}"
-        );
+        let (expected, found) = (digest_of(blob)?, Sha256::of(&content));
+        ensure!(found == expected, DamagedBlob { expected, found });
         Ok(content)
     }
 

@@ -17,13 +17,13 @@ pub mod tarball;
 #[cfg(test)]
 mod tests;
 
-pub use archive::{is_archive_name, write_archive};
+pub use archive::{is_archive_name, write_thin_archive};
 pub use copy::TEMP_PREFIX;
 #[cfg(any(test, fuzzing))]
 pub use elf::Sniffer;
 pub use elf::{ElfInfo, Versions, machine_of};
 pub use entry::{Body, Entry, Kind, Meta, Visit};
-pub use image::{Blobs, Image, Variant, canonical_json, describe, digest_of, title_of, titled};
+pub use image::{Blobs, DamagedBlob, Image, Variant, canonical_json, describe, digest_of, title_of, titled};
 pub use layer::{Encoding, Layer, LayerWriter, Node, RootFs, Tree};
 pub use layout::write_layout;
 pub use local::{is_own_output, open_local};

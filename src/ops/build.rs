@@ -13,7 +13,7 @@ use super::session::{Planned, Session};
 use crate::build::BuiltImage;
 use crate::model::{Exit, Selection, report};
 use crate::oci::{self, Name};
-use crate::runtime::{Engine, Runner};
+use crate::runtime::Engine;
 use crate::store::Check;
 
 pub struct Destinations {
@@ -82,8 +82,8 @@ impl Build {
             let (built, pushed) = build_and_push(session, &planned.plans, &names, to.attest)?;
             (built, Some(pushed))
         } else {
-            let leaves_cache = to.output.is_some() || to.load;
-            (session.build(&planned.plans, if leaves_cache { Check::Hash } else { Check::Stamp })?, None)
+            let check = if to.output.is_some() { Check::Hash } else { Check::Stamp };
+            (session.build(&planned.plans, check)?, None)
         };
         if let Some(output) = &to.output {
             oci::save(&built.image, &names, output)
@@ -91,7 +91,7 @@ impl Build {
         }
         if let Some(engine) = engine {
             names.extend(planned.name.of_project.clone().filter(|_| to.tags.is_empty()));
-            engine.load(&built.image, planned.native().platform, &names)?;
+            session.load(engine, &built.image, planned.native(), &names)?;
         }
         Ok(BuildOutcome { planned, built, names, pushed, took: started.elapsed() })
     }

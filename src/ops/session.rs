@@ -13,8 +13,8 @@ use crate::build::{BuildReport, Builder, BuiltImage, make_plan, read_program};
 use crate::model::text;
 use crate::model::{ImageName, ImageRequest, Lock, Plan, Platform, Selection, recipe, report};
 use crate::net::{BuildCache, Checked, Download, Fetcher, Missing, Network, registry};
-use crate::oci::{self, Image, Layer};
-use crate::runtime::Engine;
+use crate::oci::{self, DamagedBlob, Image, Layer};
+use crate::runtime::{Engine, LoadedImage, Runner};
 use crate::sources::{all_downloads, base_image};
 use crate::store::{Check, Store};
 
@@ -143,6 +143,17 @@ impl Session {
         };
         plans.iter().zip(&built.reports).for_each(|(plan, report)| warn_of_gaps(plan, report));
         Ok(built)
+    }
+
+    /// Loads the image of `plan`. Only the layers that are sent are hashed, and a damaged one is made again.
+    pub fn load(&self, engine: &Engine, image: &Image, plan: &Plan, names: &[String]) -> Result<LoadedImage> {
+        match engine.load(image, plan.platform, names) {
+            Err(error) if error.is::<DamagedBlob>() => {
+                report::note("A layer in the cache is damaged, and is made again.");
+                engine.load(&self.build(std::slice::from_ref(plan), Check::Hash)?.image, plan.platform, names)
+            }
+            loaded => loaded,
+        }
     }
 
     /// Gets all that `plans` are built from. Offline, the error lists all that is missing.

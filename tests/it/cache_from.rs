@@ -181,7 +181,7 @@ fn an_output_pulls_only_what_it_lacks() {
     // All but the changed file's and the last, which are made here.
     assert_eq!(ci.pulled().len(), BuiltImage::read(ci.sandbox.path("out")).layer_digests().len() - 2);
     assert_eq!((build("-o out"), ci.pulled().len()), (digest.clone(), 0));
-    build("-o out.tar");
+    ci.anew(&format!("build {RECIPE} --cache-from IMAGE -o out.tar")).exits(0).says("are pulled from");
     for output in ["out", "out.tar"] {
         ci.again(&format!("verify oci:{output} --recipe {RECIPE} --mirror mirror")).exits(0).says(&digest);
     }
@@ -270,7 +270,12 @@ fn an_image_that_is_of_no_use_costs_one_line_and_a_cold_build() {
     let (digest, records) = (ci.cold_digest(""), gzipped(ci.records().as_bytes()));
     let builds_saying = |options: &str, why: &str| {
         let ran = ci.anew(&format!("build {RECIPE} --mirror mirror {options}")).exits(0).says(why);
-        assert_eq!((ran.stderr.matches("--cache-from").count(), &ran.stdout), (1, &digest), "{}", ran.stderr);
+        assert_eq!(
+            (ran.stderr.matches("without --cache-from").count(), &ran.stdout),
+            (1, &digest),
+            "{}",
+            ran.stderr
+        );
     };
     builds_saying("--cache-from HOST/team/cuda:2", "There is no");
     builds_saying("--cache-from IMAGE --offline", "--offline rules out");
@@ -321,6 +326,15 @@ fn false_records_reach_no_later_command() {
         .says("NOT verified");
     assert_eq!(ci.again(&format!("build {RECIPE} --mirror mirror")).stdout, honest);
     assert!(!ci.again(&format!("sbom {RECIPE} --mirror mirror")).exits(0).stdout.contains("hsab"));
+}
+
+#[test]
+fn the_verify_that_a_push_suggests_works_as_it_is_printed() {
+    let ci = Ci::new();
+    let options = "--mirror=mirror --offline --flavour runtime --components cudart --compression zstd -j 1";
+    let pushed = ci.anew(&format!("build {RECIPE} {options} --push -t IMAGE --json")).exits(0);
+    let next = pushed.stderr.split_once("Next: cudaimg ").unwrap().1;
+    ci.anew(next).exits(0).says("is what its recipe builds");
 }
 
 #[test]

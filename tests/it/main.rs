@@ -23,6 +23,7 @@ mod imports;
 mod inspect;
 mod installed;
 mod internet;
+mod load;
 mod lock;
 mod logins;
 mod matrix;

@@ -160,7 +160,7 @@ fn a_push_killed_halfway_leaves_the_old_tag_and_the_next_completes() {
     }
     registry.on_call(|_| None);
     let new = sandbox.ok(&push).stdout;
-    assert_eq!(registry.document("cuda", &new.replace(':', "-"))["manifests"].as_array().unwrap().len(), 2);
+    assert_eq!(registry.document("cuda", &new.replace(':', "-"))["manifests"].as_array().unwrap().len(), 3);
     assert_eq!(registry.tagged("cuda", "1"), Some(new));
 }
 

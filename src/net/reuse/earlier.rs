@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
+use std::sync::Once;
 
 use anyhow::{Context, Result, ensure};
 use oci_spec::image::{Descriptor, Digest};
 
 use super::records::{Records, VERSION};
-use crate::model::{Reference, Sha256};
+use crate::model::{Reference, Sha256, report};
 use crate::net::registry::{self, Published};
 use crate::oci::{self, Image, Layer};
 use crate::store::Store;
@@ -21,6 +22,7 @@ pub struct EarlierImage {
     image: Image,
     /// The digest, size and diff ID of each layer, of all platforms.
     layers: BTreeSet<(Sha256, u64, Sha256)>,
+    told_of_pulling: Once,
 }
 
 impl EarlierImage {
@@ -40,7 +42,8 @@ impl EarlierImage {
                 layers.insert((oci::digest_of(blob)?, blob.size(), diff_id.parse()?));
             }
         }
-        Ok(Some(Self { reference: reference.clone(), records, image: published.image, layers }))
+        let (reference, image) = (reference.clone(), published.image);
+        Ok(Some(Self { reference, records, image, layers, told_of_pulling: Once::new() }))
     }
 
     pub(super) fn digest(&self) -> &Digest {
@@ -53,6 +56,9 @@ impl EarlierImage {
 
     /// Copies a blob into the cache, where it can lie only under its true hash.
     pub(super) fn pull(&self, blob: &Descriptor, store: &Store) -> Result<()> {
+        self.told_of_pulling.call_once(|| {
+            report::note(format_args!("Layers whose files are needed are pulled from {}.", self.reference));
+        });
         let pull = || {
             let mut source = registry::progress("pulling", blob).wrap_read(self.image.blobs.open(blob)?);
             let (mut writer, mut buffer) = (store.blob_writer()?, vec![0; 256 << 10]);

@@ -4,13 +4,15 @@ use std::io::{self, BufWriter, Read, Write};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bollard::errors::Error;
 use bollard::models::ImageInspect;
 use bollard::query_parameters::{ImportImageOptions, RemoveImageOptions, TagImageOptions};
 use bytes::Bytes;
 use futures_util::{TryStreamExt, stream};
+use itertools::Itertools;
 use oci_spec::image::Descriptor;
+use rayon::prelude::*;
 use tempfile::NamedTempFile;
 use tokio::sync::mpsc;
 
@@ -34,22 +36,19 @@ impl Engine {
             parsed.iter().try_for_each(|name| self.tag(&held.id, name))?;
             return Ok(held);
         }
-        let single = Image { root: variant.descriptor.clone(), blobs: image.blobs.clone() };
-        let size = variant.manifest.layers().iter().map(Descriptor::size).sum();
-        let sent = self.send(&single, names, size);
-        let failure = sent.with_context(|| format!("cannot load the image into {}", self.info))?;
-        if let Some(failure) = failure {
-            // The engine keeps it, and the next load would take it for whole.
-            if let Some(broken) = self.find_variant(&variant)? {
-                let options = RemoveImageOptions { force: true, ..Default::default() };
-                let _ = self.call(self.docker.remove_image(&broken.id, Some(options), None));
-            }
-            bail!(
-                "cannot load the image into {}: {}; its disk may be full",
-                self.info,
-                printable(failure.trim())
-            );
+        let lacking = self.lacking(image, &variant, &parsed);
+        let send = |layers| {
+            self.send(image, &variant, names, layers)
+                .with_context(|| format!("cannot load the image into {}", self.info))
+        };
+        let all =
+            variant.manifest.layers().iter().unique_by(|it| it.digest().as_ref()).cloned().collect_vec();
+        let mut sent = send(&lacking)?;
+        if sent.is_err() && lacking.len() < all.len() {
+            report::note(format_args!("{} did not take the new layers alone.", self.info));
+            sent = send(&all)?;
         }
+        sent.with_context(|| format!("cannot load the image into {}", self.info))?;
         self.find_variant(&variant)?
             .with_context(|| format!("{} took the image, but does not list it", self.info))
     }
@@ -79,19 +78,22 @@ impl Engine {
     }
 
     fn find(&self, name: &str) -> Result<Option<LoadedImage>> {
+        self.inspect(name)?.map(LoadedImage::from_reply).transpose()
+    }
+
+    pub(super) fn inspect(&self, name: &str) -> Result<Option<ImageInspect>> {
         // The name becomes part of the request's path.
         let plain = |c: char| c.is_ascii_alphanumeric() || "._-/:@".contains(c);
         ensure!(
             name.chars().all(plain) && !name.split('/').any(|part| matches!(part, "" | "." | "..")),
             "{name:?} is not the name of an image"
         );
-        let reply = self.call(async {
+        self.call(async {
             match self.docker.inspect_image(name).await {
                 Err(Error::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
                 reply => reply.map(Some),
             }
-        });
-        reply?.map(LoadedImage::from_reply).transpose()
+        })
     }
 
     fn tag(&self, id: &str, name: &Name) -> Result<()> {
@@ -101,20 +103,52 @@ impl Engine {
             .with_context(|| format!("cannot name the image `{name}`"))
     }
 
-    /// Streams the archive, which never touches this process's disk. Gives the failure that containerd's store reports as mere news.
-    fn send(&self, image: &Image, names: &[String], size: u64) -> Result<Option<String>> {
-        let progress = report::progress("Loading", &format!("into {}", self.info), Some(size));
+    /// Loads an archive that holds only `layers`. The inner error is the engine's, the outer this machine's.
+    fn send(
+        &self,
+        image: &Image,
+        variant: &Variant,
+        names: &[String],
+        layers: &[Descriptor],
+    ) -> Result<Result<()>> {
+        layers.par_iter().try_for_each(|layer| image.blobs.bring(layer))?;
+        let single = Image { root: variant.descriptor.clone(), blobs: image.blobs.clone() };
+        let (count, all) = (layers.len(), variant.manifest.layers().len());
+        let size = layers.iter().map(Descriptor::size).fold(0, u64::saturating_add);
+        let what = format!("{count} of {all} layers into {}", self.info);
+        let reply = self.import(|pipe| {
+            let progress = report::progress("Loading", &what, Some(size));
+            oci::write_thin_archive(&single, names, layers, progress.wrap_write(pipe))
+        })?;
+        // containerd's store reports this failure as mere news.
+        let failure = match reply {
+            Ok(lines) => lines.into_iter().find(|line| line.starts_with("Error unpacking image")),
+            Err(error) => return Ok(Err(error)),
+        };
+        let Some(failure) = failure else { return Ok(Ok(())) };
+        // The engine keeps it, and the next load would take it for whole.
+        if let Some(broken) = self.find_variant(variant)? {
+            let options = RemoveImageOptions { force: true, ..Default::default() };
+            let _ = self.call(self.docker.remove_image(&broken.id, Some(options), None));
+        }
+        Ok(Err(anyhow!("{}; its disk may be full", printable(failure.trim()))))
+    }
+
+    /// Streams an archive, which never touches this process's disk, and gives the engine's reply.
+    fn import(&self, write: impl FnOnce(&mut dyn Write) -> Result<()> + Send) -> Result<Result<Vec<String>>> {
         let (sender, receiver) = mpsc::channel(4);
         let receiver = Arc::new(Mutex::new(receiver));
         thread::scope(|scope| {
             let writer = scope.spawn(|| {
-                let mut pipe = BufWriter::with_capacity(CHUNK, progress.wrap_write(Pipe(sender.clone())));
-                let written = oci::write_archive(image, names, &mut pipe).and_then(|_| Ok(pipe.flush()?));
+                let mut pipe = BufWriter::with_capacity(CHUNK, Pipe(sender.clone()));
+                let written = write(&mut pipe).and_then(|()| Ok(pipe.flush()?));
                 // An error aborts the request, so the engine never takes half an archive for a whole one.
                 let aborted =
                     written.is_err() && sender.blocking_send(Err(io::ErrorKind::Other.into())).is_ok();
                 drop(sender);
-                if aborted { written } else { Ok(()) }
+                // An engine unpacks only once it has read everything, and that is most of the time.
+                let waiting = || report::busy(format!("Waiting for {} to unpack", self.info));
+                if aborted { written.map(|()| None) } else { Ok(written.is_ok().then(waiting)) }
             });
             let source = receiver.clone();
             let body = stream::poll_fn(move |context| locked(&source).poll_recv(context));
@@ -125,10 +159,7 @@ impl Engine {
             // An engine that refuses early would leave the writer waiting.
             locked(&receiver).close();
             writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-            Ok(reply?
-                .into_iter()
-                .filter_map(|line| line.stream)
-                .find(|line| line.starts_with("Error unpacking image")))
+            Ok(reply.map(|lines| lines.into_iter().filter_map(|line| line.stream).collect()))
         })
     }
 }

@@ -18,6 +18,8 @@ pub struct EngineInfo {
     pub rootless: bool,
     /// A root daemon that maps containers to other uids.
     pub remaps_users: bool,
+    /// Docker with containerd's image store, which is the default from 29 on.
+    pub has_containerd_store: bool,
     pub runtimes: Vec<String>,
     /// Where it reads CDI specifications; Docker lists none while CDI is off.
     pub cdi_folders: Vec<String>,
@@ -29,6 +31,7 @@ impl EngineInfo {
     /// From the replies to `/version` and `/info`.
     pub fn from_replies(version: SystemVersion, system: SystemInfo, local: bool) -> Self {
         let secured_by = |name| system.security_options.iter().flatten().any(|option| option == name);
+        let mut driver = system.driver_status.iter().flatten().flatten();
         let cdi = system.discovered_devices.into_iter().flatten();
         Self {
             podman: version.components.iter().flatten().any(|part| part.name == "Podman Engine"),
@@ -37,6 +40,7 @@ impl EngineInfo {
             local,
             rootless: secured_by("name=rootless"),
             remaps_users: secured_by("name=userns"),
+            has_containerd_store: driver.any(|word| word == "io.containerd.snapshotter.v1"),
             runtimes: system.runtimes.unwrap_or_default().into_keys().collect(),
             cdi_folders: system.cdi_spec_dirs.unwrap_or_default(),
             cdi_devices: cdi.filter_map(|device| device.id).collect(),

@@ -6,6 +6,7 @@ mod client;
 mod connect;
 mod container;
 mod context;
+mod held;
 mod images;
 mod info;
 mod jobs;

@@ -63,6 +63,10 @@ impl Bench {
         self
     }
 
+    pub fn will_remove(&mut self, image: &str) {
+        self.own_images.push(image.to_owned());
+    }
+
     /// Marks a test image in the working folder for removal from Docker.
     pub fn will_load(&mut self, archive: &str) {
         let archive = self.sandbox.path("work").join(archive);

@@ -10,6 +10,7 @@ mod doctor;
 mod engines;
 mod export;
 mod finding;
+mod load;
 mod registry;
 mod repacked;
 mod run;

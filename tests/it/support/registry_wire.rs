@@ -80,6 +80,19 @@ pub fn serve_http(handler: impl Fn(&Call, &mut dyn Read) -> Option<Reply> + Send
     address.to_string()
 }
 
+/// `None` if the client breaks off.
+fn read_chunks(reader: &mut impl BufRead) -> Option<Vec<u8>> {
+    let mut body = Vec::new();
+    loop {
+        let size = u64::from_str_radix(&reader.lines().next()?.ok()?, 16).ok()?;
+        reader.take(size).read_to_end(&mut body).ok()?;
+        reader.lines().next()?.ok()?;
+        if size == 0 {
+            return Some(body);
+        }
+    }
+}
+
 fn converse(mut stream: &TcpStream, handler: &dyn Fn(&Call, &mut dyn Read) -> Option<Reply>) -> Option<()> {
     stream.set_nodelay(true).ok()?;
     let mut reader = BufReader::new(stream);
@@ -96,7 +109,10 @@ fn converse(mut stream: &TcpStream, handler: &dyn Fn(&Call, &mut dyn Read) -> Op
         // A client names the host too when it takes the server for a proxy.
         call.target = call.target.replace(&format!("http://{}/", call.header("host")), "/");
         let mut body = reader.by_ref().take(call.header("content-length").parse().unwrap_or(0));
-        let reply = handler(&call, &mut body)?;
+        let reply = match call.header("transfer-encoding") {
+            "chunked" => handler(&call, &mut &read_chunks(body.get_mut())?[..]),
+            _ => handler(&call, &mut body),
+        }?;
         io::copy(&mut body, &mut io::sink()).ok()?;
 
         let headers: String =

@@ -1,0 +1,53 @@
+//! The command that a build suggests.
+
+use std::ffi::OsString;
+
+use clap::{Args, Command};
+use itertools::Itertools;
+
+use super::globals::Globals;
+use crate::model::text::quoted;
+use crate::model::{Platform, Selection};
+use crate::oci;
+use crate::ops::build::{BuildOutcome, Destinations};
+
+/// `recipe` is as the user wrote it, and `name` is the image's.
+pub fn after_build(recipe: &str, name: &str, outcome: &BuildOutcome, to: &Destinations) -> String {
+    let plan = outcome.planned.native();
+    let has_system = plan.system.image.is_some() || !plan.system.package_groups.is_empty();
+    let has_entrypoint = plan.app.is_some() || plan.settings.entrypoint.is_some();
+    let can_run = plan.platform == Platform::host() && (has_system || has_entrypoint);
+    let has_nvcc = plan.toolkit.selected.contains_key("nvcc") && !has_entrypoint;
+    match &to.output {
+        _ if to.load && !can_run => format!("cudaimg inspect engine:{name}"),
+        _ if to.load && has_nvcc => format!("cudaimg run engine:{name} -- nvcc --version"),
+        _ if to.load => format!("cudaimg run engine:{name}"),
+        _ if to.push => {
+            let words = ["verify", name, "--recipe", recipe].map(OsString::from);
+            format!("cudaimg {}", words.into_iter().chain(options_for_a_rebuild()).map(quoted).format(" "))
+        }
+        Some(archive) if oci::is_archive_name(archive) => format!("docker load -i {}", quoted(archive)),
+        Some(layout) => format!("cudaimg inspect {}", quoted(format!("oci:{}:{name}", layout.display()))),
+        None => format!("cudaimg {} --load", std::env::args_os().skip(1).map(quoted).format(" ")),
+    }
+}
+
+/// The selection and the global options on this command line. Switches stay behind: `--offline` forbids a pull.
+fn options_for_a_rebuild() -> Vec<OsString> {
+    let shared = Globals::augment_args(Selection::augment_args(Command::new("cudaimg")));
+    let with_values = shared.get_arguments().filter(|option| option.get_action().takes_values());
+    let names = with_values
+        .flat_map(|option| option.get_all_aliases().into_iter().flatten().chain(option.get_long()))
+        .map(|name| format!("--{name}"))
+        .collect_vec();
+    let (mut words, mut kept) = (std::env::args_os(), Vec::new());
+    while let Some(word) = words.next() {
+        let text = word.to_string_lossy().into_owned();
+        if names.contains(&text) {
+            kept.extend([word].into_iter().chain(words.next()));
+        } else if text.split_once('=').is_some_and(|(name, _)| names.iter().any(|it| it == name)) {
+            kept.push(word);
+        }
+    }
+    kept
+}

@@ -1,0 +1,70 @@
+//! Which of an image's layers an engine has already. No engine can be asked that, so its images are looked at.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use bollard::query_parameters::ListImagesOptions;
+use itertools::Itertools;
+use oci_spec::image::{Descriptor, ImageManifest, MediaType};
+
+use super::Engine;
+use crate::model::ToolkitLabels;
+use crate::oci::{self, Image, Name, Variant};
+
+/// Each costs a request.
+const MAX_IMAGES_SEEN: usize = 64;
+/// Sending this much is quicker than looking further.
+const FEW_BYTES: u64 = 8 << 20;
+
+impl Engine {
+    /// The layers that an archive must hold. Where the engine does not answer, that is all of them.
+    pub(super) fn lacking(&self, image: &Image, variant: &Variant, names: &[Name]) -> Vec<Descriptor> {
+        let mut lacking = variant.manifest.layers().iter().enumerate().collect_vec();
+        // The image that is about to lose its name is the likeliest to be alike.
+        let listed = std::iter::once_with(|| self.image_ids().unwrap_or_default()).flatten();
+        for other in names.iter().map(Name::familiar).chain(listed).take(MAX_IMAGES_SEEN) {
+            let shared = self.shared_with(&other, image, variant).unwrap_or_default();
+            lacking.retain(|(place, _)| !shared.contains(place));
+            if lacking.iter().map(|(_, layer)| layer.size()).fold(0, u64::saturating_add) <= FEW_BYTES {
+                break;
+            }
+        }
+        lacking.into_iter().map(|(_, layer)| layer.clone()).unique_by(|it| it.digest().to_string()).collect()
+    }
+
+    /// Ours come first. Of the others, one may be the base image.
+    fn image_ids(&self) -> Result<Vec<String>> {
+        let mut images = self.call(self.docker.list_images(None::<ListImagesOptions>))?;
+        images.sort_by_cached_key(|image| {
+            let labels = image.labels.clone().into_iter().collect();
+            Reverse((ToolkitLabels::from_labels(&labels).is_some(), image.created))
+        });
+        Ok(images.into_iter().map(|image| image.id).collect())
+    }
+
+    /// The places in `variant` of the layers that the engine can take from its image `other`.
+    fn shared_with(&self, other: &str, image: &Image, variant: &Variant) -> Result<Vec<usize>> {
+        let Some(other) = self.inspect(other)? else { return Ok(Vec::new()) };
+        if self.info.has_containerd_store {
+            // It would run an image that lacks blobs, but not save or push it. So equal content is not enough.
+            let theirs = cached_manifest(image, &other.id.unwrap_or_default())?;
+            let has = |own: &Descriptor| theirs.layers().iter().any(|it| it.digest() == own.digest());
+            return Ok(variant.manifest.layers().iter().positions(has).collect());
+        }
+        let theirs = other.root_fs.and_then(|root| root.layers).unwrap_or_default();
+        let own = variant.config.rootfs().diff_ids().iter();
+        Ok(if self.info.podman {
+            own.positions(|diff_id| theirs.contains(diff_id)).collect()
+        } else {
+            // Docker's classic store knows a layer only on top of the same lower ones.
+            (0..own.zip(&theirs).take_while(|(own, theirs)| own == theirs).count()).collect()
+        })
+    }
+}
+
+/// In containerd's store an image's ID is its manifest's digest, so the cache has those that were built here.
+fn cached_manifest(image: &Image, id: &str) -> Result<ImageManifest> {
+    let manifest = oci::describe(MediaType::ImageManifest, id.parse()?, 0);
+    anyhow::ensure!(image.blobs.cached_path(&manifest).is_some(), "the image is not from the cache");
+    image.parse(&manifest)
+}
