@@ -76,7 +76,7 @@ fn man_page(cli: &Command) -> Result<String> {
     Ok(format!("{page}.SH \"EXIT STATUS\"\n{EXIT_STATUS}\n"))
 }
 
-const EXIT_STATUS: &str = "The status is 0 when done, 1 on failure, 2 on wrong usage, and 3 when the machine lacks an engine or a GPU.";
+const EXIT_STATUS: &str = "The status is 0 when done, 1 on failure, 2 on wrong usage, and 3 when the machine lacks a runner or a GPU.";
 
 /// Every command at any depth, with the words that call it.
 fn commands_below(name: &str, parent: &Command) -> Vec<(String, Command)> {

@@ -4,6 +4,7 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::globals::Globals;
+use super::target::RunnerOption;
 use super::terminal::{print, print_json};
 use crate::model::{Platform, Selection, Version, text};
 use crate::ops::doctor::{Report, Runnable, doctor};
@@ -19,12 +20,14 @@ pub struct Args {
     /// Add-ons, which may serve fewer cards than the toolkit
     #[arg(long, value_delimiter = ',', value_name = "A,B", requires = "recipe")]
     with: Vec<String>,
+    #[command(flatten)]
+    runner: RunnerOption,
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let selection =
         Selection { platforms: Vec::from_iter(args.platform), with: args.with, ..Selection::default() };
-    let report = doctor(&globals.config(), args.recipe.as_deref(), &selection)?;
+    let report = doctor(&globals.config(), args.recipe.as_deref(), &selection, args.runner.runner)?;
     if globals.json { print_json(&report) } else { print(report.text()) }?;
     Ok(ExitCode::from(match report.ready {
         true => 0,

@@ -85,8 +85,11 @@ enum Command {
 }
 
 /// Runs the command in the process's arguments. The status is 0 when done, 1 on failure,
-/// 2 on wrong usage, and 3 when the machine lacks an engine or a GPU.
+/// 2 on wrong usage, and 3 when the machine lacks a runner or a GPU.
 pub fn main() -> ExitCode {
+    if let Some(status) = crate::runtime::serve_if_helper() {
+        return status;
+    }
     report::install(&Stderr);
     let Cli { command, globals } = parse();
     dispatch(command, &globals).unwrap_or_else(|error| {

@@ -3,9 +3,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::globals::Globals;
-use super::target::{GpuOptions, TargetArgs};
+use super::target::{GpuOptions, RunnerOption, TargetArgs};
 use crate::ops::run::Run;
-use crate::runtime::{EnvOption, Mount};
+use crate::runtime::{EnvOption, Mount, Ports, RunOptions, ipc_mode, shm_size};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,15 +15,26 @@ pub struct Args {
     /// Set a variable; NAME alone passes on your own value
     #[arg(long, short, value_name = "NAME[=VALUE]")]
     env: Vec<EnvOption>,
-    /// The container's network, such as `none` or `host` [default: the engine's]
-    #[arg(long, value_name = "NAME")]
+    /// The container's network, such as `none` or `host` [default: the engine's own, or else host]
+    #[arg(long, alias = "net", value_name = "NAME")]
     network: Option<String>,
+    /// Publish a port: 8888:8888, or 127.0.0.1:8080:80/tcp
+    #[arg(long, short, value_name = "PORTS")]
+    publish: Vec<Ports>,
+    /// `host` shares this machine's IPC and /dev/shm [default: private]
+    #[arg(long, value_name = "MODE", value_parser = ipc_mode)]
+    ipc: Option<String>,
+    /// The size of /dev/shm, such as 8g [default: half of the memory]
+    #[arg(long, value_name = "SIZE", value_parser = shm_size)]
+    shm_size: Option<u64>,
     /// Join this machine's Multi-Process Service
     #[arg(long)]
     mps: bool,
     /// Pass on the X display and the driver's OpenGL libraries; implies `--with gl`
     #[arg(long)]
     display: bool,
+    #[command(flatten)]
+    runner: RunnerOption,
     #[command(flatten)]
     gpus: GpuOptions,
     #[command(flatten)]
@@ -34,8 +45,19 @@ pub struct Args {
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
-    let Args { command, mount: mounts, env, network, mps, display, gpus, target } = args;
-    let run = Run { target: target.into(), gpus: gpus.into(), command, mounts, env, network, mps, display };
+    let Args { command, mount, env, network, publish, ipc, shm_size, mps, display, runner, gpus, target } =
+        args;
+    let ports = publish.into_iter().flat_map(|Ports(ports)| ports).collect();
+    let options = RunOptions { mounts: mount, env, network, ports, ipc, shm_size };
+    let run = Run {
+        target: target.into(),
+        gpus: gpus.into(),
+        runner: runner.runner,
+        command,
+        options,
+        mps,
+        display,
+    };
     let status = run.run(&globals.config())?;
     Ok(u8::try_from(status).map_or(ExitCode::FAILURE, ExitCode::from))
 }

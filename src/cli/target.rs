@@ -2,7 +2,7 @@
 
 use crate::model::Selection;
 use crate::ops::{GpuChoice, TargetRequest};
-use crate::runtime::{AttachMethod, Selector};
+use crate::runtime::{AttachMethod, RunnerKind, Selector};
 
 #[derive(clap::Args)]
 pub struct GpuOptions {
@@ -12,6 +12,13 @@ pub struct GpuOptions {
     /// Attach GPUs in this way only [default: the first that works]
     #[arg(long, ignore_case = true, value_name = "WAY")]
     attach: Option<AttachMethod>,
+}
+
+#[derive(clap::Args)]
+pub struct RunnerOption {
+    /// What runs the image [default: the first of these that works]
+    #[arg(long, ignore_case = true, env = "CUDAIMG_RUNNER")]
+    pub runner: Option<RunnerKind>,
 }
 
 #[derive(clap::Args)]

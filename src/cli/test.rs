@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
 use super::globals::Globals;
-use super::target::{GpuOptions, TargetArgs};
+use super::target::{GpuOptions, RunnerOption, TargetArgs};
 use super::terminal::{print, print_json};
 use crate::model::{Exit, files, report};
 use crate::ops::test::Test;
@@ -35,16 +35,36 @@ pub struct Args {
     #[arg(long, default_value_t = 120, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
     #[command(flatten)]
+    runner: RunnerOption,
+    #[command(flatten)]
     gpus: GpuOptions,
     #[command(flatten)]
     target: TargetArgs,
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
-    let Args { samples, arch, compile_only, output, junit, timeout, gpus, target } = args;
+    let Args {
+        samples,
+        arch,
+        compile_only,
+        output,
+        junit,
+        timeout,
+        runner: RunnerOption { runner },
+        gpus,
+        target,
+    } = args;
     let time_limit = Duration::from_secs(timeout.into());
-    let test =
-        Test { target: target.into(), gpus: gpus.into(), samples, arch, compile_only, output, time_limit };
+    let test = Test {
+        target: target.into(),
+        gpus: gpus.into(),
+        runner,
+        samples,
+        arch,
+        compile_only,
+        output,
+        time_limit,
+    };
     let report = test.run(&globals.config())?;
     show_failures(&report);
     if globals.json { print_json(&report) } else { print(&report) }?;

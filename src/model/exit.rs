@@ -5,7 +5,7 @@ use std::fmt;
 pub enum Exit {
     /// Status 2: the command line asks for something that cannot be meant.
     Usage(String),
-    /// Status 3: nothing failed, but the machine lacks an engine or a GPU.
+    /// Status 3: nothing failed, but the machine lacks a runner or a GPU.
     NotTried(String),
 }
 

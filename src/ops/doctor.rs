@@ -1,12 +1,14 @@
 //! Whether this machine can run a toolkit.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use itertools::Itertools;
 use serde::Serialize;
 
 use super::config::Config;
 use crate::model::{ImageRequest, Narrowing, Selection, Version, recipe};
-use crate::runtime::{Card, Driver, Engine, Finding, Fit, Host, Level, NoEngine, Requirements, fit};
+use crate::runtime::{Card, ChosenRunner, Driver, Finding, Fit, Host, Level, Requirements, RunnerKind, fit};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -36,7 +38,12 @@ impl Report {
     }
 }
 
-pub fn doctor(config: &Config, recipe: Option<&str>, selection: &Selection) -> Result<Report> {
+pub fn doctor(
+    config: &Config,
+    recipe: Option<&str>,
+    selection: &Selection,
+    runner: Option<RunnerKind>,
+) -> Result<Report> {
     let loaded = recipe.map(recipe::load).transpose()?;
     let wanted = loaded.as_ref().map(|loaded| ImageRequest::all(loaded, selection)).transpose()?;
 
@@ -53,7 +60,7 @@ pub fn doctor(config: &Config, recipe: Option<&str>, selection: &Selection) -> R
         }
         findings.extend(narrowings.iter().map(|narrowing| of_narrowing(narrowing, &host.cards)));
     }
-    findings.push(engine());
+    findings.push(of_runner(runner, config));
     // A recipe for several platforms finds most things once for each.
     let findings = findings.into_iter().unique_by(|finding| finding.text.clone()).collect_vec();
 
@@ -83,10 +90,20 @@ fn of_narrowing(narrowing: &Narrowing, cards: &[Card]) -> Finding {
     }
 }
 
-fn engine() -> Finding {
-    match Engine::connect() {
-        Ok(engine) => Finding::new("engine", Level::Ok, format!("{engine} answers")),
-        Err(NoEngine(cause)) => Finding::new("no-engine", Level::Missing, cause).remedy(NoEngine::REMEDY),
+fn of_runner(kind: Option<RunnerKind>, config: &Config) -> Finding {
+    match ChosenRunner::open(kind, &|| config.store().map(Arc::new)) {
+        Ok(ChosenRunner { fallback: Some(fallback), .. }) => {
+            Finding::new("runner", Level::Ok, format!("{}; {}", fallback.news, fallback.cause))
+        }
+        Ok(ChosenRunner { runner, .. }) if runner.runs_from_trees() => {
+            Finding::new("runner", Level::Ok, format!("{runner} can run images"))
+        }
+        Ok(ChosenRunner { runner, .. }) => Finding::new("engine", Level::Ok, format!("{runner} answers")),
+        Err(why) => {
+            let why = format!("{why:#}");
+            let (cause, remedy) = why.split_once('\n').unwrap_or((&why, "Choose another --runner"));
+            Finding::new("no-engine", Level::Missing, cause).remedy(remedy)
+        }
     }
 }
 

@@ -6,15 +6,14 @@ use super::config::Config;
 use super::session::Session;
 use super::target::{GpuChoice, TargetRequest, open_runner};
 use crate::model::{Exit, report};
-use crate::runtime::{Display, EnvOption, GpuRequest, InteractiveRun, Mount, Mps, Selector};
+use crate::runtime::{Display, GpuRequest, InteractiveRun, Mps, RunOptions, RunnerKind, Selector};
 
 pub struct Run {
     pub target: TargetRequest,
     pub gpus: GpuChoice,
     pub command: Vec<String>,
-    pub mounts: Vec<Mount>,
-    pub env: Vec<EnvOption>,
-    pub network: Option<String>,
+    pub runner: Option<RunnerKind>,
+    pub options: RunOptions,
     pub mps: bool,
     pub display: bool,
 }
@@ -23,7 +22,10 @@ impl Run {
     /// Gives the command's exit status.
     pub fn run(mut self, config: &Config) -> Result<i64> {
         self.target.check()?;
-        let runner = open_runner()?;
+        self.options.check()?;
+        let session = Session::open(config)?;
+        let runner = open_runner(self.runner, &session)?;
+        runner.check_modes(self.options.network.as_deref(), self.options.ipc.as_deref())?;
         let (host, cards) = self.gpus.choose(Selector::All)?;
         if cards.is_empty() && self.mps {
             bail!(Exit::NotTried(
@@ -40,14 +42,16 @@ impl Run {
             self.target.add_gl();
         }
 
-        let target = self.target.load(&Session::open(config)?, &*runner)?;
+        let target = self.target.load(&session, &*runner)?;
+        // A runner that reads the cache keeps it open itself.
+        drop(session);
         if let Some(toolkit) = &target.toolkit {
             let concern =
                 |card| toolkit.obstacle(card, &host.driver).or_else(|| toolkit.caveat(card, &host.driver));
             cards.iter().filter_map(concern).for_each(report::warn);
         }
         let gpus = GpuRequest { host: &host, cards: &cards, display: self.display, method: self.gpus.attach };
-        let Self { command, mounts, env, network, .. } = self;
-        InteractiveRun { command, mounts, env, network, gpus, mps, display }.run(&*runner, &target)
+        let Self { command, options, .. } = self;
+        InteractiveRun { command, options, gpus, mps, display }.run(&*runner, &target)
     }
 }

@@ -4,9 +4,12 @@ use anyhow::{Result, ensure};
 
 use super::session::Session;
 use super::subject::Subject;
-use crate::model::{Exit, Flavor, ImageName, Platform, Selection, ToolkitLabels, Version, recipe};
+use crate::model::{Exit, Flavor, ImageName, Platform, Selection, ToolkitLabels, Version, recipe, report};
 use crate::oci::Image;
-use crate::runtime::{AttachMethod, Card, Engine, Host, ImageToolkit, LoadedImage, Runner, Selector, Target};
+use crate::runtime::{
+    AttachMethod, Card, ChosenRunner, Host, ImageToolkit, LoadedImage, Runner, RunnerKind, Selector, Target,
+    Visible,
+};
 use crate::store::Check;
 
 pub struct GpuChoice {
@@ -20,15 +23,27 @@ pub struct TargetRequest {
     pub selection: Selection,
 }
 
-pub(super) fn open_runner() -> Result<Box<dyn Runner>> {
-    Ok(Box::new(Engine::connect()?))
+/// `None` for the first that works here.
+pub(super) fn open_runner(kind: Option<RunnerKind>, session: &Session) -> Result<Box<dyn Runner>> {
+    let ChosenRunner { runner, fallback } = ChosenRunner::open(kind, &|| Ok(session.store.clone()))?;
+    fallback.iter().for_each(|fallback| report::note(fallback.news));
+    Ok(runner)
 }
 
 impl GpuChoice {
     pub fn choose(&self, default: Selector) -> Result<(Host, Vec<Card>)> {
         let selector = self.gpus.as_ref().unwrap_or(&default);
-        let host = if *selector == Selector::None { Host::default() } else { Host::probe() };
-        let cards = selector.pick(&host)?;
+        if *selector == Selector::None {
+            return Ok(Default::default());
+        }
+        let (host, mut visible) = (Host::probe(), Visible::of_environment());
+        if self.gpus == Some(Selector::All) && !visible.under_slurm {
+            visible = Visible::default();
+        }
+        let cards = selector.pick(&host, &visible)?;
+        if cards.is_empty() && !host.cards.is_empty() {
+            report::note(format_args!("No GPU is attached: {}", visible.explanation()));
+        }
         Ok((host, cards))
     }
 
@@ -124,7 +139,8 @@ fn build(session: &Session, runner: &dyn Runner, recipe: &str, selection: &Selec
     let planned = session.plan(recipe, selection)?;
     let (plans, platform) = (std::slice::from_ref(planned.native()), planned.native().platform);
     let mut image = session.build(plans, Check::Stamp)?.image;
-    if !runner.holds(&image, platform)? {
+    // A tree is checked as it is unpacked.
+    if !runner.runs_from_trees() && !runner.holds(&image, platform)? {
         image = session.build(plans, Check::Hash)?.image;
     }
     let loaded = runner.load(&image, platform, std::slice::from_ref(planned.name.distinct()))?;

@@ -12,12 +12,14 @@ use super::target::{GpuChoice, TargetRequest, open_runner};
 use crate::model::{Exit, report};
 use crate::oci;
 use crate::runtime::{
-    Arch, Card, ImageChecks, ImageToolkit, Runner, SampleChoice, Selector, Suite, Target, TestReport, TestRun,
+    Arch, Card, ImageChecks, ImageToolkit, Runner, RunnerKind, SampleChoice, Selector, Suite, Target,
+    TestReport, TestRun,
 };
 
 pub struct Test {
     pub target: TargetRequest,
     pub gpus: GpuChoice,
+    pub runner: Option<RunnerKind>,
     pub samples: Vec<String>,
     pub arch: Vec<Arch>,
     pub compile_only: bool,
@@ -34,9 +36,9 @@ impl Test {
         if choice.needs_gl() {
             self.target.add_gl();
         }
-        let runner = &*open_runner()?;
-        let (host, cards) = self.gpus.choose(Selector::Free)?;
         let session = Session::open(config)?;
+        let runner = &*open_runner(self.runner, &session)?;
+        let (host, cards) = self.gpus.choose(Selector::Free)?;
         let target = self.target.load(&session, runner)?;
         let suite = match Suite::carried_by(&target.image)? {
             Some(suite) => self.narrow(suite)?,

@@ -55,7 +55,7 @@ impl Display {
             job.hostname = Some(self.hostname.clone());
         }
         // Clients hand over their pictures in shared memory.
-        job.shares_ipc = true;
+        job.ipc = Some("host".to_owned());
         for (name, value) in OFFLOAD {
             // The caller's own, as `prime-run` sets them, come first.
             let value = env::var(name).ok().or(self.offload.then(|| value.to_owned()));

@@ -1,6 +1,9 @@
 //! GPUs, runners, and what is run in an image.
 
+mod apptainer;
 mod arch;
+mod choice;
+mod daemonless;
 mod display;
 mod engine;
 mod files;
@@ -10,17 +13,20 @@ mod mps;
 mod options;
 mod runner;
 pub mod samples;
+mod sandbox;
 mod target;
 mod test;
 
 pub use arch::Arch;
+pub use choice::{ChosenRunner, RunnerKind};
 pub use display::Display;
-pub use engine::{Engine, NoEngine};
-pub use gpu::{Card, Driver, Finding, Fit, Host, Level, Requirements, Selector, fit};
-pub use interactive::InteractiveRun;
+pub use engine::Engine;
+pub use gpu::{Card, Driver, Finding, Fit, Host, Level, Requirements, Selector, Visible, fit};
+pub use interactive::{InteractiveRun, RunOptions};
 pub use mps::Mps;
-pub use options::EnvOption;
-pub use runner::{AttachMethod, GpuRequest, LoadedImage, Mount, Runner};
+pub use options::{EnvOption, ipc_mode, shm_size};
+pub use runner::{AttachMethod, GpuRequest, LoadedImage, Mount, Ports, Runner};
 pub use samples::SampleChoice;
+pub use sandbox::serve_if_helper;
 pub use target::{ImageToolkit, Target};
 pub use test::{ImageChecks, Outcome, Suite, TestReport, TestRun};

@@ -36,7 +36,7 @@ impl Mps {
     pub fn join(&self, job: &mut Job) {
         job.bind(&self.pipes, DEFAULT_PIPES, false);
         job.set(VARIABLE, DEFAULT_PIPES);
-        job.shares_ipc = true;
+        job.ipc = Some("host".to_owned());
     }
 }
 

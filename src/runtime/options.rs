@@ -1,4 +1,4 @@
-//! `--mount` and `--env`, spelt as Docker spells them.
+//! `--mount`, `--env`, `--ipc` and `--shm-size`, spelt as Docker spells them.
 
 use std::path::Path;
 use std::str::FromStr;
@@ -98,6 +98,21 @@ impl FromStr for EnvOption {
     }
 }
 
+pub fn ipc_mode(text: &str) -> Result<String> {
+    let is_known = ["host", "private", "shareable", "none"].contains(&text) || text.starts_with("container:");
+    ensure!(is_known, "choose host, private, shareable, none or container:NAME");
+    Ok(text.to_owned())
+}
+
+/// Docker's units are all powers of 1024, however they are spelt.
+pub fn shm_size(text: &str) -> Result<u64> {
+    let lower = text.trim().to_lowercase();
+    let number = lower.strip_suffix("ib").or(lower.strip_suffix('b')).unwrap_or(&lower);
+    let unit = if number.ends_with(['k', 'm', 'g', 't', 'p']) { "ib" } else { "b" };
+    let size = format!("{number}{unit}").parse::<bytesize::ByteSize>().ok().map(|size| size.0);
+    size.filter(|&size| size > 0).context("expected a size such as 512m or 8g")
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -150,6 +165,18 @@ mod tests {
         assert_eq!(value("PATH"), std::env::var("PATH").ok());
         assert_eq!(value("CUDAIMG_NEVER_SET"), None);
         assert!("=x".parse::<EnvOption>().is_err());
+    }
+
+    #[test]
+    fn sizes_are_in_powers_of_1024() {
+        for (text, size) in
+            [("64m", 64 << 20), ("1.5GB", 3 << 29), ("2GiB", 2 << 30), ("4096", 4096), ("9b", 9)]
+        {
+            assert_eq!(shm_size(text).unwrap(), size);
+        }
+        for text in ["", "0", "-1g", "big", "g"] {
+            assert!(shm_size(text).is_err(), "{text}");
+        }
     }
 
     proptest! {

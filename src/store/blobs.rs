@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tempfile::NamedTempFile;
 
+use super::scratch::{Scratch, remove};
 use crate::model::{HashingWriter, Sha256, files};
 use std::os::unix::fs::MetadataExt;
 
@@ -61,6 +62,10 @@ impl Store {
     /// Scratch space on the cache's own disk, so that `TMPDIR` never matters.
     pub fn temp_dir(&self) -> PathBuf {
         self.root.join("tmp")
+    }
+
+    pub fn scratch(&self) -> Result<Scratch> {
+        self.writing(Scratch::new_in(&self.temp_dir()))
     }
 
     /// Where a blob lies, if it is there. Asking counts as using it, when the cache is pruned.
@@ -191,12 +196,4 @@ pub fn note_use(path: &Path, time: SystemTime) {
     };
     // The file may be absent, read-only or another user's; it then merely looks older.
     let _ = rustix::fs::utimensat(CWD, path, &times, AtFlags::empty());
-}
-
-pub fn remove(path: &Path) -> io::Result<()> {
-    if fs_err::symlink_metadata(path)?.is_dir() {
-        fs_err::remove_dir_all(path)
-    } else {
-        fs_err::remove_file(path)
-    }
 }

@@ -12,7 +12,9 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::blobs::{Store, note_use, remove, unseal};
+use super::blobs::{Store, note_use, unseal};
+use super::scratch::remove;
+use super::trees::{CONTENTS, StoredTree};
 use crate::model::{Sha256, files, report};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -22,6 +24,8 @@ pub enum CacheFileKind {
     Wheels,
     Packages,
     Layers,
+    /// Unpacked layers, each of which counts as one file.
+    Trees,
     /// Manifests, configurations and the indexes of package archives.
     Documents,
     Records,
@@ -51,12 +55,21 @@ impl Store {
     pub fn items(&self) -> Result<Vec<CacheFile>> {
         let mut items = Vec::new();
         for entry in walkdir::WalkDir::new(&self.root).min_depth(2) {
+            // A job's scratch folder may be closed even to its owner.
+            if entry
+                .as_ref()
+                .is_err_and(|error| error.path().is_some_and(|it| it.starts_with(self.temp_dir())))
+            {
+                continue;
+            }
             match entry.map_err(io::Error::from).and_then(|entry| self.item(entry.path())) {
                 // A running build has renamed it.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 item => items.extend(item?),
             }
         }
+        let trees = std::fs::read_dir(self.tree_dir()).into_iter().flatten().flatten();
+        items.extend(trees.map(|folder| tree_item(folder.path())));
         items.sort_by_key(|item| (Reverse(item.last_used), item.path.clone()));
         Ok(items)
     }
@@ -73,10 +86,13 @@ impl Store {
 
     /// Removes items, and the scratch folders that they leave empty. Call `take_alone` first.
     pub fn remove(&self, items: &[CacheFile]) -> Result<()> {
-        for item in items {
+        self.clear_abandoned();
+        for item in items.iter().filter(|item| item.path.symlink_metadata().is_ok()) {
+            if item.kind == CacheFileKind::Trees {
+                remove(&item.path.join(CONTENTS)).context("cannot prune the cache")?;
+            }
             remove(&item.path).context("cannot prune the cache")?;
         }
-        self.clear_abandoned();
         Ok(())
     }
 
@@ -104,6 +120,7 @@ impl CacheFile {
     pub fn is_intact(&self) -> bool {
         let intact = match self.kind {
             CacheFileKind::Unfinished => return true,
+            CacheFileKind::Trees => return tree_is_intact(&self.path, self.last_used),
             CacheFileKind::Records => std::fs::read(&self.path).is_ok_and(|stored| unseal(&stored).is_some()),
             _ => Sha256::of_file(&self.path).is_ok_and(|(found, _)| self.path.ends_with(found.to_string())),
         };
@@ -125,6 +142,24 @@ impl Limits {
             self.max_size.is_none_or(|max| total <= max)
         })
     }
+}
+
+fn tree_item(path: PathBuf) -> CacheFile {
+    let contents = path.join(CONTENTS);
+    let last_used = contents.metadata().and_then(|file| Ok(file.accessed()?.max(file.modified()?)));
+    let last_used = last_used.unwrap_or(SystemTime::UNIX_EPOCH);
+    let size = StoredTree::at(&path).map(|tree| tree.contents.bytes);
+    note_use(&contents, last_used);
+    let kind = size.map_or(CacheFileKind::Unfinished, |_| CacheFileKind::Trees);
+    CacheFile { path, kind, size: size.unwrap_or(0), last_used, linked: false }
+}
+
+/// Another user's tree is closed to this one, who never uses it.
+fn tree_is_intact(folder: &Path, last_used: SystemTime) -> bool {
+    let is_anothers = folder.metadata().is_ok_and(|it| it.uid() != rustix::process::geteuid().as_raw());
+    let intact = StoredTree::at(folder).is_some_and(|tree| tree.is_intact().unwrap_or(is_anothers));
+    note_use(&folder.join(CONTENTS), last_used);
+    intact
 }
 
 fn kind_of_blob(path: &Path) -> io::Result<CacheFileKind> {

@@ -5,10 +5,15 @@
 //! v1/records/<kind>/<key>.json  what was made from what
 //! v1/tmp/                       files being written
 //! v1/lock                       shared by every user; pruning takes it alone
+//! trees/v1/<diff ID>.<uid>.<gid>/  a layer, unpacked
 //! ```
 
 mod blobs;
 mod maintain;
+mod scratch;
+mod trees;
 
 pub use blobs::{BlobWriter, Check, Store};
 pub use maintain::{CacheFile, CacheFileKind, Limits};
+pub use scratch::remove;
+pub use trees::{Checksums, StoredTree, TreeContents};

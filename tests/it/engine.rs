@@ -11,8 +11,13 @@ fn no_engine_is_status_3_and_points_to_the_other_ways() {
     let sandbox = Sandbox::new();
     for command in ["run current -- true", "test current", "test current --compile-only"] {
         let ran = run(&mut sandbox.command(command)).exits(3);
-        assert_eq!(ran.says("no.sock").says("cudaimg export").says("Apptainer").stdout, "");
+        assert_eq!(ran.says("no.sock").says("--runner sandbox").stdout, "");
     }
+}
+
+#[test]
+fn a_runner_that_was_asked_for_is_never_exchanged_for_another() {
+    run(&mut Sandbox::new().command("run current --runner apptainer")).exits(3).says("module load apptainer");
 }
 
 #[test]
@@ -33,6 +38,11 @@ fn wrong_usage_is_found_before_the_engine_is_asked() {
     let sandbox = Sandbox::new();
     for (command, why) in [
         ("run current --mount missing:/data", "No such file"),
+        ("run current -p 80:http", "no port"),
+        ("run current -p 80 --network none", "needs a network"),
+        ("run current --shm-size big", "512m"),
+        ("run current --ipc hots", "choose host"),
+        ("run current --runner docker", "engine, sandbox, apptainer"),
         ("run current -e =1", "NAME=VALUE"),
         ("run current --gpus some", "expected all, none, free"),
         ("run current --platform amd64,arm64", "one platform"),

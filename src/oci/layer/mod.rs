@@ -8,10 +8,12 @@ mod pipeline;
 mod read;
 mod root_fs;
 mod tree;
+mod unpack;
 mod writer;
 
 pub use description::{Encoding, Layer};
 pub use read::{LayerFiles, file_key, index, index_key, read_file, stack, visit};
 pub use root_fs::RootFs;
 pub use tree::{Node, Tree};
+pub use unpack::{Unpacker, unpack};
 pub use writer::LayerWriter;

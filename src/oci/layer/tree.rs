@@ -36,16 +36,18 @@ impl Tree {
         let (whiteouts, others): (Vec<_>, Vec<_>) =
             nodes.iter().partition(|(path, _)| path.name().starts_with(WHITEOUT));
         for (path, _) in whiteouts {
-            let mut hidden = path.parent();
-            if path.name() != OPAQUE {
-                hidden.push(&path.name()[WHITEOUT.len()..]);
-                self.0.remove(&hidden);
-            }
-            self.empty(&hidden);
+            let hidden = deleted_by(path).unwrap_or_default();
+            if path.name() == OPAQUE { self.empty(&hidden) } else { self.remove(&hidden) }
         }
         for (path, node) in others {
             self.insert(path.clone(), node.clone());
         }
+    }
+
+    /// Removes a path and all inside it.
+    pub fn remove(&mut self, path: &ImagePath) {
+        self.0.remove(path);
+        self.empty(path);
     }
 
     /// Anything but a folder replaces all that was inside the path.
@@ -114,6 +116,15 @@ impl Tree {
             self.0.remove(&path);
         }
     }
+}
+
+/// For a whiteout, what it deletes from lower layers. A folder that it empties is in its own layer too.
+pub fn deleted_by(path: &ImagePath) -> Option<ImagePath> {
+    let (name, mut deleted) = (path.name().strip_prefix(WHITEOUT)?, path.parent());
+    if path.name() != OPAQUE {
+        deleted.push(name);
+    }
+    Some(deleted)
 }
 
 pub fn resolve_parent<'a>(

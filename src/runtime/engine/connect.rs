@@ -23,14 +23,9 @@ const REQUEST_LIMIT: Duration = Duration::from_secs(6 * 3600);
 /// Why no engine answers.
 pub struct NoEngine(pub String);
 
-impl NoEngine {
-    pub const REMEDY: &str = "With no engine, `cudaimg export RECIPE DIR` gives the toolkit as a plain folder, \
-and Apptainer runs the image: `cudaimg build RECIPE -o cuda.tar`, then `apptainer shell --nv oci-archive:cuda.tar`";
-}
-
 impl From<NoEngine> for anyhow::Error {
     fn from(NoEngine(cause): NoEngine) -> Self {
-        Exit::NotTried(format!("{cause}\n{}", NoEngine::REMEDY)).into()
+        Exit::NotTried(format!("{cause}\nWith no engine, `run` and `test` work with `--runner sandbox`, and `build -o` saves an image")).into()
     }
 }
 

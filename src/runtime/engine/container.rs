@@ -13,10 +13,8 @@ use bollard::query_parameters::{
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 
-use super::{Engine, request, signals};
-
-/// Of a longer output, the start and the end are kept.
-const MAX_OUTPUT_BYTES: usize = 1 << 20;
+use super::{Engine, request};
+use crate::runtime::runner::{Output, Signalled, Tracked};
 
 pub struct Container {
     pub(super) engine: Engine,
@@ -25,7 +23,7 @@ pub struct Container {
 
 /// A container that has started, with none of its output missed.
 pub struct Running {
-    pub(super) container: Container,
+    pub(super) container: Tracked<Container>,
     pub(super) streams: AttachContainerResults,
 }
 
@@ -53,14 +51,18 @@ impl Engine {
         Ok(Running { container, streams })
     }
 
-    pub(super) fn create(&self, mut body: ContainerCreateBody) -> Result<Container> {
+    pub(super) fn create(&self, mut body: ContainerCreateBody) -> Result<Tracked<Container>> {
         if self.info.podman {
             body.host_config.iter_mut().try_for_each(request::respell_for_podman)?;
         }
         // Marks what SIGKILL or a power cut leaves behind.
         body.labels.get_or_insert_default().insert("cudaimg.pid".to_owned(), std::process::id().to_string());
-        let id = signals::track(self, || Ok(self.call(self.docker.create_container(None, body))?.id))?;
-        Ok(Container { engine: self.clone(), id })
+        Tracked::new(|| {
+            Ok(Container {
+                engine: self.clone(),
+                id: self.call(self.docker.create_container(None, body))?.id,
+            })
+        })
     }
 }
 
@@ -83,10 +85,16 @@ impl Container {
     }
 }
 
-impl Drop for Container {
-    fn drop(&mut self) {
+impl Signalled for Container {
+    fn signal(&self, signal: i32) {
+        match signal {
+            signal_hook::consts::SIGWINCH => self.engine.resize(&self.id),
+            _ => self.engine.signal(&self.id, signal),
+        }
+    }
+
+    fn remove(&self) {
         self.engine.remove(&self.id);
-        signals::forget(&self.id);
     }
 }
 
@@ -97,11 +105,11 @@ impl Running {
         limit: Duration,
         ended: impl Fn(&mut Vec<u8>) -> Option<i64>,
     ) -> Result<(Option<i64>, String)> {
-        let mut output = Vec::new();
+        let mut output = Output::default();
         let collect = async {
             while let Some(chunk) = self.streams.output.try_next().await? {
-                keep(&mut output, chunk.as_ref());
-                if let Some(status) = ended(&mut output) {
+                output.push(chunk.as_ref());
+                if let Some(status) = ended(&mut output.0) {
                     return Ok(status);
                 }
             }
@@ -111,28 +119,6 @@ impl Running {
             .container
             .engine
             .call(async { tokio::time::timeout(limit, collect).await.ok().transpose() })?;
-        Ok((status, String::from_utf8_lossy(&output).into_owned()))
-    }
-}
-
-fn keep(output: &mut Vec<u8>, chunk: &[u8]) {
-    output.extend_from_slice(chunk);
-    if output.len() > MAX_OUTPUT_BYTES {
-        let middle = MAX_OUTPUT_BYTES / 4..output.len() - MAX_OUTPUT_BYTES / 4;
-        output.splice(middle, *b"\n[output left out]\n");
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn endless_output_keeps_its_start_and_its_end() {
-        let mut output = b"first".to_vec();
-        (0..1000).for_each(|_| keep(&mut output, &[b'.'; 10_000]));
-        keep(&mut output, b"last");
-        assert!(output.len() <= MAX_OUTPUT_BYTES);
-        assert!(output.starts_with(b"first") && output.ends_with(b"last"));
+        Ok((status, output.text()))
     }
 }

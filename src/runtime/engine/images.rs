@@ -176,6 +176,14 @@ impl LoadedImage {
             user: config.user.filter(|user| !user.is_empty()),
             entrypoint: config.entrypoint.unwrap_or_default(),
             cmd: config.cmd.unwrap_or_default(),
+            folder: config.working_dir.filter(|folder| !folder.is_empty()),
+            layers: reply
+                .root_fs
+                .and_then(|it| it.layers)
+                .iter()
+                .flatten()
+                .map(|id| id.parse())
+                .collect::<Result<_>>()?,
         })
     }
 }

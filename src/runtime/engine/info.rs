@@ -20,6 +20,7 @@ pub struct EngineInfo {
     pub remaps_users: bool,
     /// Docker with containerd's image store, which is the default from 29 on.
     pub has_containerd_store: bool,
+    pub memory: Option<u64>,
     pub runtimes: Vec<String>,
     /// Where it reads CDI specifications; Docker lists none while CDI is off.
     pub cdi_folders: Vec<String>,
@@ -41,6 +42,7 @@ impl EngineInfo {
             rootless: secured_by("name=rootless"),
             remaps_users: secured_by("name=userns"),
             has_containerd_store: driver.any(|word| word == "io.containerd.snapshotter.v1"),
+            memory: system.mem_total.and_then(|bytes| bytes.try_into().ok()),
             runtimes: system.runtimes.unwrap_or_default().into_keys().collect(),
             cdi_folders: system.cdi_spec_dirs.unwrap_or_default(),
             cdi_devices: cdi.filter_map(|device| device.id).collect(),

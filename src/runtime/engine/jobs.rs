@@ -9,13 +9,15 @@ use bstr::ByteSlice;
 
 use super::Engine;
 use super::attach::Gpus;
-use super::caller::Caller;
 use super::container::Running;
 use super::request::{host_config, request_for};
-use super::terminal::Console;
-use crate::model::Platform;
+use super::terminal;
+use crate::model::{Platform, report};
 use crate::oci::Image;
-use crate::runtime::runner::{AttachMethod, Collect, Finished, Job, LoadedImage, RunError, Runner};
+use crate::runtime::files::Files;
+use crate::runtime::runner::{
+    AttachMethod, Caller, Collect, Console, Finished, Job, LoadedImage, RunError, Runner,
+};
 
 const END: &str = "\ncudaimg: the script ended with ";
 /// Bounds the life of a container whose `cudaimg` was killed.
@@ -59,13 +61,32 @@ impl Runner for Engine {
     }
 
     fn interact(&self, job: &Job, on_start: &dyn Fn(Option<AttachMethod>)) -> Result<i64> {
-        let (console, caller, mut job) =
-            (Console::of_this_process(), Caller::seen_by(&self.info)?, job.clone());
-        caller.prepare(self, &mut job, console.terminal);
+        // Under a rootless engine, it is root's files that belong to the caller.
+        let caller = if self.info.rootless { Caller::default() } else { Caller::of_this_process()? };
+        let (console, mut job) = (Console::of_this_process(), job.clone());
+        let image = caller
+            .needs_account(&job)
+            .then(|| {
+                self.create(request_for(&Job { command: Some(vec!["true".into()]), ..Job::new(job.image) }))
+            })
+            .transpose()?;
+        let read = |path: &str| {
+            let mut archive = Vec::new();
+            image.as_ref()?.download(path, &mut archive).ok()?;
+            Some(String::from_utf8_lossy(Files::from_archive(&archive, path).ok()?.get(path)?).into_owned())
+        };
+        caller.take_over(&mut job, console.terminal, &|path| read(path).unwrap_or_default())?;
+        drop(image);
+        if job.network.as_deref() == Some("host") && !job.ports.is_empty() {
+            report::warn(
+                "the container uses this machine's network, where each port has its own number and -p does nothing",
+            );
+        }
         let start = |init: Option<bool>| {
             self.start_job(&job, &|request| {
-                console.configure(request);
-                caller.configure(request);
+                terminal::configure(console, request);
+                host_config(request).group_add = Some(caller.groups.iter().map(u32::to_string).collect());
+                host_config(request).userns_mode = self.info.remaps_users.then(|| "host".to_owned());
                 host_config(request).init = init;
             })
         };
@@ -88,6 +109,11 @@ impl Engine {
     ) -> Result<(Running, Option<AttachMethod>)> {
         let start = |mut request| {
             adjust(&mut request);
+            // Podman refuses a size for a /dev/shm that is another's.
+            if matches!(job.ipc.as_deref(), None | Some("private" | "shareable")) {
+                let size = job.shm_size.or(self.info.memory.map(|all| all / 2));
+                host_config(&mut request).shm_size = size.map(|size| size.try_into().unwrap_or(i64::MAX));
+            }
             self.start(request, &job.archives)
         };
         let Some(wanted) = job.gpus else { return Ok((start(request_for(job))?, None)) };

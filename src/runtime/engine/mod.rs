@@ -1,7 +1,6 @@
 //! The runner for Docker and Podman.
 
 mod attach;
-mod caller;
 mod client;
 mod connect;
 mod container;
@@ -11,7 +10,6 @@ mod images;
 mod info;
 mod jobs;
 mod request;
-mod signals;
 mod terminal;
 
 pub use client::Engine;

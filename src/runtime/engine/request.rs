@@ -1,9 +1,10 @@
 //! A job, as the engine's request to create a container.
 
 use anyhow::{Result, ensure};
-use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
+use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType, PortBinding, PortMap};
+use itertools::Itertools;
 
-use crate::runtime::runner::{Job, MountKind};
+use crate::runtime::runner::{Job, MountKind, Port};
 
 /// The container gets no GPU, even where NVIDIA's runtime is the default one.
 pub fn request_for(job: &Job) -> ContainerCreateBody {
@@ -23,7 +24,9 @@ pub fn request_for(job: &Job) -> ContainerCreateBody {
     });
     // SELinux would deny the host's files and devices, and relabelling files changes them for good.
     let uses_host = !job.mounts.is_empty() || job.gpus.is_some();
+    let (bindings, published) = (port_bindings(&job.ports), !job.ports.is_empty());
     ContainerCreateBody {
+        exposed_ports: published.then(|| bindings.keys().cloned().collect()),
         image: Some(job.image.id.clone()),
         entrypoint: job.entrypoint.clone(),
         cmd: job.command.clone(),
@@ -35,11 +38,22 @@ pub fn request_for(job: &Job) -> ContainerCreateBody {
             mounts: (!job.mounts.is_empty()).then(|| mounts.collect()),
             security_opt: uses_host.then(|| vec!["label=disable".to_owned()]),
             network_mode: job.network.clone(),
-            ipc_mode: job.shares_ipc.then(|| "host".to_owned()),
+            ipc_mode: job.ipc.clone(),
+            port_bindings: published.then_some(bindings),
             ..Default::default()
         }),
         ..Default::default()
     }
+}
+
+fn port_bindings(ports: &[Port]) -> PortMap {
+    let mut bindings = PortMap::new();
+    for Port { address, outside, inside, protocol } in ports {
+        let host_port = outside.as_ref().map(|ports| [ports.start(), ports.end()].iter().dedup().join("-"));
+        let binding = PortBinding { host_ip: address.map(|address| address.to_string()), host_port };
+        bindings.entry(format!("{inside}/{protocol}")).or_default().get_or_insert_default().push(binding);
+    }
+    bindings
 }
 
 pub fn host_config(request: &mut ContainerCreateBody) -> &mut HostConfig {

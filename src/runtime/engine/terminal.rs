@@ -1,6 +1,6 @@
 //! Joining a container to this process's stdin, stdout, terminal and signals.
 
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, Read, Write};
 use std::pin::Pin;
 use std::thread;
 
@@ -8,40 +8,22 @@ use anyhow::{Context, Result};
 use bollard::container::LogOutput;
 use bollard::models::ContainerCreateBody;
 use futures_util::TryStreamExt;
-use rustix::termios::{self, OptionalActions, Termios};
+use rustix::termios::tcgetwinsize;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
+use super::Engine;
 use super::container::Running;
-use super::{Engine, signals};
+use crate::runtime::runner::{Console, RawMode};
 
-/// What this process can hand over to a container.
-#[derive(Clone, Copy)]
-pub struct Console {
-    pub stdin: bool,
-    pub terminal: bool,
-}
-
-impl Console {
-    pub fn of_this_process() -> Self {
-        // A background job that reads its terminal is stopped.
-        let background =
-            termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp());
-        Self {
-            stdin: !background,
-            terminal: !background && io::stdin().is_terminal() && io::stdout().is_terminal(),
-        }
-    }
-
-    pub fn configure(self, body: &mut ContainerCreateBody) {
-        body.tty = Some(self.terminal);
-        (body.open_stdin, body.attach_stdin, body.stdin_once) =
-            (Some(self.stdin), Some(self.stdin), Some(self.stdin));
-        (body.attach_stdout, body.attach_stderr) = (Some(true), Some(true));
-        // Resizing comes too late for a program that asks at once; engines before API 1.42 have only that.
-        let size = termios::tcgetwinsize(io::stdout()).ok().filter(|_| self.terminal);
-        body.host_config.get_or_insert_default().console_size =
-            size.map(|size| vec![size.ws_row.into(), size.ws_col.into()]);
-    }
+pub fn configure(console: Console, body: &mut ContainerCreateBody) {
+    body.tty = Some(console.terminal);
+    (body.open_stdin, body.attach_stdin, body.stdin_once) =
+        (Some(console.stdin), Some(console.stdin), Some(console.stdin));
+    (body.attach_stdout, body.attach_stderr) = (Some(true), Some(true));
+    // Resizing comes too late for a program that asks at once; engines before API 1.42 have only that.
+    let size = tcgetwinsize(io::stdout()).ok().filter(|_| console.terminal);
+    body.host_config.get_or_insert_default().console_size =
+        size.map(|size| vec![size.ws_row.into(), size.ws_col.into()]);
 }
 
 impl Running {
@@ -49,7 +31,7 @@ impl Running {
     pub fn interact(self, console: Console) -> Result<i64> {
         let Self { container, mut streams } = self;
         let (engine, id) = (&container.engine, &container.id);
-        signals::pass_on_to(engine, id);
+        container.take_signals();
         let _raw = console.terminal.then(RawMode::enter).transpose()?;
         if console.terminal {
             engine.resize(id);
@@ -86,23 +68,4 @@ fn feed(engine: &Engine, mut input: Pin<Box<dyn AsyncWrite + Send>>) -> io::Resu
         engine.runtime.block_on(input.write_all(&buffer[..count]))?;
     }
     engine.runtime.block_on(input.shutdown())
-}
-
-/// While it lives, keys go to the container as they are typed.
-struct RawMode(Termios);
-
-impl RawMode {
-    fn enter() -> io::Result<Self> {
-        let before = termios::tcgetattr(io::stdin())?;
-        let mut raw = before.clone();
-        raw.make_raw();
-        termios::tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
-        Ok(Self(before))
-    }
-}
-
-impl Drop for RawMode {
-    fn drop(&mut self) {
-        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
-    }
 }

@@ -14,6 +14,7 @@ mod root;
 mod selector;
 #[cfg(any(test, fuzzing))]
 pub mod testing;
+mod visible;
 
 pub use card::{Card, Driver};
 pub use doctor::{Finding, Level, Requirements};
@@ -24,3 +25,4 @@ pub use host::Host;
 pub use selector::Selector;
 #[cfg(any(test, fuzzing))]
 pub use testing::{card, driver, support, version};
+pub use visible::Visible;

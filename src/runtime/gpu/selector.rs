@@ -4,6 +4,7 @@ use std::str::FromStr;
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
+use super::visible::Visible;
 use super::{Card, Host};
 use crate::model::Exit;
 
@@ -19,16 +20,23 @@ pub enum Selector {
 }
 
 impl Selector {
-    /// The chosen cards. Only a card that was named and is not there is an error.
-    pub fn pick(&self, host: &Host) -> Result<Vec<Card>> {
+    /// The chosen cards, of those that are `visible`. Only a card that was named and cannot be had is an error.
+    pub fn pick(&self, host: &Host, visible: &Visible) -> Result<Vec<Card>> {
+        let offered = visible.among(host.usable());
         Ok(match self {
-            Self::All => host.usable(),
+            Self::All => offered,
             Self::None => Vec::new(),
             Self::Free => {
-                host.usable().into_iter().min_by_key(|card| Reverse(card.free_memory)).into_iter().collect()
+                offered.into_iter().min_by_key(|card| Reverse(card.free_memory)).into_iter().collect()
             }
             Self::Cards(names) => {
                 let cards: Vec<_> = names.iter().map(|name| named(name, host)).try_collect()?;
+                if let Some(card) = cards.iter().find(|card| visible.under_slurm && !offered.contains(card)) {
+                    bail!(Exit::Usage(format!(
+                        "{card} was not given to this job: {}",
+                        visible.explanation()
+                    )));
+                }
                 cards.into_iter().unique_by(|card| card.number()).cloned().collect()
             }
         })
@@ -92,6 +100,10 @@ mod tests {
     use super::*;
 
     fn pick(text: &str) -> Result<Vec<u32>> {
+        pick_among(text, &Visible::default())
+    }
+
+    fn pick_among(text: &str, visible: &Visible) -> Result<Vec<u32>> {
         let card = |index, uuid: &str, free| Card {
             index,
             uuid: Some(uuid.into()),
@@ -99,7 +111,7 @@ mod tests {
             ..Card::default()
         };
         let cards = vec![card(0, "GPU-aa11", 5), card(1, "GPU-aa22", 9), card(2, "GPU-bb33", 9)];
-        let picked = text.parse::<Selector>()?.pick(&Host { cards, ..Host::default() })?;
+        let picked = text.parse::<Selector>()?.pick(&Host { cards, ..Host::default() }, visible)?;
         Ok(picked.iter().map(|card| card.index).collect())
     }
 
@@ -113,13 +125,31 @@ mod tests {
     }
 
     #[test]
+    fn a_slurm_job_gets_only_its_own_cards() {
+        let job = |list: Option<&str>| Visible::new(list.map(String::from), true);
+        for (list, cards) in [
+            (Some("2,0"), &[2, 0][..]),
+            (Some("GPU-aa22"), &[1]),
+            (Some("0,-1,2"), &[0]),
+            (Some("NoDevFiles"), &[]),
+            (Some(""), &[]),
+            (None, &[]),
+        ] {
+            assert_eq!(pick_among("all", &job(list)).unwrap(), cards, "{list:?}");
+        }
+        assert_eq!(pick_among("free", &job(Some("0"))).unwrap(), [0]);
+        assert!(pick_among("1", &job(Some("0"))).unwrap_err().to_string().contains("not given to this job"));
+    }
+
+    #[test]
     fn a_wrong_choice_is_explained() {
         for (text, why) in
             [("7", "GPU-bb33"), ("GPU-aa", "several"), ("", "expected all"), ("MIG-1", "no such card")]
         {
             assert!(pick(text).unwrap_err().to_string().contains(why), "{text}");
         }
-        let error = Selector::Cards(vec!["0".into()]).pick(&Host::default()).unwrap_err();
+        let error =
+            Selector::Cards(vec!["0".into()]).pick(&Host::default(), &Visible::default()).unwrap_err();
         assert_eq!(error.downcast_ref::<Exit>().unwrap().status(), 3);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
 use super::arch::Arch;
@@ -10,7 +10,7 @@ use super::display::Display;
 use super::files::Files;
 use super::mps::Mps;
 use super::options::EnvOption;
-use super::runner::{GpuRequest, Job, Mount, Runner};
+use super::runner::{GpuRequest, Job, Mount, Port, Runner};
 use super::samples::ROOT_MARKER;
 use super::target::Target;
 use crate::model::{Exit, report, toolkit_root};
@@ -20,11 +20,44 @@ const SYSTEM_FOLDERS: [&str; 9] =
     ["/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr"];
 const FALLBACK_FOLDER: &str = "/workspace";
 
-pub struct InteractiveRun<'a> {
-    pub command: Vec<String>,
+/// What the user adds to a job, with the meanings that Docker gives them.
+#[derive(Clone, Default)]
+pub struct RunOptions {
     pub mounts: Vec<Mount>,
     pub env: Vec<EnvOption>,
     pub network: Option<String>,
+    pub ports: Vec<Port>,
+    pub ipc: Option<String>,
+    pub shm_size: Option<u64>,
+}
+
+impl RunOptions {
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            self.ports.is_empty() || self.network.as_deref() != Some("none"),
+            Exit::Usage("-p needs a network; leave out `--network none`".to_owned())
+        );
+        Ok(())
+    }
+
+    /// These come last, so that the user's word wins.
+    fn apply(&self, job: &mut Job) {
+        self.mounts.iter().for_each(|mount| job.mount(mount.clone()));
+        for EnvOption { name, value } in &self.env {
+            value.iter().for_each(|value| job.set(name, value));
+        }
+        job.network = self.network.clone().or(job.network.take());
+        job.ipc = self.ipc.clone().or(job.ipc.take());
+        (job.ports, job.shm_size) = (self.ports.clone(), self.shm_size);
+        if job.shm_size.is_some() && job.ipc.as_deref() == Some("host") {
+            report::warn("the command shares this machine's /dev/shm, so --shm-size does nothing");
+        }
+    }
+}
+
+pub struct InteractiveRun<'a> {
+    pub command: Vec<String>,
+    pub options: RunOptions,
     pub gpus: GpuRequest<'a>,
     pub mps: Option<Mps>,
     pub display: Option<Display>,
@@ -46,10 +79,10 @@ impl InteractiveRun<'_> {
         } else {
             report::warn("the engine is reached over the network, so the working folder is not mounted");
         }
-        let architectures = self.aim_nvcc(&mut job, target)?;
         self.mps.iter().for_each(|mps| mps.join(&mut job));
         self.display.iter().for_each(|display| display.share(&mut job));
-        self.apply_options(&mut job);
+        self.options.apply(&mut job);
+        let architectures = self.aim_nvcc(&mut job, target)?;
 
         runner.interact(&job, &|attached| {
             let Some(method) = attached else { return };
@@ -68,8 +101,11 @@ impl InteractiveRun<'_> {
             return Ok(Vec::new());
         };
         let architectures = Arch::of_cards(&toolkit.support, self.gpus.cards);
+        let nvcc = format!("{}/bin/nvcc", toolkit_root(&toolkit.version));
+        if job.has_mount_over(&nvcc) || job.has_mount_over("/usr/local/cuda/bin/nvcc") {
+            return Ok(Vec::new());
+        }
         if !architectures.is_empty() {
-            let nvcc = format!("{}/bin/nvcc", toolkit_root(&toolkit.version));
             let real = format!("{nvcc}.real");
             // In nvcc's own place, since makefiles call it by its path and CMake finds the toolkit by it.
             let mut files = Files::default();
@@ -78,17 +114,6 @@ impl InteractiveRun<'_> {
             job.archives.push(files.tar()?);
         }
         Ok(architectures)
-    }
-
-    /// These come last, so that the user's word wins.
-    fn apply_options(&self, job: &mut Job) {
-        self.mounts.iter().for_each(|mount| job.mount(mount.clone()));
-        for EnvOption { name, value } in &self.env {
-            value.iter().for_each(|value| job.set(name, value));
-        }
-        if self.network.is_some() {
-            job.network.clone_from(&self.network);
-        }
     }
 }
 
@@ -101,7 +126,7 @@ fn nvcc_script(real: &str, architectures: &[Arch]) -> String {
 
 fn share_working_folder(job: &mut Job) -> Result<()> {
     let here = std::env::current_dir().context("the working folder is gone")?;
-    here.to_str().with_context(|| format!("engines cannot mount {here:?}, whose name is not UTF-8"))?;
+    here.to_str().with_context(|| format!("cannot mount {here:?}, whose name is not UTF-8"))?;
     // A sample's makefile reaches up to what all samples share.
     let shared = here.ancestors().find(|folder| folder.join(ROOT_MARKER).is_file()).unwrap_or(&here);
     let target = place_of(shared);

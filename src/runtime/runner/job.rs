@@ -8,7 +8,8 @@ use anyhow::Result;
 use bytes::Bytes;
 use serde::Serialize;
 
-use crate::model::Platform;
+use super::port::Port;
+use crate::model::{Platform, Sha256};
 use crate::runtime::files::Files;
 use crate::runtime::gpu::{Card, Host};
 
@@ -22,6 +23,9 @@ pub struct LoadedImage {
     pub user: Option<String>,
     pub entrypoint: Vec<String>,
     pub cmd: Vec<String>,
+    pub folder: Option<String>,
+    /// Their diff IDs, lowest first.
+    pub layers: Vec<Sha256>,
 }
 
 /// What is left unset is the image's own, or else the runner's default.
@@ -39,8 +43,11 @@ pub struct Job<'a> {
     pub archives: Vec<Bytes>,
     pub network: Option<String>,
     pub hostname: Option<String>,
-    /// Whether it shares memory with this machine's processes.
-    pub shares_ipc: bool,
+    pub ports: Vec<Port>,
+    /// As Docker's `--ipc`. With `host`, it shares memory with this machine's processes.
+    pub ipc: Option<String>,
+    /// The size of `/dev/shm`; by default half of the memory, since data loaders and NCCL fill it.
+    pub shm_size: Option<u64>,
     pub gpus: Option<GpuRequest<'a>>,
 }
 
@@ -97,8 +104,8 @@ impl fmt::Display for AttachMethod {
 #[cfg(test)]
 impl LoadedImage {
     pub fn blank() -> Self {
-        let (id, labels, env, user, entrypoint, cmd) = Default::default();
-        Self { id, platform: Platform::Amd64, labels, env, user, entrypoint, cmd }
+        let (id, labels, env, user, entrypoint, cmd, folder, layers) = Default::default();
+        Self { id, platform: Platform::Amd64, labels, env, user, entrypoint, cmd, folder, layers }
     }
 }
 
@@ -115,7 +122,9 @@ impl<'a> Job<'a> {
             archives: Vec::new(),
             network: None,
             hostname: None,
-            shares_ipc: false,
+            ports: Vec::new(),
+            ipc: None,
+            shm_size: None,
             gpus: None,
         }
     }
@@ -164,6 +173,11 @@ impl<'a> Job<'a> {
     pub fn bind(&mut self, source: &Path, target: &str, read_only: bool) {
         let source = Some(source.to_string_lossy().into_owned());
         self.mount(Mount { kind: MountKind::Bind, source, target: target.to_owned(), read_only });
+    }
+
+    /// An engine would write an archive's file at such a path through to the host.
+    pub fn has_mount_over(&self, path: &str) -> bool {
+        self.mounts.iter().any(|mount| Path::new(path).starts_with(&mount.target))
     }
 
     /// It replaces an earlier mount at the same target.

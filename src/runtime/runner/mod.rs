@@ -1,6 +1,12 @@
 //! The seam between what is run and what runs it.
 
+mod caller;
+mod console;
+mod driver;
 mod job;
+mod output;
+mod port;
+mod signals;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -10,7 +16,13 @@ use anyhow::Result;
 
 use crate::model::Platform;
 use crate::oci::Image;
+pub use caller::Caller;
+pub use console::{Console, RawMode};
+pub use driver::HostDriver;
 pub use job::{AttachMethod, GpuRequest, Job, LoadedImage, Mount, MountKind};
+pub use output::Output;
+pub use port::{Port, Ports};
+pub use signals::{Signalled, Tracked, passed_on};
 
 /// Runs jobs in images. It displays as its name and version.
 pub trait Runner: Display + Sync {
@@ -24,6 +36,16 @@ pub trait Runner: Display + Sync {
 
     /// Whether a job's mounts can name this machine's paths.
     fn sees_host_files(&self) -> bool;
+
+    /// Whether it takes layers from the cache's trees, so that none needs compressing for it.
+    fn runs_from_trees(&self) -> bool {
+        false
+    }
+
+    /// Refuses a `network` or `ipc` that it cannot give a job, before an image is built for nothing.
+    fn check_modes(&self, _network: Option<&str>, _ipc: Option<&str>) -> Result<()> {
+        Ok(())
+    }
 
     /// Runs a job with no capabilities and an empty stdin, until it ends or its time is up.
     fn run(&self, job: &Job, limit: Duration, collect: Option<Collect>) -> Result<Finished, RunError>;

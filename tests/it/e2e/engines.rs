@@ -1,4 +1,4 @@
-//! Real engines for the tests of `run` and `test`, and a GPU that is only files.
+//! Real runners for the tests of `run` and `test`, and a GPU that is only files.
 
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command, Stdio};
@@ -15,6 +15,7 @@ pub struct Bench {
     own_images: Vec<String>,
     /// `None` for this machine's Docker.
     podman: Option<Child>,
+    pub runner: &'static str,
 }
 
 impl Bench {
@@ -25,6 +26,13 @@ impl Bench {
 
     pub fn docker() -> Self {
         Self::new(Sandbox::new(), None)
+    }
+
+    /// `sandbox` or `apptainer`.
+    pub fn daemonless(runner: &'static str) -> Self {
+        let mut bench = Self::docker();
+        bench.runner = runner;
+        bench
     }
 
     pub fn podman() -> Self {
@@ -48,7 +56,7 @@ impl Bench {
         for folder in sandbox.write("work/.keep", "").ancestors().skip(1).take(2) {
             std::fs::set_permissions(folder, PermissionsExt::from_mode(0o777)).unwrap();
         }
-        Self { sandbox, image: String::new(), own_images: Vec::new(), podman }
+        Self { sandbox, image: String::new(), own_images: Vec::new(), podman, runner: "engine" }
     }
 
     /// Writes `NAME.toml` and loads it.
@@ -56,6 +64,10 @@ impl Bench {
         self.sandbox.write(format!("work/{name}.toml"), recipe_named(name, recipe));
         if recipe.contains("packages") {
             run(&mut self.command(&format!("lock {name}.toml"))).exits(0);
+        }
+        if self.runner != "engine" {
+            run(&mut self.command(&format!("run {name}.toml -- true"))).exits(0);
+            return self;
         }
         let tags = tags(&run(&mut self.command(&format!("build {name}.toml --load --json"))).exits(0));
         self.image = tags.last().unwrap().clone();
@@ -78,6 +90,7 @@ impl Bench {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = cudaimg(arguments);
         command.current_dir(self.sandbox.path("work")).env("CUDAIMG_HOST_ROOT", self.sandbox.path("no-gpu"));
+        command.env("CUDAIMG_RUNNER", self.runner);
         command.envs(self.socket().map(|socket| ("DOCKER_HOST", socket)));
         command
     }
@@ -102,6 +115,17 @@ impl Bench {
 
     /// The state of each container that this process of `cudaimg` has made.
     pub fn containers_of(&self, process: u32) -> String {
+        if self.runner != "engine" {
+            // The jobs that are asked about all sleep in the working folder.
+            let work = self.sandbox.path("work");
+            let is_job = |other: &std::fs::DirEntry| {
+                let program = other.path().join("exe").read_link().unwrap_or_default();
+                let is_here = other.path().join("cwd").read_link().is_ok_and(|it| it == work);
+                is_here && program.ends_with("sleep")
+            };
+            let is_running = std::fs::read_dir("/proc").unwrap().flatten().any(|other| is_job(&other));
+            return if is_running { "running" } else { "" }.to_owned();
+        }
         let host = self.socket().map(|socket| format!("--host {socket}")).unwrap_or_default();
         tool(&format!("docker {host} ps --all --filter label=cudaimg.pid={process} --format {{{{.State}}}}"))
             .stdout

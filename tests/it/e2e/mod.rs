@@ -16,6 +16,7 @@ mod repacked;
 mod run;
 mod runfiles;
 mod samples;
+mod sandbox;
 mod scanners;
 mod system;
 mod tampering;
@@ -40,6 +41,7 @@ pub fn shared_cache() -> PathBuf {
 pub fn cudaimg(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_cudaimg"));
     command.args(shlex::split(arguments).unwrap()).env("CUDAIMG_CACHE", shared_cache());
+    command.env("CUDAIMG_RUNNER", "engine");
     command
 }
 

@@ -1,11 +1,11 @@
-//! `cudaimg run` in real engines.
+//! `cudaimg run` with each runner.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use super::engines::{Bench, interruptible, signal};
-use crate::support::run;
+use super::engines::{Bench, interruptible, signal, wait_until};
+use crate::support::{Ran, run};
 
 #[test]
 #[ignore = "needs Docker, gcc and the real toolkit"]
@@ -19,10 +19,23 @@ fn run_stands_in_for_its_command_on_podman() {
     stands_in_for_its_command(Bench::podman());
 }
 
+#[test]
+#[ignore = "needs user namespaces, gcc and the real toolkit"]
+fn run_stands_in_for_its_command_in_the_sandbox() {
+    stands_in_for_its_command(Bench::daemonless("sandbox"));
+}
+
+#[test]
+#[ignore = "needs Apptainer, gcc and the real toolkit"]
+fn run_stands_in_for_its_command_with_apptainer() {
+    stands_in_for_its_command(Bench::daemonless("apptainer"));
+}
+
 fn stands_in_for_its_command(bench: Bench) {
     let bench = &bench.with_image("run", "flavor = \"base\"");
     passes_on_streams_status_mounts_and_variables(bench);
     passes_on_signals(bench);
+    sizes_shared_memory(bench);
     gives_a_terminal_if_there_is_one(bench);
     attaches_a_gpu_only_if_there_is_one(bench);
 }
@@ -41,8 +54,28 @@ fn passes_on_streams_status_mounts_and_variables(bench: &Bench) {
     assert!(bench.sandbox.path("work/made").exists());
 
     let missing = run(&mut bench.command("run run.toml --network none -- no-such-program"));
-    assert_ne!(missing.says("No such file").status, Some(0));
+    assert_ne!(
+        missing.says(if bench.runner == "apptainer" { "not found" } else { "No such file" }).status,
+        Some(0)
+    );
     run(&mut bench.command("run engine:no-such-image")).exits(1).says("holds no image");
+}
+
+fn sizes_shared_memory(bench: &Bench) {
+    let df = |options| {
+        run(&mut bench
+            .command(&format!("run run.toml --network none {options} -- df --output=size /dev/shm")))
+    };
+    let kilobytes = |ran: Ran| ran.exits(0).stdout.split_whitespace().last().unwrap().parse::<u64>().unwrap();
+    assert!(kilobytes(df("")) > 512 << 10);
+    match bench.runner {
+        "apptainer" => drop(df("--shm-size 100m").says("has no --shm-size")),
+        _ => assert_eq!(kilobytes(df("--shm-size 100m")), 100 << 10),
+    }
+    let shared = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    run(&mut bench
+        .command(&format!("run run.toml --network none --ipc host -- ls {}", shared.path().display())))
+    .exits(0);
 }
 
 fn passes_on_signals(bench: &Bench) {
@@ -52,7 +85,7 @@ fn passes_on_signals(bench: &Bench) {
             interruptible(&bench.command(&format!("run run.toml --network none -- sh -c '{script}'")));
         let mut process = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().unwrap();
         BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
-        assert_eq!(bench.containers_of(process.id()), "running");
+        wait_until(|| bench.containers_of(process.id()) == "running");
         signal(&process, name);
         assert_eq!(process.wait().unwrap().code(), Some(status));
         assert_eq!(bench.containers_of(process.id()), "");
@@ -67,7 +100,7 @@ fn gives_a_terminal_if_there_is_one(bench: &Bench) {
         .args(["--quiet", "--return", "--command", &line, "/dev/null"])
         .current_dir(bench.sandbox.path("work"));
     script.envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    run(&mut script).exits(0).says("/dev/pts/");
+    run(&mut script).exits(0).says(if bench.runner == "apptainer" { "/dev/" } else { "/dev/pts/" });
     run(&mut bench.command("run run.toml --network none -- tty")).exits(1).says("not a tty");
 }
 
@@ -78,9 +111,9 @@ fn attaches_a_gpu_only_if_there_is_one(bench: &Bench) {
     ran.says("libcuda.so.1").says("the image starts at 7.5; CUDA 11.8 runs on it");
     let mut command = bench.command_with_gpu("run run.toml --mps");
     run(command.env("CUDA_MPS_PIPE_DIRECTORY", bench.sandbox.path("mps"))).exits(3).says("no daemon listens");
-    run(&mut bench.command_with_gpu("run run.toml --attach cdi"))
-        .exits(3)
-        .says("cannot attach a GPU through CDI");
+    run(&mut bench.command_with_gpu("run run.toml --attach cdi")).exits(3).says("attach a GPU through CDI");
+    let mut in_slurm = bench.command_with_gpu("run run.toml --network none -- ls /usr/local/nvidia/lib64");
+    assert_ne!(run(in_slurm.env("SLURM_JOB_ID", "7")).says("--gres").status, Some(0));
     run(&mut bench.command("run run.toml --gpus free")).exits(3).says("no GPU");
     run(bench.command("run run.toml --display").env_remove("DISPLAY")).exits(3).says("DISPLAY is not set");
 }

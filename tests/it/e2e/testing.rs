@@ -44,7 +44,7 @@ fn the_caller_owns_what_nvcc_makes_for_the_attached_card() {
     let (bench, image) = (Bench::docker(), current_image());
     let source =
         bench.sandbox.write("work/code.cu", "__global__ void k() {}\nint main() { k<<<1, 1>>>(); }\n");
-    let script = "nvcc code.cu && nvcc -cubin code.cu && cuobjdump --list-elf a.out";
+    let script = "whoami && nvcc code.cu && nvcc -cubin code.cu && cuobjdump --list-elf a.out";
     let plain = bench.command_with_gpu(&format!("run engine:{image} -- sh -c '{script}'"));
     // Another user may not reach the build folder or the shared cache.
     let copy = bench.sandbox.path("cudaimg");
@@ -72,6 +72,18 @@ fn each_sample_gets_its_verdict_on_podman() {
     each_sample_gets_its_verdict(Bench::podman());
 }
 
+#[test]
+#[ignore = "needs user namespaces, gcc and the real toolkit"]
+fn each_sample_gets_its_verdict_in_the_sandbox() {
+    each_sample_gets_its_verdict(Bench::daemonless("sandbox"));
+}
+
+#[test]
+#[ignore = "needs Apptainer, gcc and the real toolkit"]
+fn each_sample_gets_its_verdict_with_apptainer() {
+    each_sample_gets_its_verdict(Bench::daemonless("apptainer"));
+}
+
 fn each_sample_gets_its_verdict(bench: Bench) {
     let nvcc = bench.sandbox.write("work/nvcc", PAPER_NVCC);
     std::fs::set_permissions(nvcc, PermissionsExt::from_mode(0o755)).unwrap();
@@ -82,7 +94,7 @@ fn each_sample_gets_its_verdict(bench: Bench) {
     );
     for (name, body) in [
         ("broken", "error: not C"),
-        ("confined", "! read -r line && [ ! -e /sys/class/net/eth0 ] && ! chown 1 ."),
+        ("confined", "! read -r line && ! grep -q eth0 /proc/net/dev && ! chown 1 ."),
         ("elsewhere", "echo no kernel image is available; exit 1"),
         ("hangs", "echo PASSED; sleep 600"),
         ("inert", "inert"),
@@ -128,6 +140,10 @@ fn a_test_image_runs_alone_and_leaves_no_container(bench: &mut Bench) {
     let mut refused = bench.command_with_gpu("test oci:test.tar --attach cdi");
     run(&mut refused).says("cudaimg:13.5-base-paper").says("cannot run here").says("through CDI");
 
+    if bench.runner != "engine" {
+        run(&mut bench.command_with_gpu("test oci:test.tar --timeout 2")).says("did not end within 2 s");
+        return;
+    }
     let mut process =
         interruptible(&bench.command_with_gpu("test oci:test.tar")).stdout(Stdio::null()).spawn().unwrap();
     wait_until(|| bench.containers_of(process.id()) == "running" || process.try_wait().unwrap().is_some());

@@ -43,6 +43,8 @@ impl Sandbox {
         command
             .env("PATH", self.path("bin"))
             .env("DOCKER_HOST", format!("unix://{}", self.path("no.sock").display()));
+        // Whether the sandbox works depends on the machine.
+        command.env("CUDAIMG_RUNNER", "engine");
         command.env("ALL_PROXY", "http://127.0.0.1:1").env("NO_PROXY", "localhost,127.0.0.0/8,::1");
         command
     }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::runtime::gpu::Host;
+use crate::runtime::gpu::{Card, DriverFile};
 use crate::runtime::runner::LoadedImage;
 
 const DOCKER: &str = include_str!("replies/docker-20.10.json");
@@ -32,23 +33,22 @@ fn docker_with_toolkit() -> EngineInfo {
 fn gpus(engine: &EngineInfo, platform: Platform) -> Gpus {
     let card = Card { index: 1, uuid: Some("GPU-b2".into()), ..Default::default() };
     let file = |path: &str, name: &str| DriverFile { path: path.into(), names: vec![name.into()] };
-    Gpus {
-        nodes: vec!["/dev/nvidiactl".into(), "/dev/nvidia3".into()],
-        libraries: vec![file("/usr/lib/libcuda.so.340.108", "libcuda.so.1")],
-        programs: vec![file("/usr/bin/nvidia-smi", "nvidia-smi")],
-        ..Gpus::new(engine, wanted(&Host::default(), &[card]), platform)
-    }
+    let mut gpus = Gpus::new(engine, wanted(&Host::default(), &[card]), platform);
+    gpus.driver.nodes = vec!["/dev/nvidiactl".into(), "/dev/nvidia3".into()];
+    gpus.driver.libraries = vec![file("/usr/lib/libcuda.so.340.108", "libcuda.so.1")];
+    gpus.driver.programs = vec![file("/usr/bin/nvidia-smi", "nvidia-smi")];
+    gpus
 }
 
 fn request(gpus: &Gpus, method: AttachMethod) -> Value {
     let image = LoadedImage {
         id: "image".into(),
-        platform: gpus.platform,
+        platform: gpus.driver.platform,
         env: [("PATH".into(), "/usr/bin".into())].into(),
         ..LoadedImage::blank()
     };
     let host = Host::default();
-    let job = Job { gpus: Some(wanted(&host, &gpus.cards)), ..Job::new(&image) };
+    let job = Job { gpus: Some(wanted(&host, &gpus.driver.cards)), ..Job::new(&image) };
     let mut request = gpus.attach(method, job);
     // Under SELinux, no method opens the card without this.
     assert_eq!(host_config(&mut request).security_opt.take().unwrap(), ["label=disable"]);
@@ -157,7 +157,8 @@ fn a_386_image_gets_the_32_bit_driver() {
 
 #[test]
 fn wsl_gets_the_driver_store_and_its_card_by_name() {
-    let gpus = Gpus { wsl: true, ..gpus(&engine(DOCKER, |_| ()), Platform::Amd64) };
+    let mut gpus = gpus(&engine(DOCKER, |_| ()), Platform::Amd64);
+    gpus.driver.wsl = true;
     let request = request(&gpus, AttachMethod::Direct);
     assert_eq!(request["HostConfig"]["Mounts"][2]["Source"], "/usr/lib/wsl");
     assert_eq!(request["Env"][0], "CUDA_VISIBLE_DEVICES=GPU-b2");

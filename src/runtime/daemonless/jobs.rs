@@ -1,0 +1,129 @@
+//! Running jobs through a launcher.
+
+use std::fmt;
+use std::io;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use crossbeam_channel::RecvTimeoutError;
+
+use super::process::{CannotExecute, Launcher, Process, Spawner};
+use super::spec::Spec;
+use super::{images, ports, prepare};
+use crate::model::{Platform, report};
+use crate::oci::Image;
+use crate::runtime::engine::Engine;
+use crate::runtime::runner::{
+    AttachMethod, Caller, Collect, Console, Finished, Job, LoadedImage, Output, RawMode, RunError, Runner,
+};
+use crate::store::Store;
+
+/// It keeps the cache open, so no tree is pruned under a job.
+pub struct Daemonless<L> {
+    pub store: Arc<Store>,
+    pub launcher: L,
+}
+
+impl<L: Launcher> Runner for Daemonless<L> {
+    fn holds(&self, image: &Image, platform: Platform) -> Result<bool> {
+        let layers = images::diff_ids(&image.for_platform(platform)?)?;
+        Ok(layers.into_iter().all(|diff_id| self.store.tree(diff_id).is_some()))
+    }
+
+    fn load(&self, image: &Image, platform: Platform, _names: &[String]) -> Result<LoadedImage> {
+        images::load(&self.store, image, &image.for_platform(platform)?)
+    }
+
+    fn image(&self, name: &str) -> Result<LoadedImage> {
+        let image = Engine::connect()?.save(name, &self.store)?;
+        let variants = image.variants()?;
+        images::load(&self.store, &image, variants.first().context("the engine gave no image")?)
+    }
+
+    fn sees_host_files(&self) -> bool {
+        true
+    }
+
+    fn runs_from_trees(&self) -> bool {
+        true
+    }
+
+    fn check_modes(&self, network: Option<&str>, ipc: Option<&str>) -> Result<()> {
+        prepare::own_namespaces(network, ipc).map(drop)
+    }
+
+    fn run(&self, job: &Job, limit: Duration, collect: Option<Collect>) -> Result<Finished, RunError> {
+        let scratch = self.store.scratch().map_err(RunError::NotStarted)?;
+        let start = || {
+            let spec =
+                prepare::spec_of(job.clone(), images::trees(&self.store, job.image)?, &self.store, &scratch)?;
+            let spec = Spec { collect: collect.as_ref().map(|collect| collect.path.into()), ..spec };
+            let (printed, pipe) = io::pipe()?;
+            let streams = Spawner([Stdio::null(), pipe.try_clone()?.into(), pipe.into()]);
+            anyhow::Ok((self.launcher.start(&spec, streams)?, spec, printed))
+        };
+        let (process, spec, printed) = start().map_err(RunError::NotStarted)?;
+        let started = Instant::now();
+        let (status, output) = finish(&process, printed, limit).map_err(RunError::Broken)?;
+        let took = started.elapsed();
+        if let Some(Collect { path, into }) = collect.filter(|_| status == Some(0)) {
+            let collected = self.launcher.collect(&spec, path.as_ref(), into);
+            collected
+                .with_context(|| format!("cannot copy {path} out of the job"))
+                .map_err(RunError::Broken)?;
+        }
+        Ok(Finished { status, output: output.text(), took, attached: job.gpus.map(|_| AttachMethod::Direct) })
+    }
+
+    fn interact(&self, job: &Job, on_start: &dyn Fn(Option<AttachMethod>)) -> Result<i64> {
+        let (console, caller, mut own) =
+            (Console::of_this_process(), Caller::of_this_process()?, job.clone());
+        let (layers, scratch) = (images::trees(&self.store, job.image)?, self.store.scratch()?);
+        caller.take_over(&mut own, console.terminal, &|path| images::read_text(&layers, path))?;
+        let spec = prepare::spec_of(own, layers, &self.store, &scratch)?;
+        let spec = Spec { terminal: console.terminal, privileged: caller.uid == 0, ..spec };
+        ports::publish(&job.ports)?;
+
+        // The command writes to this process's own streams, so the news must come first.
+        on_start(job.gpus.map(|_| AttachMethod::Direct));
+        let stdin = if console.stdin { Stdio::inherit() } else { Stdio::null() };
+        let process = match self.launcher.start(&spec, Spawner([stdin, Stdio::inherit(), Stdio::inherit()])) {
+            Ok(process) => process,
+            Err(error) => {
+                let CannotExecute { status, why } = error.downcast()?;
+                report::note(format_args!("error: {why}"));
+                return Ok(status);
+            }
+        };
+        process.take_signals();
+        let _raw = (console.terminal && process.detached).then(RawMode::enter).transpose()?;
+        Ok(process.wait()?)
+    }
+}
+
+impl<L: Launcher> fmt::Display for Daemonless<L> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.launcher.fmt(f)
+    }
+}
+
+/// The status, or `None` if the job was stopped at the time limit, and the output.
+fn finish(process: &Process, mut printed: io::PipeReader, limit: Duration) -> Result<(Option<i64>, Output)> {
+    let (mut output, mut late) = (Output::default(), false);
+    let (ended, ending) = crossbeam_channel::bounded::<()>(0);
+    let status = thread::scope(|scope| {
+        scope.spawn(|| io::copy(&mut printed, &mut output));
+        scope.spawn(|| {
+            late = ending.recv_timeout(limit) == Err(RecvTimeoutError::Timeout);
+            // Whatever is left of a job that has ended would keep its output open.
+            process.kill();
+        });
+        let status = process.wait();
+        drop(ended);
+        status
+    });
+    Ok((Some(status?).filter(|_| !late), output))
+}

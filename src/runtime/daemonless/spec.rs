@@ -1,0 +1,59 @@
+//! A job with nothing left to look up.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::store::StoredTree;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Spec {
+    /// An empty folder, but for the archives, that goes with the job. It has no link in its path.
+    pub scratch: PathBuf,
+    /// Lowest first.
+    pub layers: Vec<StoredTree>,
+    /// Tar files to unpack at the root before the start.
+    pub archives: Vec<PathBuf>,
+    /// Each comes before those inside it.
+    pub mounts: Vec<Bind>,
+    pub devices: Vec<PathBuf>,
+    /// With none, the job ends as soon as it is set up.
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub folder: PathBuf,
+    /// Whom the caller appears as.
+    pub uid: u32,
+    pub gid: u32,
+    /// Whether the caller is root, and keeps root's rights over other users' files.
+    pub privileged: bool,
+    pub own_network: bool,
+    pub own_ipc: bool,
+    pub shm_size: Option<u64>,
+    pub hostname: Option<String>,
+    pub terminal: bool,
+    /// What is copied out if the command succeeds.
+    pub collect: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bind {
+    /// It has no link in its path. `None` for an empty folder.
+    pub source: Option<PathBuf>,
+    pub target: PathBuf,
+    pub read_only: bool,
+}
+
+/// Writes a tar archive of a file or folder, in which it has its last name.
+pub fn archive_of(path: &Path, into: &mut dyn Write) -> io::Result<()> {
+    let (mut archive, name) = (tar::Builder::new(into), path.file_name().unwrap_or_default());
+    archive.follow_symlinks(false);
+    archive.sparse(false);
+    if fs_err::symlink_metadata(path)?.is_dir() {
+        archive.append_dir_all(name, path)?;
+    } else {
+        archive.append_path_with_name(path, name)?;
+    }
+    archive.into_inner()?.flush()
+}

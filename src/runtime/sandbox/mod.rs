@@ -1,0 +1,19 @@
+//! The runner that needs only Linux: user namespaces, and an overlay of the cache's trees.
+//!
+//! ```text
+//! cudaimg            launcher.rs  starts itself again, since a process with threads cannot enter a namespace
+//! `- helper          helper.rs    makes the namespaces, and stays outside that of the processes
+//!    `- process 1    init.rs      mounts the root, passes on signals and the terminal, and reaps
+//!       `- the command
+//! ```
+
+mod channel;
+mod helper;
+mod init;
+mod launcher;
+mod pty;
+mod root;
+mod syscalls;
+
+pub use helper::serve_if_helper;
+pub use launcher::Sandbox;

@@ -1,0 +1,44 @@
+//! A terminal of the sandbox's own. With the caller's, a job could type into the caller's shell.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::process::Command;
+use std::thread::{self, JoinHandle};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
+use rustix::termios::{tcgetwinsize, tcsetwinsize};
+
+pub struct Pty {
+    master: File,
+    output: JoinHandle<io::Result<u64>>,
+}
+
+impl Pty {
+    /// Gives a command a new terminal, and joins that to this process's stdin and stdout.
+    pub fn attach(command: &mut Command) -> io::Result<Self> {
+        let master = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?);
+        unlockpt(&master)?;
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let terminal = rustix::fs::open(ptsname(&master, [])?, flags, Mode::empty())?;
+        command.stdin(terminal.try_clone()?).stdout(terminal.try_clone()?).stderr(terminal);
+
+        let copy = |mut from: File, mut to: File| thread::spawn(move || io::copy(&mut from, &mut to));
+        copy(io::stdin().as_fd().try_clone_to_owned()?.into(), master.try_clone()?);
+        let output = copy(master.try_clone()?, io::stdout().as_fd().try_clone_to_owned()?.into());
+        let pty = Self { master, output };
+        pty.resize();
+        Ok(pty)
+    }
+
+    /// To the size of the caller's terminal.
+    pub fn resize(&self) {
+        let _ = tcgetwinsize(io::stdout()).and_then(|size| tcsetwinsize(&self.master, size));
+    }
+
+    /// Waits until all is passed on. Reading fails once no process has the terminal open.
+    pub fn drain(self) {
+        let _ = self.output.join();
+    }
+}
