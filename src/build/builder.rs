@@ -7,15 +7,20 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::role::LayerRole;
-use crate::model::Sha256;
+use crate::model::{LayerForm, Sha256};
 use crate::net::{Network, RecordKind};
 use crate::oci::Layer;
 use crate::store::{Check, Store};
+
+/// The kind of the records of layers that were made as trees. No other build reads them.
+const TREE_LAYERS: &str = "tree-layers";
 
 pub struct Builder<'a> {
     pub store: &'a Arc<Store>,
     pub network: Network<'a>,
     pub check: Check,
+    /// That of the plans.
+    pub form: LayerForm,
     /// Hears of each layer and its name as soon as it is made or found in the cache, from any thread.
     /// It hears nothing when the whole image is cached.
     pub on_layer: &'a (dyn Fn(&Layer, &str) + Sync),
@@ -37,8 +42,13 @@ impl Builder<'_> {
         name: &str,
     ) -> Option<CachedLayer<T>> {
         let cache = self.network.cache;
-        let made: CachedLayer<T> = cache.record(RecordKind::Layers, key)?;
-        made.layer.iter().all(|layer| cache.holds(layer, name, self.check)).then_some(())?;
+        let as_tree = self.form == LayerForm::Tree;
+        let is_held = |made: &CachedLayer<T>| {
+            let is_unpacked = |layer: &Layer| as_tree && self.store.tree(layer.diff_id).is_some();
+            made.layer.iter().all(|layer| is_unpacked(layer) || cache.holds(layer, name, self.check))
+        };
+        let tree = as_tree.then(|| self.store.record(TREE_LAYERS, key)).flatten().filter(is_held);
+        let made = tree.or_else(|| cache.record(RecordKind::Layers, key).filter(is_held))?;
         made.layer.iter().for_each(|layer| (self.on_layer)(layer, name));
         Some(made)
     }
@@ -51,7 +61,10 @@ impl Builder<'_> {
         detail: T,
     ) -> Result<CachedLayer<T>> {
         let made = CachedLayer { layer, detail, fresh: true };
-        self.network.cache.put_record(RecordKind::Layers, key, &made)?;
+        match self.form {
+            LayerForm::Blob => self.network.cache.put_record(RecordKind::Layers, key, &made)?,
+            LayerForm::Tree => self.store.put_record(TREE_LAYERS, key, &made)?,
+        }
         made.layer.iter().for_each(|layer| (self.on_layer)(layer, name));
         Ok(made)
     }

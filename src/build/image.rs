@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use oci_spec::image::{Descriptor, ImageIndexBuilder, ImageManifestBuilder, MediaType, Os, PlatformBuilder};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use super::builder::Builder;
 use super::stack::{LayerReport, Stack};
 use super::toolkit::Notes;
 use super::{app, config, start};
-use crate::model::{Plan, Platform, Sha256};
+use crate::model::{LayerForm, Plan, Platform, Sha256};
 use crate::oci::{self, Encoding, Image, Layer};
 
 /// Docker's classic store stops at 125, and users want to build on top.
@@ -103,17 +104,38 @@ impl Builder<'_> {
             app,
         };
         if !self.network.cache.has_borrowed() {
-            self.store.put_record("images", key, &report)?;
+            self.store.put_record(self.record_kind(), key, &report)?;
         }
         Ok(report)
     }
 
     fn cached(&self, key: Sha256) -> Result<Option<BuildReport>> {
-        let Some(mut report) = self.store.record::<BuildReport>("images", key) else { return Ok(None) };
+        let Some(mut report) = self.store.record::<BuildReport>(self.record_kind(), key) else {
+            return Ok(None);
+        };
         let documents = [report.config, oci::digest_of(&report.manifest)?];
-        let blobs: Vec<_> = report.layers.iter().map(|layer| layer.digest).chain(documents).collect();
         report.layers.iter_mut().for_each(|layer| layer.cached = true);
-        Ok(blobs.par_iter().with_max_len(1).all(|&blob| self.store.holds(blob, self.check)).then_some(report))
+        let holds = |blobs: &[Sha256]| {
+            blobs.par_iter().with_max_len(1).all(|&blob| self.store.holds(blob, self.check))
+        };
+        let is_whole = match self.form {
+            LayerForm::Blob => {
+                holds(&report.layers.iter().map(|layer| layer.digest).chain(documents).collect_vec())
+            }
+            LayerForm::Tree => {
+                let image = Image { root: report.manifest.clone(), blobs: self.store.clone() };
+                let diff_ids = image.variant(&image.root).and_then(|variant| variant.diff_ids());
+                diff_ids.is_ok_and(|all| all.into_iter().all(|diff_id| self.store.tree(diff_id).is_some()))
+            }
+        };
+        Ok(is_whole.then_some(report))
+    }
+
+    fn record_kind(&self) -> &'static str {
+        match self.form {
+            LayerForm::Blob => "images",
+            LayerForm::Tree => "tree-images",
+        }
     }
 
     fn put(&self, media_type: MediaType, document: &impl Serialize) -> Result<Descriptor> {

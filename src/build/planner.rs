@@ -96,7 +96,15 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
     let archive = base.spec.archive.clone().unwrap_or_default();
     let locations =
         Locations { recipe: Some(loaded.clone()), archive, local, output: request.output.clone() };
-    Ok(Plan { record, locations, components, named: request.named.clone(), old_record: None, warnings })
+    Ok(Plan {
+        record,
+        locations,
+        components,
+        named: request.named.clone(),
+        old_record: None,
+        warnings,
+        form: Default::default(),
+    })
 }
 
 /// Settings are there to be read, so a password in one can only be warned of.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::toolkit::{Half, Part};
-use crate::model::{Plan, Platform, Sha256, Version};
+use crate::model::{LayerForm, Plan, Platform, Sha256, Version};
 use crate::store::Store;
 
 /// The compressed size of a component's layers when they were last made.
@@ -13,6 +13,9 @@ pub fn last_size(store: &Store, version: &Version, platform: Platform, component
 }
 
 pub fn note(store: &Store, plan: &Plan, part: &Part, size: u64) -> Result<()> {
+    if plan.form == LayerForm::Tree {
+        return Ok(());
+    }
     store.put_record("sizes", key(&plan.version, plan.platform, &part.component, part.half)?, &size)
 }
 

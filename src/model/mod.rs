@@ -42,7 +42,7 @@ pub use labels::{TEST_LABEL, ToolkitLabels};
 pub use lock::{Lock, Locks, Pin, PinChange, PinSet, Strength, Table, user_lock_path};
 pub use nearest::unknown_name;
 pub use path::{ImagePath, LinkTarget};
-pub use plan::{Locations, Plan};
+pub use plan::{LayerForm, Locations, Plan};
 pub use platform::Platform;
 pub use program::{APP_FOLDER, APP_USER, Program};
 pub use recipe::{

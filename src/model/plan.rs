@@ -26,6 +26,16 @@ pub struct Plan {
     pub old_record: Option<Value>,
     /// What planning found to warn of. It comes from this disk, so no cache keeps it.
     pub warnings: Vec<String>,
+    pub form: LayerForm,
+}
+
+/// How the cache gets the layers that a build makes. The files and the diff IDs are the same in both.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum LayerForm {
+    #[default]
+    Blob,
+    /// Unpacked and never compressed, for an image that is only run. Its digest is then not the image's own.
+    Tree,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,6 +79,7 @@ impl Plan {
             named: BTreeSet::new(),
             old_record,
             warnings: Vec::new(),
+            form: LayerForm::Blob,
         })
     }
 

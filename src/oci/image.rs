@@ -82,6 +82,13 @@ pub struct Variant {
     pub config: ImageConfiguration,
 }
 
+impl Variant {
+    /// The hash of each layer's tar, lowest first.
+    pub fn diff_ids(&self) -> Result<Vec<Sha256>> {
+        self.config.rootfs().diff_ids().iter().map(|diff_id| diff_id.parse()).collect()
+    }
+}
+
 impl Image {
     /// A manifest, index or configuration, checked against its digest.
     pub fn read(&self, blob: &Descriptor) -> Result<Vec<u8>> {

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::config::Config;
 use super::session::Session;
-use super::target::{GpuChoice, TargetRequest, open_runner};
+use super::target::{GpuChoice, Needs, TargetRequest, open_runner};
 use crate::model::{Exit, report};
 use crate::runtime::{Display, GpuRequest, InteractiveRun, Mps, RunOptions, RunnerKind, Selector};
 
@@ -42,7 +42,7 @@ impl Run {
             self.target.add_gl();
         }
 
-        let target = self.target.load(&session, &*runner)?;
+        let target = self.target.load(&session, &*runner, Needs::Files)?;
         // A runner that reads the cache keeps it open itself.
         drop(session);
         if let Some(toolkit) = &target.toolkit {

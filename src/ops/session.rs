@@ -132,7 +132,9 @@ impl Session {
         check: Check,
         on_layer: &(dyn Fn(&Layer, &str) + Sync),
     ) -> Result<BuiltImage> {
-        let built = Builder { store: &self.store, network: self.network(), check, on_layer }.build(plans);
+        let form = plans[0].form;
+        let built =
+            Builder { store: &self.store, network: self.network(), check, form, on_layer }.build(plans);
         let mut missing = Missing::default();
         let Some(built) = missing.note(built)? else {
             // A build stops at the first platform, or base image, that lacks something.

@@ -4,7 +4,9 @@ use anyhow::{Result, ensure};
 
 use super::session::Session;
 use super::subject::Subject;
-use crate::model::{Exit, Flavor, ImageName, Platform, Selection, ToolkitLabels, Version, recipe, report};
+use crate::model::{
+    Exit, Flavor, ImageName, LayerForm, Plan, Platform, Selection, ToolkitLabels, Version, recipe, report,
+};
 use crate::oci::Image;
 use crate::runtime::{
     AttachMethod, Card, ChosenRunner, Host, ImageToolkit, LoadedImage, Runner, RunnerKind, Selector, Target,
@@ -21,6 +23,14 @@ pub struct TargetRequest {
     /// A recipe or an image.
     pub name: String,
     pub selection: Selection,
+}
+
+/// What is wanted of an image.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Needs {
+    Files,
+    /// Its digest too, which takes its compressed layers.
+    Digest,
 }
 
 /// `None` for the first that works here.
@@ -80,10 +90,10 @@ impl TargetRequest {
     }
 
     /// Builds or pulls the image as far as need be, and gives it to the runner.
-    pub fn load(&self, session: &Session, runner: &dyn Runner) -> Result<Target> {
+    pub fn load(&self, session: &Session, runner: &dyn Runner, needs: Needs) -> Result<Target> {
         let name = &self.name;
         let image = match Subject::parse(name)? {
-            Subject::Recipe(recipe) => return build(session, runner, recipe, &self.selection),
+            Subject::Recipe(recipe) => return build(session, runner, recipe, &self.selection, needs),
             Subject::Image(ImageName::Engine(name)) => {
                 let loaded = runner.image(&name)?;
                 return Ok(target(&name, loaded.id.clone(), loaded));
@@ -131,14 +141,24 @@ impl TargetRequest {
         if loaded.fullest_flavor(selection.source.unwrap_or(loaded.default_source())) < Flavor::Devel {
             selection.source = Some(loaded.best_source());
         }
-        build(session, runner, &recipe, &selection)
+        build(session, runner, &recipe, &selection, Needs::Files)
     }
 }
 
-fn build(session: &Session, runner: &dyn Runner, recipe: &str, selection: &Selection) -> Result<Target> {
+fn build(
+    session: &Session,
+    runner: &dyn Runner,
+    recipe: &str,
+    selection: &Selection,
+    needs: Needs,
+) -> Result<Target> {
     let planned = session.plan(recipe, selection)?;
-    let (plans, platform) = (std::slice::from_ref(planned.native()), planned.native().platform);
-    let mut image = session.build(plans, Check::Stamp)?.image;
+    let as_trees = runner.runs_from_trees() && needs == Needs::Files;
+    let plans = &[Plan {
+        form: if as_trees { LayerForm::Tree } else { LayerForm::Blob },
+        ..planned.native().clone()
+    }];
+    let (platform, mut image) = (plans[0].platform, session.build(plans, Check::Stamp)?.image);
     // A tree is checked as it is unpacked.
     if !runner.runs_from_trees() && !runner.holds(&image, platform)? {
         image = session.build(plans, Check::Hash)?.image;

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::config::Config;
 use super::session::Session;
-use super::target::{GpuChoice, TargetRequest, open_runner};
+use super::target::{GpuChoice, Needs, TargetRequest, open_runner};
 use crate::model::{Exit, report};
 use crate::oci;
 use crate::runtime::{
@@ -39,7 +39,7 @@ impl Test {
         let session = Session::open(config)?;
         let runner = &*open_runner(self.runner, &session)?;
         let (host, cards) = self.gpus.choose(Selector::Free)?;
-        let target = self.target.load(&session, runner)?;
+        let target = self.target.load(&session, runner, Needs::Digest)?;
         let suite = match Suite::carried_by(&target.image)? {
             Some(suite) => self.narrow(suite)?,
             None => self.compile(&session, runner, &target, &choice, &cards)?,

@@ -16,4 +16,4 @@ mod trees;
 pub use blobs::{BlobWriter, Check, Store};
 pub use maintain::{CacheFile, CacheFileKind, Limits};
 pub use scratch::remove;
-pub use trees::{Checksums, StoredTree, TreeContents};
+pub use trees::{Checksums, NewTree, StoredTree, TreeContents};

@@ -3,7 +3,7 @@ use oci_spec::image::{Descriptor, MediaType};
 use serde::{Deserialize, Serialize};
 
 use super::tree::Node;
-use crate::model::{Compression, ImagePath, Record, Sha256};
+use crate::model::{Compression, ImagePath, LayerForm, Plan, Sha256};
 use crate::oci::image;
 
 /// A layer in the cache, with an index of its entries in the order they are stored.
@@ -31,11 +31,13 @@ pub struct Encoding {
     pub format: u32,
     pub compression: Compression,
     pub epoch: u64,
+    #[serde(skip)]
+    pub form: LayerForm,
 }
 
 impl Encoding {
-    pub fn of(plan: &Record) -> Self {
-        Self { format: plan.layer_format, compression: plan.compression, epoch: plan.epoch }
+    pub fn of(plan: &Plan) -> Self {
+        Self { format: plan.layer_format, compression: plan.compression, epoch: plan.epoch, form: plan.form }
     }
 
     /// The cache key of what `inputs` make in this encoding.

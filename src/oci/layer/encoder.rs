@@ -5,11 +5,12 @@ use std::mem;
 
 use anyhow::{Context, Result, ensure};
 use flate2::{Decompress, FlushDecompress, Status};
+use oci_spec::image::MediaType;
 
 use super::description::{Encoding, Layer};
-use super::pipeline::Pipeline;
+use super::pipeline::{Pipeline, Written};
 use super::{compress, header};
-use crate::model::{Compression, ImagePath};
+use crate::model::{Compression, ImagePath, LayerForm};
 use crate::oci::elf::{ElfInfo, Sniffer};
 use crate::oci::entry::{Body, Meta};
 use crate::store::Store;
@@ -28,7 +29,10 @@ pub struct Encoder<'a> {
 
 impl<'a> Encoder<'a> {
     pub fn new(store: &'a Store, encoding: Encoding) -> Result<Self> {
-        let pipeline = Pipeline::start(store.blob_writer()?);
+        let pipeline = match encoding.form {
+            LayerForm::Blob => Pipeline::to_blob(store.blob_writer()?),
+            LayerForm::Tree => Pipeline::to_tree(store.new_tree()?),
+        };
         Ok(Self { store, encoding, chunk: Vec::new(), pipeline, inflater: Decompress::new(false) })
     }
 
@@ -50,9 +54,17 @@ impl<'a> Encoder<'a> {
         self.append(header::END_OF_ARCHIVE)?;
         self.flush()?;
         let drained = self.store.writing(self.pipeline.finish())?;
-        let (digest, size) = self.store.commit(drained.blob)?;
+        let (media_type, (digest, size)) = match drained.written {
+            Written::Blob(blob) => {
+                (compress::media_type(self.encoding.compression), self.store.commit(blob)?)
+            }
+            Written::Tree(tree, contents) => {
+                self.store.commit_tree(tree, drained.diff_id, &contents)?;
+                (MediaType::ImageLayer, (drained.diff_id, drained.unpacked_size))
+            }
+        };
         Ok(Layer {
-            media_type: compress::media_type(self.encoding.compression),
+            media_type,
             digest,
             size,
             diff_id: drained.diff_id,
@@ -82,7 +94,8 @@ impl<'a> Encoder<'a> {
 
     /// A gzip layer takes the stream as a member, and needs it inflated only for the diff ID and the checks.
     fn inflate(&mut self, stream: &mut dyn Read, crc32: u32, size: u64, sniffer: &mut Sniffer) -> Result<()> {
-        let is_member = self.encoding.compression == Compression::Gzip;
+        let is_member =
+            (self.encoding.compression, self.encoding.form) == (Compression::Gzip, LayerForm::Blob);
         if is_member {
             self.flush()?;
             self.store.writing(self.pipeline.packed(compress::GZIP_HEADER.to_vec()))?;
@@ -155,6 +168,10 @@ impl<'a> Encoder<'a> {
         if self.chunk.is_empty() {
             return Ok(());
         }
-        self.store.writing(self.pipeline.compress(self.encoding.compression, mem::take(&mut self.chunk)))
+        let chunk = mem::take(&mut self.chunk);
+        self.store.writing(match self.encoding.form {
+            LayerForm::Blob => self.pipeline.compress(self.encoding.compression, chunk),
+            LayerForm::Tree => self.pipeline.uncompressed(chunk),
+        })
     }
 }

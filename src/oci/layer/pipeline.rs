@@ -1,7 +1,7 @@
-//! The threads behind one layer: one hashes the tar, one hashes and writes the blob, and a
+//! The threads behind one layer: one hashes the tar, one writes the blob or the tree, and a
 //! pool that all layers share compresses. The caller's thread is left to read and inflate.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::sync::{Arc, Condvar, LazyLock, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
@@ -9,8 +9,9 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::compress;
+use super::unpack::Unpacker;
 use crate::model::{Compression, HashingWriter, Sha256, locked};
-use crate::store::BlobWriter;
+use crate::store::{BlobWriter, NewTree, TreeContents};
 
 /// The bytes that may wait in all pipelines together, whatever `-j` is.
 const BUDGET: usize = 48 << 20;
@@ -25,28 +26,50 @@ pub struct Pipeline {
     to_hasher: Sender<Arc<Piece>>,
     to_writer: Sender<Packed>,
     hasher: JoinHandle<io::Result<(Sha256, u64)>>,
-    writer: Option<JoinHandle<io::Result<BlobWriter>>>,
+    writer: Option<JoinHandle<io::Result<Written>>>,
 }
 
 enum Packed {
-    Ready(Piece),
+    Ready(Arc<Piece>),
     Coming(Receiver<io::Result<Piece>>),
 }
 
 /// The ends of a finished pipeline.
 pub struct Drained {
-    pub blob: BlobWriter,
+    pub written: Written,
     pub diff_id: Sha256,
     pub unpacked_size: u64,
 }
 
+pub enum Written {
+    Blob(BlobWriter),
+    Tree(NewTree, TreeContents),
+}
+
 impl Pipeline {
-    pub fn start(blob: BlobWriter) -> Self {
+    pub fn to_blob(mut blob: BlobWriter) -> Self {
+        Self::start(move |packed| {
+            packed.iter().try_for_each(|next| blob.write_all(&next.wait()?.bytes))?;
+            Ok(Written::Blob(blob))
+        })
+    }
+
+    /// It takes only `uncompressed` pieces.
+    pub fn to_tree(tree: NewTree) -> Self {
+        Self::start(move |packed| {
+            let mut unpacker = Unpacker::new(tree.files());
+            let contents =
+                unpacker.add_tar(&mut Pieces { packed, current: None }).and_then(|()| unpacker.finish());
+            Ok(Written::Tree(tree, contents.map_err(|error| io::Error::other(format!("{error:#}")))?))
+        })
+    }
+
+    fn start(write: impl FnOnce(Receiver<Packed>) -> io::Result<Written> + Send + 'static) -> Self {
         let depth = 2 * COMPRESSORS.current_num_threads() + 2;
         let (to_hasher, plain) = bounded(depth);
         let (to_writer, packed) = bounded(depth);
         let hasher = thread::spawn(move || hash(plain));
-        let writer = thread::spawn(move || write(packed, blob));
+        let writer = thread::spawn(move || write(packed));
         Self { to_hasher, to_writer, hasher, writer: Some(writer) }
     }
 
@@ -66,19 +89,26 @@ impl Pipeline {
         self.send_packed(Packed::Coming(coming))
     }
 
+    /// Tar bytes that are written as they are.
+    pub fn uncompressed(&mut self, chunk: Vec<u8>) -> io::Result<()> {
+        let chunk = Arc::new(Piece::new(chunk));
+        self.send_plain(chunk.clone())?;
+        self.send_packed(Packed::Ready(chunk))
+    }
+
     /// Tar bytes whose compressed form goes to `packed`.
     pub fn plain(&mut self, bytes: Vec<u8>) -> io::Result<()> {
         self.send_plain(Arc::new(Piece::new(bytes)))
     }
 
     pub fn packed(&mut self, bytes: Vec<u8>) -> io::Result<()> {
-        self.send_packed(Packed::Ready(Piece::new(bytes)))
+        self.send_packed(Packed::Ready(Arc::new(Piece::new(bytes))))
     }
 
     pub fn finish(self) -> io::Result<Drained> {
         drop((self.to_hasher, self.to_writer));
         let (diff_id, unpacked_size) = join(Some(self.hasher))?;
-        Ok(Drained { blob: join(self.writer)?, diff_id, unpacked_size })
+        Ok(Drained { written: join(self.writer)?, diff_id, unpacked_size })
     }
 
     fn send_plain(&self, piece: Arc<Piece>) -> io::Result<()> {
@@ -98,15 +128,35 @@ fn hash(plain: Receiver<Arc<Piece>>) -> io::Result<(Sha256, u64)> {
     Ok((diff_id, size))
 }
 
-fn write(packed: Receiver<Packed>, mut blob: BlobWriter) -> io::Result<BlobWriter> {
-    for next in packed {
-        let piece = match next {
-            Packed::Ready(piece) => piece,
-            Packed::Coming(coming) => coming.recv().map_err(|_| stopped())??,
-        };
-        blob.write_all(&piece.bytes)?;
+impl Packed {
+    fn wait(self) -> io::Result<Arc<Piece>> {
+        match self {
+            Self::Ready(piece) => Ok(piece),
+            Self::Coming(coming) => coming.recv().map_err(|_| stopped())?.map(Arc::new),
+        }
     }
-    Ok(blob)
+}
+
+/// The writer's pieces as one stream.
+struct Pieces {
+    packed: Receiver<Packed>,
+    /// With how much of it has been read. A piece that is used up gives its share back at once.
+    current: Option<(Arc<Piece>, usize)>,
+}
+
+impl Read for Pieces {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let (piece, start) = match self.current.take() {
+            Some(current) => current,
+            None => match self.packed.recv() {
+                Ok(next) => (next.wait()?, 0),
+                Err(_) => return Ok(0),
+            },
+        };
+        let count = (&piece.bytes[start..]).read(buffer)?;
+        self.current = (start + count < piece.bytes.len()).then_some((piece, start + count));
+        Ok(count)
+    }
 }
 
 fn join<T>(thread: Option<JoinHandle<io::Result<T>>>) -> io::Result<T> {

@@ -10,10 +10,10 @@ use super::description::Layer;
 use super::tree::{Node, Tree};
 use crate::model::{HashingReader, ImagePath, Sha256};
 use crate::oci::elf::Sniffer;
-use crate::oci::entry::{Kind, Visit};
+use crate::oci::entry::{Body, Entry, Kind, Visit};
 use crate::oci::image::digest_of;
 use crate::oci::tarball;
-use crate::store::Store;
+use crate::store::{Store, StoredTree};
 
 /// Indexes a layer that another tool made. The index is kept for the next time.
 pub fn index(store: &Store, blob: &Descriptor) -> Result<Layer> {
@@ -46,8 +46,21 @@ pub fn index_key(blob: &Descriptor) -> Result<Sha256> {
 
 /// Visits a layer's entries.
 pub fn visit(store: &Store, layer: &Layer, visit: Visit) -> Result<()> {
-    let read = tarball::read(fs_err::File::open(store.blob_path(layer.digest))?, visit);
+    let read = match only_tree(store, layer) {
+        Some(tree) => layer.nodes.iter().try_for_each(|(path, Node { meta, .. })| {
+            let open = || fs_err::File::open(tree.files.join(path.as_path()));
+            let mut file = matches!(meta.kind, Kind::File { .. }).then(open).transpose()?;
+            let body = file.as_mut().map_or(Body::Empty, |file| Body::Plain(file));
+            visit(Entry { path: path.clone(), meta: meta.clone(), body })
+        }),
+        None => tarball::read(fs_err::File::open(store.blob_path(layer.digest))?, visit),
+    };
     read.with_context(|| format!("reading the layer sha256:{}", layer.digest))
+}
+
+/// The layer's tree, if the cache has it in no other form.
+fn only_tree(store: &Store, layer: &Layer) -> Option<StoredTree> {
+    store.tree(layer.diff_id).filter(|_| !store.blob_path(layer.digest).exists())
 }
 
 /// The file system that `layers` make, lowest first.
@@ -91,6 +104,10 @@ impl LayerFiles for Store {
         let key = file_key(layer, path)?;
         if let Some(known) = self.record::<String>("file", key) {
             return Ok(known.into_bytes());
+        }
+        // A tree is not checked again, so nothing that is read from one is kept for other builds.
+        if let Some(tree) = only_tree(self, layer) {
+            return Ok(fs_err::read(tree.files.join(path.as_path()))?);
         }
         ensure!(
             self.holds_intact(layer.digest),

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use crate::model::{ImagePath, Sha256, first_bytes, report};
+use crate::model::{ImagePath, first_bytes, report};
 use crate::oci::{Image, Variant, layer};
 use crate::runtime::runner::LoadedImage;
 use crate::store::{Store, StoredTree};
@@ -15,13 +15,9 @@ use crate::store::{Store, StoredTree};
 const MAX_LAYERS: usize = 250;
 const MAX_ACCOUNTS_BYTES: u64 = 16 << 20;
 
-pub fn diff_ids(variant: &Variant) -> Result<Vec<Sha256>> {
-    variant.config.rootfs().diff_ids().iter().map(|diff_id| diff_id.parse()).collect()
-}
-
 /// Unpacks the layers that the cache lacks, on all cores.
 pub fn load(store: &Store, image: &Image, variant: &Variant) -> Result<LoadedImage> {
-    let (layers, blobs) = (diff_ids(variant)?, variant.manifest.layers());
+    let (layers, blobs) = (variant.diff_ids()?, variant.manifest.layers());
     ensure!(layers.len() == blobs.len(), "the image's manifest and configuration list different layers");
     ensure!(layers.len() <= MAX_LAYERS, "the image is over the limit of {MAX_LAYERS} layers");
     let lacking =

@@ -29,7 +29,7 @@ pub struct Daemonless<L> {
 
 impl<L: Launcher> Runner for Daemonless<L> {
     fn holds(&self, image: &Image, platform: Platform) -> Result<bool> {
-        let layers = images::diff_ids(&image.for_platform(platform)?)?;
+        let layers = image.for_platform(platform)?.diff_ids()?;
         Ok(layers.into_iter().all(|diff_id| self.store.tree(diff_id).is_some()))
     }
 

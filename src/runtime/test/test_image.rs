@@ -85,8 +85,15 @@ impl Suite {
     }
 
     fn layer(&self, libraries_of: Option<(&dyn Runner, &Target)>, store: &Store) -> Result<Layer> {
-        let (nothing, encoding) =
-            (Tree::default(), Encoding { format: LAYER_FORMAT, compression: Compression::Gzip, epoch: 0 });
+        let (nothing, encoding) = (
+            Tree::default(),
+            Encoding {
+                format: LAYER_FORMAT,
+                compression: Compression::Gzip,
+                epoch: 0,
+                form: Default::default(),
+            },
+        );
         let mut layer = LayerWriter::new(store, encoding, &nothing)?;
         if let Some((runner, target)) = libraries_of {
             layer.add_bodiless(ImagePath::new("tmp")?, Meta { mode: 0o1777, ..Meta::dir() })?;

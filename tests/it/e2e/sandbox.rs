@@ -5,6 +5,8 @@ use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
+use itertools::Itertools;
+
 use super::cudaimg;
 use super::engines::{signal, wait_until};
 use crate::support::foreign::{Editable, tar_of};
@@ -63,6 +65,7 @@ impl User {
 fn a_user_with_no_engine_works_in_the_sandbox() {
     let user = &User::new();
     unpacking_survives_a_kill_and_a_rival(user);
+    the_trees_are_the_images_layers_and_none_was_compressed(user);
     the_caller_has_an_account_and_no_rights(user);
     nothing_in_it_can_alter_the_cache(user);
     ports_and_volumes_are_kept(user);
@@ -84,6 +87,19 @@ fn unpacking_survives_a_kill_and_a_rival(user: &User) {
     assert_eq!(both.stderr.matches("the sandbox is used").count(), 2);
     user.ok("cudaimg cache check").says(": 0 damaged");
     assert!(user.scratch_is_empty());
+}
+
+fn the_trees_are_the_images_layers_and_none_was_compressed(user: &User) {
+    let kinds = user.ok("cudaimg cache").stdout;
+    assert!(kinds.contains("trees") && !kinds.contains("layers"), "{kinds}");
+    let trees = user.ok("ls .cache/cudaimg/trees/v1 | cut -d. -f1").stdout;
+    user.ok("cudaimg build $BASE -o built");
+    let config = Editable::open(&user.0.path("built")).config;
+    let diff_ids =
+        config["rootfs"]["diff_ids"].as_array().unwrap().iter().map(|id| &id.as_str().unwrap()[7..]);
+    assert_eq!(trees, diff_ids.sorted().join("\n"));
+    // An app's layers are cut from whole ones, which here are trees.
+    user.ok("cudaimg run current --app /bin/echo --offline --mirror mirror -- hello").says("hello");
 }
 
 fn the_caller_has_an_account_and_no_rights(user: &User) {
@@ -165,7 +181,6 @@ fn other_tools_layers_stack_as_in_an_engine(user: &User) {
 }
 
 fn the_cache_knows_its_trees(user: &User) {
-    user.ok("cudaimg cache").says("trees");
     user.ok("for file in .cache/cudaimg/trees/v1/*/files/usr/bin/bash; do echo >$file; done");
     run(&mut user.shell("cudaimg cache check")).exits(1).says("1 damaged");
     user.ok("cudaimg cache check --repair; cudaimg run $BASE -- bash -c 'echo mended'").says("mended");
