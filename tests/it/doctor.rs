@@ -50,7 +50,7 @@ fn working() -> Sandbox {
 fn with_no_gpu_and_no_engine_nothing_could_be_tried() {
     let sandbox = Sandbox::new();
     let ran = doctor(&sandbox, "").exits(3).says("no NVIDIA GPU").says("No CUDA version is known to run");
-    ran.says("nothing listens there").says("cudaimg export");
+    ran.says("nothing listens there").says("--runner sandbox");
     let ran = doctor(&sandbox, "current --json").exits(3);
     assert_eq!(findings(&ran), "no-gpu:missing needs:note no-engine:missing");
     assert_eq!(ran.json()["ready"], false);
@@ -139,6 +139,7 @@ fn a_user_is_told_which_permissions_are_lacking() {
     run(copy.arg(env!("CARGO_BIN_EXE_cudaimg")).arg(sandbox.path("cudaimg"))).exits(0);
     let mut command = unprivileged(&sandbox, "./cudaimg doctor --json");
     command.env("CUDAIMG_HOST_ROOT", "root").env("DOCKER_HOST", "unix://engine.sock");
+    command.env("CUDAIMG_RUNNER", "engine");
     let ran = run(&mut command).exits(1).says("/dev/nvidia0").says("join the `docker` group");
     assert_eq!(findings(&ran), "node-permission:problem no-engine:missing");
 }
