@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::engines::{Bench, wait_until};
-use super::{Loaded, tool};
+use super::{Loaded, current_image, tool};
 use crate::support::{Ran, run};
 
 const COMPILES_AT_RUN_TIME: &str = r#"
@@ -20,7 +20,7 @@ int main() {
 #[test]
 #[ignore = "needs Docker and the real toolkit"]
 fn app_images_start_with_what_they_hold() {
-    let bench = Bench::on_docker("app", "components = ['nvcc', 'nvrtc']");
+    let bench = Bench::docker();
     let sources = ["samples/common", "samples/vector-add", "examples/service"];
     for folder in sources.map(|folder| format!("{}/{folder}", env!("CARGO_MANIFEST_DIR"))) {
         run(Command::new("cp").args(["-r", &folder]).arg(bench.sandbox.path("work"))).exits(0);
@@ -34,7 +34,7 @@ fn app_images_start_with_what_they_hold() {
 
 #[track_caller]
 fn compile(bench: &Bench, script: &str) {
-    let mut command = bench.command(&format!("run engine:{} --gpus none --network none --", bench.image));
+    let mut command = bench.command(&format!("run engine:{} --gpus none --network none --", current_image()));
     run(command.args(["sh", "-euc", script])).exits(0);
 }
 
@@ -93,7 +93,7 @@ fn the_service_example_answers(bench: &Bench) {
         "run",
         "--rm",
         &format!("--network=container:{container}"),
-        &bench.image,
+        current_image(),
         "sh",
         "-euc",
         get,

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::engines::Bench;
-use super::{cudaimg, in_container, tool};
+use super::{cudaimg, in_container, nvcc_image, tool};
 use crate::support::{Sandbox, run};
 
 /// The differences that `docs/bases.md` explains, as the starts of paths.
@@ -73,7 +73,7 @@ fn has_every_file_of(sandbox: &Sandbox, theirs: &Path, base: &str, left_out: &[&
 }
 
 /// What people do first in a Debian container.
-fn behaves_as_debian(bench: &Bench) {
+fn behaves_as_debian(image: &str) {
     let script = "dpkg --audit; apt-get -qq check
         mkdir -p /tmp/p/DEBIAN; cd /tmp
         printf 'Package: p\\nVersion: 1\\nArchitecture: all\\nMaintainer: m\\nDescription: d\\nDepends: libc6\\n' >p/DEBIAN/control
@@ -83,7 +83,7 @@ fn behaves_as_debian(bench: &Bench) {
         DEBIAN_FRONTEND=noninteractive pam-auth-update --package 2>&1
         TZ=Asia/Tokyo date -d @0 +%H
         echo '__global__ void k() {} int main() {}' >k.cu; nvcc k.cu; ./a.out";
-    assert_eq!(in_container("--user 0", &bench.image, script).exits(0).stdout, "x\n1\n640:shadow\n09");
+    assert_eq!(in_container("--user 0", image, script).exits(0).stdout, "x\n1\n640:shadow\n09");
 }
 
 /// It gets `packages` and a compiler from the archive that it names itself.
@@ -93,34 +93,34 @@ fn serves_as_a_base(sandbox: &Sandbox, root: &Path, name: &str) {
     tool(&format!("umoci init --layout '{layout}'"));
     tool(&format!("umoci new --image '{layout}:latest'"));
     tool(&format!("umoci insert --image '{layout}:latest' '{}' /", root.display()));
-    behaves_as_debian(&Bench::on_docker(
-        name,
-        &format!("base = 'oci:{layout}'\ncomponents = ['nvcc']\npackages = ['file']"),
-    ));
+    let recipe = format!("base = 'oci:{layout}'\ncomponents = ['nvcc']\npackages = ['file']");
+    behaves_as_debian(&Bench::on_docker(name, &recipe).image);
 }
 
 #[test]
 #[ignore = "needs root, debootstrap, umoci, Docker and the real toolkit"]
-fn our_debian_12_is_debootstraps() {
+fn our_debian_12_is_debootstraps_which_serves_as_a_base_too() {
     let sandbox = Sandbox::new();
+    let theirs = minbase(&sandbox, "bookworm");
     let file_system_tools = ["e2fsprogs", "libext2fs2", "libss2", "logsave", "libcom-err2"];
-    has_every_file_of(&sandbox, &minbase(&sandbox, "bookworm"), "debian12", &file_system_tools);
-    behaves_as_debian(&Bench::on_docker("debian12", "components = ['nvcc']"));
+    has_every_file_of(&sandbox, &theirs, "debian12", &file_system_tools);
+    behaves_as_debian(nvcc_image());
+    serves_as_a_base(&sandbox, &theirs, "bookworm");
 }
 
 #[test]
 #[ignore = "needs root, debootstrap, umoci, Docker and the real toolkit"]
-fn our_debian_13_is_debootstraps_which_serves_as_a_base_too() {
+fn slow_our_debian_13_is_debootstraps_which_serves_as_a_base_too() {
     let sandbox = Sandbox::new();
     let theirs = minbase(&sandbox, "trixie");
     has_every_file_of(&sandbox, &theirs, "debian13", &[]);
-    behaves_as_debian(&Bench::on_docker("debian13", "base = 'debian13'\ncomponents = ['nvcc']"));
+    behaves_as_debian(&Bench::on_docker("debian13", "base = 'debian13'\ncomponents = ['nvcc']").image);
     serves_as_a_base(&sandbox, &theirs, "trixie");
 }
 
 #[test]
 #[ignore = "needs root, debootstrap, umoci, Docker and the real toolkit"]
-fn debootstraps_debian_11_serves_as_a_base() {
+fn slow_debootstraps_debian_11_serves_as_a_base() {
     let sandbox = Sandbox::new();
     serves_as_a_base(&sandbox, &minbase(&sandbox, "bullseye"), "bullseye");
 }

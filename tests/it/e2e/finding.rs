@@ -7,6 +7,8 @@ use crate::support::{Sandbox, run};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/e2e/programs");
+/// Each is a package, and a case of `finders.sh`.
+const FINDERS: [&str; 5] = ["cmake", "meson", "pkg-config", "clang", "zsh"];
 
 /// Builds `recipe.toml` with no warning, and gives what `script` prints in it.
 #[track_caller]
@@ -18,10 +20,11 @@ fn in_image(sandbox: &Sandbox, options: &str, script: &str) -> String {
 }
 
 #[track_caller]
-fn build_systems_find(sandbox: &Sandbox, version: &str, options: &str) {
-    let packages = "['clang', 'cmake', 'meson', 'pkg-config', 'zsh']";
-    sandbox
-        .write("recipe.toml", format!("extends = '{version}'\ncomponents = ['nvcc']\npackages = {packages}"));
+fn build_systems_find(finders: &[&str], sandbox: &Sandbox, version: &str, options: &str) {
+    sandbox.write(
+        "recipe.toml",
+        format!("extends = '{version}'\ncomponents = ['nvcc']\npackages = {finders:?}"),
+    );
     let lock = |options: &str| {
         run(cudaimg(&format!("lock recipe.toml {options}")).current_dir(sandbox.path(""))).exits(0)
     };
@@ -29,33 +32,43 @@ fn build_systems_find(sandbox: &Sandbox, version: &str, options: &str) {
         lock("");
     }
     lock(options);
-    let found = in_image(sandbox, options, &format!("sh -eu /programs/finders.sh {version}"));
-    assert_eq!(found, "cmake\nmeson\npkg-config\nclang\nzsh\nstubs");
+    let script = format!("sh -eu /programs/finders.sh {version} {}", finders.join(" "));
+    assert_eq!(in_image(sandbox, options, &script), format!("{}\nstubs", finders.join("\n")));
 }
 
 #[test]
 #[ignore = "needs Docker and the real toolkit"]
 fn build_systems_find_a_toolkit_from_wheels() {
-    build_systems_find(&Sandbox::new(), "13.5", "--source wheels");
+    build_systems_find(&FINDERS, &Sandbox::new(), "13.5", "--source wheels");
 }
 
 #[test]
 #[ignore = "needs Docker and micromamba"]
-fn build_systems_find_a_toolkit_from_archives() {
+fn cmake_and_pkg_config_find_a_toolkit_from_archives() {
+    find_a_toolkit_from_archives(&["cmake", "pkg-config"]);
+}
+
+#[test]
+#[ignore = "needs Docker and micromamba"]
+fn slow_build_systems_find_a_toolkit_from_archives() {
+    find_a_toolkit_from_archives(&FINDERS);
+}
+
+fn find_a_toolkit_from_archives(finders: &[&str]) {
     let sandbox = Sandbox::new();
     tool(&format!("'{ROOT}/scripts/pack-redist' 12.9.1 '{}'", sandbox.path("archives").display()));
     // An empty set hides the shipped pins, so that those of the manifest are taken.
     sandbox.write("recipe.lock", "format = 1\nredist.'12.9.1 linux/amd64' = []");
-    build_systems_find(&sandbox, "12.9", "--source redist --mirror archives");
+    build_systems_find(finders, &sandbox, "12.9", "--source redist --mirror archives");
 }
 
 #[test]
 #[ignore = "needs Docker, makeself and micromamba"]
-fn build_systems_find_a_toolkit_from_a_runfile() {
+fn slow_build_systems_find_a_toolkit_from_a_runfile() {
     let sandbox = Sandbox::new();
     let pack = r#""$0/scripts/real-toolkit" 12.9 toolkit && "$0/scripts/pack-runfile" builds toolkit cuda.run --nocomp"#;
     run(Command::new("sh").args(["-c", pack, ROOT]).current_dir(sandbox.path(""))).exits(0);
-    build_systems_find(&sandbox, "12.9", "--from cuda.run");
+    build_systems_find(&FINDERS, &sandbox, "12.9", "--from cuda.run");
 }
 
 #[test]

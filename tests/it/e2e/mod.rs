@@ -1,5 +1,6 @@
 //! End-to-end tests: real Docker, a real registry and the real toolkit.
 //! Each is marked `#[ignore]`, and fails if a tool that it needs is missing.
+//! One whose name starts with `slow_` repeats another on more inputs, and only `.ci/run --slow` runs it.
 
 mod app;
 mod audit;
@@ -50,6 +51,13 @@ pub fn current_image() -> &'static str {
     static LOAD: Once = Once::new();
     LOAD.call_once(|| drop(run(&mut cudaimg("build current --load")).exits(0)));
     "cudaimg:13.5-devel"
+}
+
+/// The same with only the compiler. Images that add packages to it find its layers in Docker.
+pub fn nvcc_image() -> &'static str {
+    static LOAD: Once = Once::new();
+    LOAD.call_once(|| drop(run(&mut cudaimg("build current --components nvcc --load")).exits(0)));
+    "cudaimg:13.5-devel-nvcc"
 }
 
 /// An image in Docker, until this is dropped.

@@ -24,7 +24,7 @@ fn repack(sandbox: &Sandbox, version: &str, layout: &str) -> String {
 
 /// Every library of the `runtime` image loads, and NVRTC compiles there and in an `--app` image.
 fn runtime_works(sandbox: &Sandbox, version: &str, recipe: &str, add_ons: &str) -> Ran {
-    let image = format!("cudaimg-e2e:repacked-{version}");
+    let image = format!("cudaimg-e2e:repacked-{version}-{}", fastrand::u32(..));
     let build = |options: &str| {
         let mut build = cudaimg(&format!("build {recipe} --base debian12 {options} --load -t {image}"));
         let ran = run(build.current_dir(sandbox.path(""))).exits(0);
@@ -51,17 +51,24 @@ fn runtime_works(sandbox: &Sandbox, version: &str, recipe: &str, add_ons: &str) 
 
 #[test]
 #[ignore = "needs Docker, makeself and micromamba"]
-fn the_libraries_of_9_2_and_its_cudnn_load() {
+fn the_libraries_of_9_2_load() {
     let sandbox = Sandbox::new();
     let recipe = repack(&sandbox, "9.2", "nested");
-    shell(&sandbox, r#""$root/scripts/real-cudnn" 9.2 . >>own.lock"#);
-    let loaded = runtime_works(&sandbox, "9.2", &recipe, "--with cudnn --mirror .");
-    loaded.says("libcusolver.so.9.2: loads").says("libcudnn.so.7: loads");
+    runtime_works(&sandbox, "9.2", &recipe, "").says("libcusolver.so.9.2: loads");
 }
 
 #[test]
 #[ignore = "needs Docker, makeself and micromamba"]
-fn the_libraries_of_10_2_load() {
+fn slow_the_cudnn_of_9_2_loads() {
+    let sandbox = Sandbox::new();
+    let recipe = repack(&sandbox, "9.2", "nested");
+    shell(&sandbox, r#""$root/scripts/real-cudnn" 9.2 . >>own.lock"#);
+    runtime_works(&sandbox, "9.2", &recipe, "--with cudnn --mirror .").says("libcudnn.so.7: loads");
+}
+
+#[test]
+#[ignore = "needs Docker, makeself and micromamba"]
+fn slow_the_libraries_of_10_2_load() {
     let sandbox = Sandbox::new();
     let recipe = repack(&sandbox, "10.2", "builds10");
     runtime_works(&sandbox, "10.2", &recipe, "").says("libcublasLt.so.10: loads");

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use bstr::ByteSlice;
 
@@ -150,18 +150,24 @@ fn cuda_9_1_goes_from_download_to_one_digest_over_a_dropped_connection() {
 }
 
 /// The compiler and runtime of CUDA 12.4, from conda-forge.
-fn conda_prefix() -> PathBuf {
-    let prefix = shared_cache().join("conda-cuda-12.4");
-    let verb = if prefix.join("conda-meta").exists() { "install" } else { "create" };
-    let packages = "cuda-version=12.4 cuda-nvcc-impl cuda-driver-dev";
-    tool(&format!("micromamba {verb} --yes --quiet --prefix {} -c conda-forge {packages}", prefix.display()));
-    prefix
+fn conda_prefix() -> &'static Path {
+    static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
+        let prefix = shared_cache().join("conda-cuda-12.4");
+        let verb = if prefix.join("conda-meta").exists() { "install" } else { "create" };
+        let packages = "cuda-version=12.4 cuda-nvcc-impl cuda-driver-dev";
+        tool(&format!(
+            "micromamba {verb} --yes --quiet --prefix {} -c conda-forge {packages}",
+            prefix.display()
+        ));
+        prefix
+    });
+    &PREFIX
 }
 
 /// Loads an image of the compiler alone, and compiles the example of the old paper in it.
 #[track_caller]
 fn compiles(sandbox: &Sandbox, arguments: &str) {
-    let image = format!("cudaimg-test:runfile-{}", std::process::id());
+    let image = format!("cudaimg-e2e:runfile-{}", fastrand::u32(..));
     let mut build = cudaimg(&format!("build {arguments} --components nvcc --load -t {image}"));
     let ran = run(build.current_dir(sandbox.path(""))).exits(0);
     assert!(!ran.stderr.contains("no rule"), "{}", ran.stderr);
@@ -176,16 +182,23 @@ fn compiles(sandbox: &Sandbox, arguments: &str) {
 
 #[test]
 #[ignore = "needs Docker, makeself and micromamba"]
-fn a_real_compiler_works_from_conda_and_from_both_layouts() {
-    let (sandbox, prefix) = (Sandbox::new(), conda_prefix());
-    let prefix = prefix.display();
-    compiles(&sandbox, &format!("12.4 --from {prefix}"));
-    for (layout, version) in [("nested", "9.1"), ("builds", "12.4")] {
-        let (script, file) =
-            (concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/pack-runfile"), sandbox.path(layout));
-        tool(&format!("{script} {layout} {prefix} {} --zstd --complevel 1", file.display()));
-        let own = format!("{version} --from {layout} --lock own.lock");
-        sandbox.ok(&format!("lock {own} --offline"));
-        compiles(&sandbox, &format!("{own} --base debian12"));
-    }
+fn a_real_compiler_works_from_conda_and_from_the_old_layout() {
+    compiles(&Sandbox::new(), &format!("12.4 --from {}", conda_prefix().display()));
+    compiles_from_a_runfile("nested", "9.1");
+}
+
+/// `repacked.rs` has this layout with a later compiler.
+#[test]
+#[ignore = "needs Docker, makeself and micromamba"]
+fn slow_a_real_compiler_works_from_the_new_layout() {
+    compiles_from_a_runfile("builds", "12.4");
+}
+
+fn compiles_from_a_runfile(layout: &str, version: &str) {
+    let (sandbox, script) = (Sandbox::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/pack-runfile"));
+    let (prefix, file) = (conda_prefix().display(), sandbox.path(layout));
+    tool(&format!("{script} {layout} {prefix} {} --zstd --complevel 1", file.display()));
+    let own = format!("{version} --from {layout} --lock own.lock");
+    sandbox.ok(&format!("lock {own} --offline"));
+    compiles(&sandbox, &format!("{own} --base debian12"));
 }

@@ -42,7 +42,7 @@ fn dockers_view(sandbox: &Sandbox, image: &Editable) -> Option<(BTreeMap<String,
 fn whatever_docker_sees_changed_is_rejected() {
     let sandbox = Sandbox::with_small_image();
     let sound = dockers_view(&sandbox, &sandbox.add_layers(&[])).unwrap();
-    let seeds = std::env::var("CUDAIMG_TAMPERINGS").map_or(60, |count| count.parse().unwrap());
+    let seeds = std::env::var("CUDAIMG_TAMPERINGS").map_or(30, |count| count.parse().unwrap());
     let (mut changed, mut verified) = (0, 0);
     for seed in 0..seeds {
         let (image, edit) = sandbox.tamper(seed);

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::engines::Bench;
 use super::testing::outcomes;
-use super::{cudaimg, current_image, in_container, tool};
+use super::{Loaded, cudaimg, current_image, in_container, nvcc_image, tool};
 use crate::support::{Sandbox, run};
 
 const PROGRAMS: &str = concat!("-v '", env!("CARGO_MANIFEST_DIR"), "/tests/it/e2e/programs:/src:ro' -w /tmp");
@@ -24,25 +24,29 @@ fn scratch() -> tempfile::TempDir {
 #[test]
 #[ignore = "end to end"]
 fn nvcc_links_every_library_for_any_user_through_lib_and_lib64() {
-    for (user, lib) in [("0", "lib64"), ("54321", "lib")] {
-        let script = format!(
-            "nvcc /src/libraries.cu -L/usr/local/cuda/{lib} -lcublas -lcufft -lcurand -lnvrtc && ./a.out
-             nvcc /src/driver.c -lcuda -lnvidia-ml
-             gcc /src/driver.c -I/usr/local/cuda/include -L/usr/local/cuda/{lib}/stubs -lcuda -lnvidia-ml
-             readelf -d a.out"
-        );
-        let ran = in_container(&format!("{PROGRAMS} --user {user}"), current_image(), &script).exits(0);
-        ran.says("cudart 13050, cuBLAS 13").says("[libcuda.so.1]").says("[libnvidia-ml.so.1]");
+    let script = "nvcc -c /src/libraries.cu
+        for lib in /usr/local/cuda/lib64 /usr/local/cuda/lib; do
+            nvcc libraries.o -L$lib -lcublas -lcufft -lcurand -lnvrtc; ./a.out
+            nvcc /src/driver.c -lcuda -lnvidia-ml
+            gcc /src/driver.c -I/usr/local/cuda/include -L$lib/stubs -lcuda -lnvidia-ml
+            readelf -d a.out
+        done";
+    let ran = in_container(&format!("{PROGRAMS} --user 54321"), current_image(), script).exits(0);
+    for text in ["cudart 13050, cuBLAS 13", "[libcuda.so.1]", "[libnvidia-ml.so.1]"] {
+        assert_eq!(ran.stdout.matches(text).count(), 2, "{}", ran.stdout);
     }
 }
 
 #[test]
 #[ignore = "end to end"]
-fn a_users_samples_link_the_libraries_and_cmake_finds_them_with_no_hints() {
-    let bench = Bench::on_docker("cmake", "packages = ['cmake']");
+fn a_users_samples_link_libraries_and_add_ons_and_cmake_needs_no_hints() {
+    // Docker then has all but the last layers.
+    current_image();
+    let bench = Bench::on_docker("cmake", "with = ['cudnn', 'nccl']\npackages = ['cmake']");
     let mine = bench.sandbox.path("work/mine");
     let blas = "#include <cublas_v2.h>\nint main() { int v; return cublasGetProperty(MAJOR_VERSION, &v); }";
     bench.sandbox.write(mine.join("blas.cu"), blas);
+    bench.sandbox.write(mine.join("add_ons.cu"), include_str!("programs/add_ons.cu"));
     bench.sandbox.write(mine.join("unlinked.cpp"), "void absent();\nint main() { absent(); }");
     for (name, content) in [
         ("CMakeLists.txt", include_str!("programs/CMakeLists.txt")),
@@ -53,31 +57,26 @@ fn a_users_samples_link_the_libraries_and_cmake_finds_them_with_no_hints() {
     }
     let test = format!("test engine:{} --samples ./mine --json", bench.image);
     let ran = run(&mut bench.command_with_gpu(&test)).exits(1);
-    assert_eq!(
-        outcomes(&ran.json()["samples"]),
-        ["project: passed", "blas: passed", "unlinked: failed"],
-        "{ran:?}"
-    );
-    ran.says("it does not compile: undefined reference to `absent()'").says("0 tests failed out of 1");
+    let expected = ["project: passed", "add_ons: passed", "blas: passed", "unlinked: failed"];
+    assert_eq!(outcomes(&ran.json()["samples"]), expected, "{ran:?}");
+    let ran = ran.says("The project's compiler is NVIDIA 13.5").says("cuDNN 9, NCCL 2");
+    ran.says("0 tests failed out of 1").says("it does not compile: undefined reference to `absent()'");
 }
 
 #[test]
 #[ignore = "end to end"]
 fn nvcc_alone_compiles_in_a_fifth_of_the_size() {
-    run(&mut cudaimg("build current --components nvcc --load -t cudaimg-e2e:nvcc")).exits(0);
-    in_container(PROGRAMS, "cudaimg-e2e:nvcc", "nvcc /src/kernel.cu && ./a.out").exits(0);
+    in_container(PROGRAMS, nvcc_image(), "nvcc /src/kernel.cu && ./a.out").exits(0);
     assert!(size_of("--components nvcc") * 5 <= size_of(""));
-    tool("docker rmi cudaimg-e2e:nvcc");
 }
 
+/// The whole toolkit would hide a component that they need and do not name.
 #[test]
 #[ignore = "end to end"]
-fn cudnn_and_nccl_link() {
-    run(&mut cudaimg("build current --components nvcc --with cudnn,nccl --load -t cudaimg-e2e:add-ons"))
-        .exits(0);
+fn slow_cudnn_and_nccl_link_with_only_what_they_need() {
+    let image = Loaded::by(&mut cudaimg("build current --components nvcc --with cudnn,nccl"));
     let script = "nvcc /src/add_ons.cu -lcudnn -lnccl && ./a.out";
-    in_container(PROGRAMS, "cudaimg-e2e:add-ons", script).exits(0).says("cuDNN 9, NCCL 2");
-    tool("docker rmi cudaimg-e2e:add-ons");
+    in_container(PROGRAMS, &image.name, script).exits(0).says("cuDNN 9, NCCL 2");
 }
 
 #[test]

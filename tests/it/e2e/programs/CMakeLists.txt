@@ -11,4 +11,4 @@ set_source_files_properties(driver.c PROPERTIES LANGUAGE CXX)
 target_link_libraries(driver CUDA::cuda_driver CUDA::nvml)
 
 enable_testing()
-add_test(NAME kernel COMMAND kernel)
+add_test(NAME kernel COMMAND kernel "The project's compiler is ${CMAKE_CUDA_COMPILER_ID} ${CMAKE_CUDA_COMPILER_VERSION}")
