@@ -38,7 +38,7 @@ impl Apptainer {
 impl Launcher for Apptainer {
     fn start(&self, spec: &Spec, spawner: Spawner) -> Result<Tracked<Process>> {
         if spec.shm_size.is_some() {
-            report::warn("Apptainer has no --shm-size; the job gets this machine's /dev/shm");
+            report::warn("Apptainer has no --shm-size; /dev/shm may take half of the memory");
         }
         let (root, mounts) = (root_of(spec), assemble(spec)?);
         let mut command = Command::new(self.program);
@@ -97,13 +97,15 @@ fn assemble(spec: &Spec) -> Result<Vec<Bind>> {
     });
     let mut mounts =
         added.map(|(path, _)| bind(&root.join(path.as_path()), format!("/{path}"))).collect_vec();
-    // Apptainer's own /tmp and /dev/shm would be as small as its session folder.
+    // Apptainer's own /tmp would be as small as its session folder.
     mounts.push(Bind { source: None, target: "/tmp".into(), read_only: false });
-    mounts.extend(
-        std::iter::once(Path::new("/dev/shm"))
-            .chain(spec.devices.iter().map(PathBuf::as_path))
-            .map(|node| bind(node, node)),
-    );
+    if !spec.own_ipc {
+        // It keeps a /dev/shm of its own unless the source lies outside /dev.
+        let link = spec.scratch.join("shm");
+        fs_err::os::unix::fs::symlink("/dev/shm", &link)?;
+        mounts.push(bind(&link, "/dev/shm"));
+    }
+    mounts.extend(spec.devices.iter().map(|node| bind(node, node)));
     mounts.extend(spec.mounts.iter().cloned());
 
     // Apptainer makes no mount point inside a mount, and a site may have turned off its making of others.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 
 use crate::build::builder::{Builder, CachedLayer};
 use crate::build::role::LayerRole;
@@ -68,11 +68,7 @@ impl Builder<'_> {
         }
         self.network.cache.bring(&whole.descriptor())?;
         let _busy = report::busy(format!("picking {} files", files.len()));
-        ensure!(
-            self.store.holds_intact(whole.digest),
-            "the cached layer sha256:{} is damaged; run `cudaimg cache check --repair`",
-            whole.digest
-        );
+        layer::ensure_intact(self.store, whole)?;
         let mut wanted = files.clone();
         let mut libraries = BTreeSet::new();
         for (path, node) in whole.nodes.iter().filter(|(path, _)| files.contains(path)) {

@@ -12,7 +12,7 @@ mod unpack;
 mod writer;
 
 pub use description::{Encoding, Layer};
-pub use read::{LayerFiles, file_key, index, index_key, read_file, stack, visit};
+pub use read::{LayerFiles, ensure_intact, file_key, index, index_key, read_file, stack, visit};
 pub use root_fs::RootFs;
 pub use tree::{Node, Tree};
 pub use unpack::{Unpacker, unpack};

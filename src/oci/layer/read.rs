@@ -58,6 +58,16 @@ pub fn visit(store: &Store, layer: &Layer, visit: Visit) -> Result<()> {
     read.with_context(|| format!("reading the layer sha256:{}", layer.digest))
 }
 
+/// Hashes a layer's blob before its files go into another. A tree feeds only other trees, and is not hashed.
+pub fn ensure_intact(store: &Store, layer: &Layer) -> Result<()> {
+    ensure!(
+        only_tree(store, layer).is_some() || store.holds_intact(layer.digest),
+        "the cached layer sha256:{} is damaged; run `cudaimg cache check --repair`",
+        layer.digest
+    );
+    Ok(())
+}
+
 /// The layer's tree, if the cache has it in no other form.
 fn only_tree(store: &Store, layer: &Layer) -> Option<StoredTree> {
     store.tree(layer.diff_id).filter(|_| !store.blob_path(layer.digest).exists())
@@ -109,11 +119,7 @@ impl LayerFiles for Store {
         if let Some(tree) = only_tree(self, layer) {
             return Ok(fs_err::read(tree.files.join(path.as_path()))?);
         }
-        ensure!(
-            self.holds_intact(layer.digest),
-            "the cached layer sha256:{} is damaged; run `cudaimg cache check --repair`",
-            layer.digest
-        );
+        ensure_intact(self, layer)?;
         let mut content = None;
         visit(self, layer, &mut |entry| {
             if entry.path == *path {

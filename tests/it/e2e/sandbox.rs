@@ -190,8 +190,8 @@ fn the_cache_knows_its_trees(user: &User) {
 #[test]
 #[ignore = "needs user namespaces and the real toolkit"]
 fn a_full_disk_leaves_no_tree() {
-    let script = "mount -t tmpfs -o size=90m full small
-        ! cudaimg run $BASE --cache-dir small -- true
+    let script = "mount -t tmpfs -o size=60m full small
+        cudaimg run $BASE --cache-dir small -- true && exit 1
         find small -name bash -o -name \".tmp*\"";
     let ran = User::new().ok(&format!("mkdir small; unshare -Urm sh -ec '{script}'"));
     assert_eq!(ran.says("cannot write to the cache").says("make room there").stdout, "");
