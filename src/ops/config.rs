@@ -32,7 +32,7 @@ impl Config {
 
     /// The pins that every shipped recipe sees.
     pub fn merged_lock(&self) -> Result<Lock> {
-        Ok(self.locks(&recipe::load("current")?)?.merged())
+        Ok(self.locks(&recipe::load("current")?)?.merged().clone())
     }
 
     pub fn store(&self) -> Result<Store> {

@@ -53,7 +53,7 @@ pub fn doctor(
     let mut findings = host.findings();
     findings.extend(kernel);
     for wanted in wanted.iter().flatten() {
-        let narrowings = wanted.narrowings(&config.locks(&wanted.loaded)?.merged());
+        let narrowings = wanted.narrowings(config.locks(&wanted.loaded)?.merged());
         findings.extend(Requirements::of(wanted).findings(&host)?);
         if host.cards.iter().all(|card| card.capability.is_none()) {
             findings.push(Requirements::of(wanted).in_words(&wanted.loaded.version));

@@ -143,7 +143,7 @@ pub fn components(config: &Config, recipe: &str, selection: &Selection) -> Resul
     let flavor =
         selection.source.map(|source| loaded.recipe.fullest_flavor(source)).filter(|&it| it < Flavor::Devel);
     let wanted = ImageRequest::all(loaded, &Selection { flavor, ..selection.clone() })?.remove(0);
-    let (lock, store) = (config.locks(loaded)?.merged(), config.store()?);
+    let (lock, store) = (config.locks(loaded)?.merged().clone(), config.store()?);
     let offered = loaded.components().into_iter().filter(|(_, component)| component.is_in(wanted.source));
     let mut narrowings = Vec::new();
     let rows = offered.map(|(name, component)| {

@@ -39,7 +39,7 @@ pub fn matrix(config: &Config, asked: &Matrix) -> Result<Vec<Job>> {
     let (mut jobs, mut offered) = (Vec::new(), 0);
     for loaded in filter::recipes(&asked.filters)? {
         let locks = config.locks(&loaded)?;
-        let lock = locks.merged();
+        let lock = locks.merged().clone();
         for job in asked.jobs(&loaded) {
             offered += 1;
             let Job { flavor, platform, source, .. } = job;

@@ -17,22 +17,22 @@ pub fn pin(locks: &mut Locks, wanted: &mut ImageRequest, network: Network) -> Re
     if wanted.base.is_undescribed() {
         missing = first_use(locks, wanted, |need| matches!(need, Need::Image(..)), network)?;
         let (undescribed, lock) = (wanted.clone(), locks.merged());
-        missing.note(base::describe(wanted, &lock, network))?;
+        missing.note(base::describe(wanted, lock, network))?;
         // Pins outlast this build, so none may rest on what `--cache-from` says of the base.
         let is_open =
-            |need: &Need| matches!(need, Need::Packages(..)) && !matches!(need.missing(&lock), Ok(None));
+            |need: &Need| matches!(need, Need::Packages(..)) && !matches!(need.missing(lock), Ok(None));
         if network.cache.has_borrowed() && Need::all([&*wanted]).iter().any(is_open) {
             *wanted = undescribed;
-            base::describe(wanted, &lock, Network { cache: &BuildCache::new(network.store), ..network })?;
+            base::describe(wanted, lock, Network { cache: &BuildCache::new(network.store), ..network })?;
         }
     }
     first_use::warn_of_stale_lock(locks, wanted);
     missing.0.extend(pin_or_do_without(locks, wanted, |need| !matches!(need, Need::Toolkit(..)), network)?.0);
     let lock = locks.merged();
     if missing.0.is_empty() {
-        base::warnings(wanted, &lock).into_iter().for_each(report::warn);
+        base::warnings(wanted, lock).into_iter().for_each(report::warn);
     }
-    advice::smaller_download(wanted, &lock, network).into_iter().for_each(report::note);
+    advice::smaller_download(wanted, lock, network).into_iter().for_each(report::note);
     missing.0.extend(pin_or_do_without(locks, wanted, |need| matches!(need, Need::Toolkit(..)), network)?.0);
     Ok(missing)
 }

@@ -81,18 +81,18 @@ impl Session {
         }
         let lock = locks.merged();
         if !missing.0.is_empty() {
-            missing.note(self.fetch(&self.plans_of_what_is_pinned(&wanted, &lock)?))?;
+            missing.note(self.fetch(&self.plans_of_what_is_pinned(&wanted, lock)?))?;
             return Err(missing.into());
         }
         for narrowing in
-            wanted.iter().flat_map(|wanted| wanted.narrowings(&lock)).map(|found| found.to_string()).unique()
+            wanted.iter().flat_map(|wanted| wanted.narrowings(lock)).map(|found| found.to_string()).unique()
         {
             report::warn(narrowing);
         }
         Ok(Planned {
             name: DefaultName::of(&wanted[0], selection),
             recipe: loaded.name.clone(),
-            plans: wanted.iter().map(|wanted| pinning::plan(wanted, &lock, self.network())).try_collect()?,
+            plans: wanted.iter().map(|wanted| pinning::plan(wanted, lock, self.network())).try_collect()?,
             lacking: advice::what_is_lacking(&wanted[0]),
             private_pins: first_use::private_pins(&locks, &wanted),
         })

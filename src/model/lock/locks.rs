@@ -2,6 +2,7 @@
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 
@@ -11,9 +12,11 @@ use crate::model::report;
 
 /// The user's lock of first-use pins, under the shipped lock, under the recipe's own.
 pub struct Locks {
-    pub user: Lock,
+    user: Lock,
     pub own: Option<OwnLock>,
     pub locked: bool,
+    /// Kept until the user's lock changes, since merging copies every shipped pin.
+    merged: OnceLock<Lock>,
 }
 
 /// The file of `--lock`, or the one beside a user's recipe.
@@ -51,7 +54,12 @@ impl Locks {
             })
         });
         let user = user_lock_path().ok().filter(|_| loaded.is_some()).map(|path| Lock::read_or_empty(&path));
-        Ok(Self { user: user.transpose()?.unwrap_or_default(), own: own.transpose()?, locked })
+        Ok(Self {
+            user: user.transpose()?.unwrap_or_default(),
+            own: own.transpose()?,
+            locked,
+            merged: OnceLock::new(),
+        })
     }
 
     /// The file of `--lock`, or where the lock beside a user's recipe would be.
@@ -59,7 +67,20 @@ impl Locks {
         self.own.as_ref().map(|own| own.path.as_path())
     }
 
-    pub fn merged(&self) -> Lock {
+    pub fn merged(&self) -> &Lock {
+        self.merged.get_or_init(|| self.merge())
+    }
+
+    pub fn user(&self) -> &Lock {
+        &self.user
+    }
+
+    pub fn user_mut(&mut self) -> &mut Lock {
+        self.merged.take();
+        &mut self.user
+    }
+
+    fn merge(&self) -> Lock {
         // What was recorded for runfiles only completes pins, and so never outlives them.
         let mut merged = Lock { runfiles: PinSets::new(), ..self.user.clone() };
         merged.overlay(Lock::shipped());
@@ -93,7 +114,7 @@ impl Locks {
                 path.display()
             )
         })?;
-        self.user = Lock::read_or_empty(&path)?;
+        *self.user_mut() = Lock::read_or_empty(&path)?;
         Ok(claim)
     }
 }

@@ -39,7 +39,7 @@ pub fn first_use(
     // Another build may have recorded some while this one waited.
     let mut missing = Missing::default();
     for (need, gap) in open_needs(&needs, locks, wanted)? {
-        let mut lock = locks.merged();
+        let mut lock = locks.merged().clone();
         match need.resolve(&mut lock, network, false) {
             Ok(()) => {}
             Err(error) if network.fetcher.is_offline() && is_for_want_of_network(&error) => {
@@ -49,8 +49,8 @@ pub fn first_use(
             }
             Err(error) => return Err(error),
         }
-        need.copy(&lock, &mut locks.user);
-        locks.user.write(&path)?;
+        need.copy(&lock, locks.user_mut());
+        locks.user().write(&path)?;
         let grounds = match need {
             Need::Toolkit(pinner, _) => pinner.grounds(),
             Need::Packages(..) => " from the archive's signed index",
@@ -70,7 +70,7 @@ fn is_for_want_of_network(error: &anyhow::Error) -> bool {
 /// All the pins of what is wanted, if any of them comes from the user's lock, which no other machine has.
 pub fn private_pins(locks: &Locks, wanted: &[ImageRequest]) -> Option<Lock> {
     let needs = Need::all(wanted);
-    needs.iter().any(|need| need.is_in(&locks.user)).then(|| Need::excerpt(&needs, &locks.merged()))
+    needs.iter().any(|need| need.is_in(locks.user())).then(|| Need::excerpt(&needs, locks.merged()))
 }
 
 /// Without this, a newer cudaimg or another platform would quietly build from pins that nobody committed.
@@ -93,10 +93,10 @@ fn open_needs<'a>(
 ) -> Result<Vec<(&'a Need, MissingPins)>> {
     // With `--locked`, the lock beside a recipe has to be enough by itself.
     let alone = locks.own.as_ref().filter(|own| locks.locked && own.is_beside_recipe);
-    let lock = alone.map_or_else(|| locks.merged(), |own| own.lock.clone());
+    let lock = alone.map_or_else(|| locks.merged(), |own| &own.lock);
     let mut open = Vec::new();
     for need in needs {
-        let Some(gap) = need.missing(&lock)? else { continue };
+        let Some(gap) = need.missing(lock)? else { continue };
         // The user's lock lies under the recipe's own, and cannot add packages to its sets.
         let is_hidden =
             matches!(need, Need::Packages(..)) && locks.own.iter().any(|own| need.is_in(&own.lock));

@@ -78,7 +78,7 @@ impl Relock {
                 )?);
             }
         }
-        let merged = locks.merged();
+        let merged = locks.merged().clone();
         let (path, old) = locks.own.map_or((None, Lock::shipped()), |own| (Some(own.path), own.lock));
         Ok(Self { path, old, scope: Scope::Shipped, needs: Need::all(&requests), merged, _claim: None })
     }
@@ -93,11 +93,11 @@ impl Relock {
         as_released: bool,
     ) -> Result<Self> {
         let claim = (will_write && locks.own.is_none()).then(|| locks.claim_user_lock()).transpose()?;
-        let merged = locks.merged();
+        let merged = locks.merged().clone();
         let (scope, path, old) = match locks.own {
             Some(own) if own.is_beside_recipe => (Scope::BesideRecipe, own.path, own.lock),
             Some(own) => (Scope::GivenFile, own.path, own.lock),
-            None => (Scope::User, user_lock_path()?, locks.user),
+            None => (Scope::User, user_lock_path()?, locks.user().clone()),
         };
         let mut wanted = ImageRequest::all(loaded, selection)?;
         if scope == Scope::BesideRecipe && selection.from.is_empty() && loaded.recipe.platforms.is_empty() {
