@@ -1,10 +1,7 @@
 //! The sections that need Docker's engine. They tidy up through its API, since a host may have no client.
 
-use std::collections::HashMap;
-
 use anyhow::Result;
 use bollard::Docker;
-use bollard::errors::Error;
 use bollard::query_parameters::{ListImagesOptions, RemoveImageOptions};
 
 use crate::measure::{Way, compare, is_on_path, shell};
@@ -13,7 +10,6 @@ use crate::setup::{EDIT, Setup, app_on};
 /// Its images have this time, so they share no layer with the engine's others, and are told apart by it.
 const EPOCH: i64 = 1_234_567;
 const IMAGE: &str = "cudaimg-bench:toolkit";
-const LABEL: &str = "cudaimg-bench";
 const REMOVE_IMAGES: &str = r#""$BENCH" remove-images"#;
 
 /// One file of a recipe has changed.
@@ -21,12 +17,13 @@ pub fn load(setup: &Setup) -> Result<()> {
     let (recipe, inputs) = (setup.prepare("13.0")?, setup.on_disk());
     let build = |what: &str| in_kept(&format!("cudaimg build {what} {inputs} --load"));
     let ours = build("app.toml -t cudaimg-bench:ours");
-    let dockerfile = format!("FROM {IMAGE}\\nCOPY main.py /app/main.py\\nLABEL {LABEL}=1\\n");
+    let dockerfile = format!("FROM {IMAGE}\\nCOPY main.py /app/main.py\\n");
     let ways = [
         Way::new("cudaimg build --load", &ours).after(in_kept(EDIT)),
         Way::new("docker build", "docker build -q --pull=false --network none -t cudaimg-bench:peer context")
             .needing(&["docker"])
-            .after(format!("mkdir context; cd context; {EDIT}; printf '{dockerfile}' > Dockerfile")),
+            .after(format!("mkdir context; cd context; {EDIT}; printf '{dockerfile}' > Dockerfile"))
+            .then("docker rmi cudaimg-bench:peer"),
     ];
     tidily(|| {
         let toolkit = build(&format!("{recipe} -t {IMAGE}"));
@@ -70,16 +67,10 @@ fn tidily(section: impl FnOnce() -> Result<()>) -> Result<()> {
 pub fn remove_images() -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let docker = Docker::connect_with_defaults()?.negotiate_version().await?;
-        let mut images = docker.list_images(None::<ListImagesOptions>).await?;
-        let is_ours = |labels: &HashMap<String, String>| labels.keys().any(|key| key.starts_with("cudaimg."));
-        images.retain(|it| it.labels.contains_key(LABEL) || it.created == EPOCH && is_ours(&it.labels));
-        // An image that another was built on can go only after it, and may go with it.
-        images.sort_by_key(|image| std::cmp::Reverse(image.created));
-        for image in images {
-            let options = RemoveImageOptions { force: true, noprune: false, ..Default::default() };
-            match docker.remove_image(&image.id, Some(options), None).await {
-                Ok(_) | Err(Error::DockerResponseServerError { status_code: 404, .. }) => {}
-                Err(error) => return Err(error.into()),
+        for image in docker.list_images(None::<ListImagesOptions>).await? {
+            if image.created == EPOCH && image.labels.keys().any(|key| key.starts_with("cudaimg.")) {
+                let options = RemoveImageOptions { force: true, ..Default::default() };
+                docker.remove_image(&image.id, Some(options), None).await?;
             }
         }
         Ok(())
