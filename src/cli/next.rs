@@ -18,36 +18,39 @@ pub fn after_build(recipe: &str, name: &str, outcome: &BuildOutcome, to: &Destin
     let has_entrypoint = plan.app.is_some() || plan.settings.entrypoint.is_some();
     let can_run = plan.platform == Platform::host() && (has_system || has_entrypoint);
     let has_nvcc = plan.toolkit.selected.contains_key("nvcc") && !has_entrypoint;
+    let arguments = if has_nvcc { " -- nvcc --version" } else { "" };
     match &to.output {
-        _ if to.load && !can_run => format!("cudaimg inspect engine:{name}"),
-        _ if to.load && has_nvcc => format!("cudaimg run engine:{name} -- nvcc --version"),
-        _ if to.load => format!("cudaimg run engine:{name}"),
-        _ if to.push => {
-            let words = ["verify", name, "--recipe", recipe].map(OsString::from);
-            format!("cudaimg {}", words.into_iter().chain(options_for_a_rebuild()).map(quoted).format(" "))
-        }
+        _ if to.load && can_run => format!("cudaimg run engine:{name}{arguments}"),
+        _ if to.load => format!("cudaimg inspect engine:{name}"),
+        // `--offline` would forbid the pull.
+        _ if to.push => with_same_inputs(&["verify", name, "--recipe", recipe], &[]),
         Some(archive) if oci::is_archive_name(archive) => format!("docker load -i {}", quoted(archive)),
         Some(layout) => format!("cudaimg inspect {}", quoted(format!("oci:{}:{name}", layout.display()))),
-        None => format!("cudaimg {} --load", std::env::args_os().skip(1).map(quoted).format(" ")),
+        // Unlike `--load`, these need no engine.
+        None if can_run && outcome.planned.plans.len() == 1 => {
+            with_same_inputs(&["run", recipe], &["--offline", "--locked"]) + arguments
+        }
+        None => format!("cudaimg {} -o image", std::env::args_os().skip(1).map(quoted).format(" ")),
     }
 }
 
-/// The selection and the global options on this command line. Switches stay behind: `--offline` forbids a pull.
-fn options_for_a_rebuild() -> Vec<OsString> {
+/// `command` with this command line's selection, its global options that take a value, and its `switches`.
+fn with_same_inputs(command: &[&str], switches: &[&str]) -> String {
     let shared = Globals::augment_args(Selection::augment_args(Command::new("cudaimg")));
     let with_values = shared.get_arguments().filter(|option| option.get_action().takes_values());
     let names = with_values
         .flat_map(|option| option.get_all_aliases().into_iter().flatten().chain(option.get_long()))
         .map(|name| format!("--{name}"))
         .collect_vec();
-    let (mut words, mut kept) = (std::env::args_os(), Vec::new());
+    let (mut words, mut kept) = (std::env::args_os(), command.iter().map(OsString::from).collect_vec());
     while let Some(word) = words.next() {
         let text = word.to_string_lossy().into_owned();
+        let has_value = text.split_once('=').is_some_and(|(name, _)| names.iter().any(|it| it == name));
         if names.contains(&text) {
             kept.extend([word].into_iter().chain(words.next()));
-        } else if text.split_once('=').is_some_and(|(name, _)| names.iter().any(|it| it == name)) {
+        } else if has_value || switches.contains(&text.as_str()) {
             kept.push(word);
         }
     }
-    kept
+    format!("cudaimg {}", kept.iter().map(quoted).format(" "))
 }

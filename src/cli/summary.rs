@@ -16,6 +16,9 @@ pub fn show(recipe: &str, outcome: &BuildOutcome, to: &Destinations) {
     pushed.iter().for_each(push::summarize);
     planned.plans.iter().zip(&built.reports).for_each(|(plan, report)| summarize_platform(plan, report));
     report::note(format_args!("Built {} in {:.1} s.", names.join(", "), took.as_secs_f32()));
+    if !to.load && !to.push && to.output.is_none() {
+        report::note("No image was written; --load, --push or -o would do that.");
+    }
     let name = if to.load && to.tags.is_empty() { planned.name.distinct() } else { &names[0] };
     report::note(format_args!("Next: {}", next::after_build(recipe, name, outcome, to)));
 }

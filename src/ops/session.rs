@@ -147,12 +147,18 @@ impl Session {
         Ok(built)
     }
 
-    /// Loads the image of `plan`. Only the layers that are sent are hashed, and a damaged one is made again.
-    pub fn load(&self, engine: &Engine, image: &Image, plan: &Plan, names: &[String]) -> Result<LoadedImage> {
-        match engine.load(image, plan.platform, names) {
+    /// Loads the image of `plan`. Only the layers that are read are hashed, and a damaged one is made again.
+    pub fn load(
+        &self,
+        runner: &dyn Runner,
+        image: &Image,
+        plan: &Plan,
+        names: &[String],
+    ) -> Result<LoadedImage> {
+        match runner.load(image, plan.platform, names) {
             Err(error) if error.is::<DamagedBlob>() => {
                 report::note("A layer in the cache is damaged, and is made again.");
-                engine.load(&self.build(std::slice::from_ref(plan), Check::Hash)?.image, plan.platform, names)
+                runner.load(&self.build(std::slice::from_ref(plan), Check::Hash)?.image, plan.platform, names)
             }
             loaded => loaded,
         }

@@ -154,16 +154,10 @@ fn build(
 ) -> Result<Target> {
     let planned = session.plan(recipe, selection)?;
     let as_trees = runner.runs_from_trees() && needs == Needs::Files;
-    let plans = &[Plan {
-        form: if as_trees { LayerForm::Tree } else { LayerForm::Blob },
-        ..planned.native().clone()
-    }];
-    let (platform, mut image) = (plans[0].platform, session.build(plans, Check::Stamp)?.image);
-    // A tree is checked as it is unpacked.
-    if !runner.runs_from_trees() && !runner.holds(&image, platform)? {
-        image = session.build(plans, Check::Hash)?.image;
-    }
-    let loaded = runner.load(&image, platform, std::slice::from_ref(planned.name.distinct()))?;
+    let form = if as_trees { LayerForm::Tree } else { LayerForm::Blob };
+    let plan = Plan { form, ..planned.native().clone() };
+    let image = session.build(std::slice::from_ref(&plan), Check::Stamp)?.image;
+    let loaded = session.load(runner, &image, &plan, std::slice::from_ref(planned.name.distinct()))?;
     Ok(target(planned.name.distinct(), image.root.digest().to_string(), loaded))
 }
 

@@ -177,6 +177,18 @@ fn a_damaged_layer_is_not_read_until_it_must_be_sent_and_is_then_made_again() {
 }
 
 #[test]
+fn a_build_with_no_destination_suggests_what_needs_no_engine() {
+    let sandbox = Sandbox::with_system("flavor = 'base'", &[]);
+    let build = BUILD.replace(" --load", "");
+    sandbox
+        .ok(&format!("{build} -t a:1 --json"))
+        .says(&format!("Next: cudaimg {}", build.replace("build", "run")));
+    let built = sandbox.ok(&format!("{build} --base scratch")).says("No image was written");
+    sandbox.ok(built.stderr.split_once("Next: cudaimg ").unwrap().1);
+    assert!(sandbox.path("image/index.json").exists());
+}
+
+#[test]
 fn a_load_suggests_running_only_what_can_run() {
     let machine = Machine::with(Kind::Classic);
     machine.load("-t app:1").says("Next: cudaimg run engine:app:1");

@@ -28,11 +28,6 @@ pub struct Daemonless<L> {
 }
 
 impl<L: Launcher> Runner for Daemonless<L> {
-    fn holds(&self, image: &Image, platform: Platform) -> Result<bool> {
-        let layers = image.for_platform(platform)?.diff_ids()?;
-        Ok(layers.into_iter().all(|diff_id| self.store.tree(diff_id).is_some()))
-    }
-
     fn load(&self, image: &Image, platform: Platform, _names: &[String]) -> Result<LoadedImage> {
         images::load(&self.store, image, &image.for_platform(platform)?)
     }

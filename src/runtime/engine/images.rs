@@ -70,7 +70,7 @@ impl Engine {
     }
 
     /// An image's ID is its configuration's digest, or with containerd's store its manifest's.
-    pub(super) fn find_variant(&self, variant: &Variant) -> Result<Option<LoadedImage>> {
+    fn find_variant(&self, variant: &Variant) -> Result<Option<LoadedImage>> {
         match self.find(variant.manifest.config().digest().as_ref())? {
             None => self.find(variant.descriptor.digest().as_ref()),
             found => Ok(found),

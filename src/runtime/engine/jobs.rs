@@ -24,10 +24,6 @@ const END: &str = "\ncudaimg: the script ended with ";
 const LINGER_SECONDS: u32 = 3600;
 
 impl Runner for Engine {
-    fn holds(&self, image: &Image, platform: Platform) -> Result<bool> {
-        Ok(self.find_variant(&image.for_platform(platform)?)?.is_some())
-    }
-
     fn load(&self, image: &Image, platform: Platform, names: &[String]) -> Result<LoadedImage> {
         self.load_variant(image, image.for_platform(platform)?, names)
     }

@@ -26,9 +26,8 @@ pub use signals::{Signalled, Tracked, passed_on};
 
 /// Runs jobs in images. It displays as its name and version.
 pub trait Runner: Display + Sync {
-    fn holds(&self, image: &Image, platform: Platform) -> Result<bool>;
-
     /// Takes one platform of an image, under these names. One that it holds is only named.
+    /// Each layer that it reads is checked against its digest.
     fn load(&self, image: &Image, platform: Platform, names: &[String]) -> Result<LoadedImage>;
 
     /// The image of this name or ID.
