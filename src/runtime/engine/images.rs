@@ -37,8 +37,10 @@ impl Engine {
             return Ok(held);
         }
         let lacking = self.lacking(image, &variant, &parsed);
+        // Podman reads an archive with several names in Docker's format, in which no layer may be left out.
+        let first_name = &names[..names.len().min(1)];
         let send = |layers| {
-            self.send(image, &variant, names, layers)
+            self.send(image, &variant, first_name, layers)
                 .with_context(|| format!("cannot load the image into {}", self.info))
         };
         let all =
@@ -49,8 +51,11 @@ impl Engine {
             sent = send(&all)?;
         }
         sent.with_context(|| format!("cannot load the image into {}", self.info))?;
-        self.find_variant(&variant)?
-            .with_context(|| format!("{} took the image, but does not list it", self.info))
+        let loaded = self
+            .find_variant(&variant)?
+            .with_context(|| format!("{} took the image, but does not list it", self.info))?;
+        parsed.iter().skip(1).try_for_each(|name| self.tag(&loaded.id, name))?;
+        Ok(loaded)
     }
 
     pub(super) fn named(&self, name: &str) -> Result<LoadedImage> {

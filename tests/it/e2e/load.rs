@@ -20,7 +20,10 @@ fn sends_only_what_changed(bench: Bench) {
     let mut bench = bench.with_image("load", "flavor = 'base'\nfiles = [{ from = 'note', to = '/note' }]");
     bench.sandbox.write("work/note", "second");
     bench.will_remove("cudaimg-load:second");
-    let loaded = run(&mut bench.command("build load.toml --load -t cudaimg-load:second")).exits(0);
+    bench.will_remove("cudaimg-load:other");
+    let loaded =
+        run(&mut bench.command("build load.toml --load -t cudaimg-load:second -t cudaimg-load:other"))
+            .exits(0);
     let said = |text| loaded.stderr.contains(text);
     assert!((said("Loading 1 of") || said("Loading 2 of")) && !said("did not take"), "{}", loaded.stderr);
 
@@ -28,5 +31,5 @@ fn sends_only_what_changed(bench: Bench) {
     let script = "cat /note && test -e /usr/local/cuda/lib64/libcudart.so.13";
     let ran = run(&mut bench.command(&format!("{next} --network none -- sh -c '{script}'"))).exits(0);
     assert_eq!(ran.stdout, "second");
-    run(&mut bench.command("verify engine:cudaimg-load:second --recipe load.toml")).exits(0);
+    run(&mut bench.command("verify engine:cudaimg-load:other --recipe load.toml")).exits(0);
 }
