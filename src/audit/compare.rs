@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::file_system::{FileSystem, stand_alone};
 use super::files::{self, Change, FileChange};
+use super::packages::{self, PackageChange};
 use super::scan::Scan;
 use super::settings::{ConfigFields, SettingChange};
 use crate::model::{printable, text};
@@ -29,6 +30,8 @@ pub struct Differences {
     pub layers: Vec<LayerChange>,
     pub settings: Vec<SettingChange>,
     pub files: Vec<FileChange>,
+    /// What the files say of Python packages.
+    pub python_packages: Vec<PackageChange>,
     /// What engines could read in different ways, and only one of the two images has.
     pub ambiguities: Vec<String>,
 }
@@ -65,10 +68,12 @@ pub fn diff(store: &Store, old: Side, new: Side, times: bool) -> Result<Differen
         anyhow::Ok([side.image.ambiguities(side.variant)?, files.ambiguities.clone()].concat())
     };
     let (in_old, in_new) = (ambiguities(old, &old_files)?, ambiguities(new, &new_files)?);
+    let files = files::changes(&old_files, &new_files, times);
     Ok(Differences {
         layers: layer_changes(old, new),
         settings: old.settings()?.changes_to(&new.settings()?),
-        files: files::changes(&old_files, &new_files, times),
+        python_packages: packages::changes(&files),
+        files,
         ambiguities: [unshared(&in_old, &in_new), unshared(&in_new, &in_old)].concat(),
     })
 }
@@ -175,6 +180,7 @@ impl Differences {
         layers
             .chain(ambiguities)
             .chain(settings)
+            .chain(self.python_packages.iter().map(PackageChange::to_string))
             .chain(files.take(max_files))
             .chain(more)
             .map(|line| printable(&line))

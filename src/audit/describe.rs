@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::compare::Side;
 use super::{compare, record};
-use crate::model::{BaseImage, Pin, Plan, ToolkitLabels, printable, report, text};
+use crate::model::{BaseImage, Pin, Plan, Python, ToolkitLabels, VENV, printable, report, text};
 
 #[derive(Serialize)]
 pub struct Description {
@@ -36,6 +36,7 @@ struct Inputs {
     base_image: Option<String>,
     toolkit: Vec<Pin>,
     packages: Vec<Pin>,
+    python: Option<Python>,
 }
 
 #[derive(Serialize)]
@@ -96,10 +97,10 @@ impl Description {
             fields.format("\n").to_string(),
             text::table(["LAYER", "SIZE", "DIGEST", "MADE BY"], layers),
         ];
-        let pins = self
-            .inputs
-            .iter()
-            .flat_map(|inputs| inputs.toolkit.iter().chain(inputs.packages.iter().filter(|_| packages)));
+        let pins = self.inputs.iter().flat_map(|inputs| {
+            let wheels = inputs.python.iter().flat_map(|python| &python.wheels);
+            inputs.toolkit.iter().chain(wheels).chain(inputs.packages.iter().filter(|_| packages))
+        });
         let pins = pins.map(|pin| {
             let size = pin.size.map(|size| text::bytes(size).to_string()).unwrap_or_default();
             [printable(&pin.name), printable(&pin.version), size, pin.sha256.iter().join("")]
@@ -117,6 +118,7 @@ impl Description {
         // NVIDIA's own images say their version and needs in the environment.
         let foreign = || variable("CUDA_VERSION").map(|version| format!("{version}, by its CUDA_VERSION"));
         let requires = variable("NVIDIA_REQUIRE_CUDA").filter(|_| cuda.is_none());
+        let python = inputs.and_then(|inputs| inputs.python.as_ref());
         let support = cuda.map(|cuda| &cuda.support);
         let command = |words: &Option<Vec<String>>| words.as_ref().map(|words| format!("{words:?}"));
         vec![
@@ -153,6 +155,10 @@ impl Description {
                     .filter(|&count| count > 0)
                     .map(|count| count.to_string()),
             ),
+            (
+                "python",
+                python.map(|it| format!("{}, with {} packages in {VENV}", it.version, it.wheels.len())),
+            ),
             ("user", self.user.clone()),
             ("workdir", self.workdir.clone()),
             ("entrypoint", command(&self.entrypoint)),
@@ -170,7 +176,8 @@ impl Inputs {
                 BaseImage::Registry(reference) => reference.to_string(),
                 BaseImage::Layout(layout) => layout.sha256.prefixed(),
             }),
-            toolkit: plan.toolkit.pins().cloned().collect(),
+            toolkit: plan.toolkit_pins().cloned().collect(),
+            python: plan.python.clone(),
             packages: plan.system.pins().cloned().collect(),
         }
     }

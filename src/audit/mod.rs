@@ -5,6 +5,7 @@ mod compare;
 mod describe;
 mod file_system;
 mod files;
+mod packages;
 mod provenance;
 pub mod record;
 mod recorded_image;

@@ -39,12 +39,13 @@ fn inputs(plan: &Plan) -> Vec<Value> {
     inputs.extend(plan.system.pins().map(download));
     for input in &plan.toolkit.inputs {
         inputs.extend(input.folder.map(|folder| listing("installed toolkit", folder.sha256)));
-        inputs.extend(input.pins.iter().map(|pin| {
+        inputs.extend(input.pins.iter().filter(|pin| plan.installing(pin).is_none()).map(|pin| {
             let mut file = download(pin);
             address_of(plan, input, pin).into_iter().for_each(|url| file["uri"] = json!(url));
             file
         }));
     }
+    inputs.extend(plan.python_pins().map(download));
     inputs.extend(plan.files.iter().map(|file| listing(&format!("/{}", file.to), file.from.sha256)));
     inputs.extend(plan.app.iter().map(|app| listing("app", app.from.sha256)));
     inputs

@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::compare::{Differences, LayerChange, Scans, Side, layer_changes, unshared};
 use super::file_system::FileSystem;
 use super::files::{self, Change};
+use super::packages;
 use super::scan;
 use super::scan::Scan;
 use super::settings::SettingChange;
@@ -76,7 +77,8 @@ pub fn verify(store: &Store, rebuilt: Side, given: Side) -> Result<Verification>
     let damaged =
         |(place, fault)| LayerChange { fault: Some(fault), ..given.layer_change(place, Change::Changed) };
     layers.extend(faults.into_iter().map(damaged));
-    let differences = Differences { layers, settings, files, ambiguities };
+    let differences =
+        Differences { layers, settings, python_packages: packages::changes(&files), files, ambiguities };
     let same_files = across_formats && is_sound && !differences.in_content();
     Ok(Verification {
         verdict: if same_files { Verdict::SameFiles } else { Verdict::Differs },

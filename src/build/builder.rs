@@ -69,9 +69,9 @@ impl Builder<'_> {
         Ok(made)
     }
 
-    /// For the last layer, which is too small to be worth looking up beforehand, and may well be what the cache had.
-    pub(super) fn keep_unless_cached(&self, layer: Layer) -> Result<CachedLayer<()>> {
-        let (key, name) = (layer.digest, LayerRole::Settings.name());
+    /// For a layer that is too small to be worth looking up beforehand, and may well be what the cache had.
+    pub(super) fn keep_unless_cached(&self, layer: Layer, role: &LayerRole) -> Result<CachedLayer<()>> {
+        let (key, name) = (layer.digest, role.name());
         self.cached_layer(key, &name).map_or_else(|| self.keep(key, &name, Some(layer), ()), Ok)
     }
 }

@@ -8,7 +8,7 @@ use oci_spec::image::ImageConfiguration;
 use regex::{Captures, Regex};
 
 use super::toolkit::Notes;
-use crate::model::{ImagePath, Plan, Platform, nearest};
+use crate::model::{ImagePath, Plan, Platform, VENV, nearest};
 use crate::oci::Tree;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -52,6 +52,11 @@ pub fn of(
         "NVIDIA_DRIVER_CAPABILITIES",
         if needs_32_bit_driver { "compute,utility,compat32" } else { "compute,utility" },
     );
+
+    if plan.python.is_some() {
+        env.prepend("PATH", &[&format!("{VENV}/bin")]);
+        env.set("VIRTUAL_ENV", VENV);
+    }
 
     let own =
         plan.settings.env.iter().map(|(name, value)| (name, env.expand(name, value, notes))).collect_vec();

@@ -8,14 +8,15 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::builder::{Builder, CachedLayer};
+use super::python::{InstalledWheel, WheelGroup};
 use super::role::LayerRole;
 use super::schedule::{self, Arrivals, Task};
 use super::sizes;
 use super::toolkit::{Notes, Part, Pass};
-use crate::model::{Plan, Sha256, report};
+use crate::model::{Plan, Python, Sha256, report};
 use crate::oci::{Encoding, Layer, LayerWriter, layer};
 use crate::sources::debian::unpack;
-use crate::sources::{UnpackedGroup, downloads_of, package_download};
+use crate::sources::{UnpackedGroup, downloads_of, package_download, python_download};
 
 /// xz takes about this many times as long for each byte as a wheel does.
 const PACKAGE_COST: u64 = 10;
@@ -25,6 +26,8 @@ pub struct Downloaded {
     /// In the order of the plan's groups.
     pub packages: Vec<CachedLayer<UnpackedGroup>>,
     pub parts: BTreeMap<Part, CachedLayer<Notes>>,
+    /// By the place of their group among all.
+    pub wheels: BTreeMap<usize, (WheelGroup, CachedLayer<Vec<InstalledWheel>>)>,
 }
 
 enum Job<'a> {
@@ -34,6 +37,11 @@ enum Job<'a> {
         lower: Vec<Layer>,
     },
     Toolkit(Pass<'a>),
+    Wheels {
+        python: &'a Python,
+        place: usize,
+        group: WheelGroup,
+    },
 }
 
 impl Builder<'_> {
@@ -61,12 +69,22 @@ impl Builder<'_> {
             jobs.extend((!pass.parts.is_empty()).then_some(Job::Toolkit(pass)));
         }
 
+        if let Some(python) = &plan.python {
+            for (place, group) in WheelGroup::all(python).into_iter().enumerate() {
+                match self.cached_layer(group.key(plan, python)?, &group.name) {
+                    Some(made) => drop(done.wheels.insert(place, (group, made))),
+                    None => jobs.push(Job::Wheels { python, place, group }),
+                }
+            }
+        }
+
         // The longest job starts first, since it alone bounds the time on a large machine.
         let tasks = jobs.into_iter().map(|job| job.task(plan)).sorted_by_key(|task| Reverse(cost(task)));
         let run = |task, arrivals: &Arrivals| self.run(plan, task, arrivals);
         for result in schedule::run(self.network.fetcher, tasks.collect(), run)? {
             done.packages.extend(result.packages);
             done.parts.extend(result.parts);
+            done.wheels.extend(result.wheels);
         }
         Ok(done)
     }
@@ -93,11 +111,21 @@ impl Builder<'_> {
                     done.packages.push(made);
                 }
             }
+            Job::Wheels { python, place, group } => {
+                let Some(files) = arrivals.wait_for(downloads) else { return Ok(done) };
+                let _busy = report::busy(format!("installing {}", group.name));
+                let (layer, installed) = group.install(plan, python, self.store, &files)?;
+                let made = self.keep(group.key(plan, python)?, &group.name, Some(layer), installed)?;
+                done.wheels.insert(place, (group, made));
+            }
             Job::Toolkit(pass) => {
                 let Some(files) = arrivals.wait_for(downloads) else { return Ok(done) };
                 let _busy = report::busy(format!("packing {}", pass.label()));
                 for (part, (layer, notes)) in pass.run(self.store, &files)? {
-                    sizes::note(self.store, plan, &part, layer.as_ref().map_or(0, |layer| layer.size))?;
+                    // Links to Python packages say nothing of a component's size.
+                    if plan.python.is_none() {
+                        sizes::note(self.store, plan, &part, layer.as_ref().map_or(0, |layer| layer.size))?;
+                    }
                     let made = self.keep(pass.key(&part)?, &part.to_string(), layer, notes)?;
                     done.parts.insert(part, made);
                 }
@@ -112,6 +140,10 @@ impl Job<'_> {
         match &self {
             Self::Toolkit(pass) => {
                 let downloads = downloads_of(plan, pass.input);
+                Task { job: self, needed_first: downloads.len(), downloads }
+            }
+            Self::Wheels { python, group, .. } => {
+                let downloads = group.pins.iter().map(|pin| python_download(plan, python, pin)).collect_vec();
                 Task { job: self, needed_first: downloads.len(), downloads }
             }
             Self::Packages { first, .. } => {

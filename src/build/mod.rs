@@ -11,6 +11,7 @@ mod image;
 mod jobs;
 mod libraries;
 pub mod planner;
+mod python;
 mod role;
 mod schedule;
 mod sizes;

@@ -8,12 +8,13 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::python::toolkit::{overruled_releases, take_over};
 use crate::model::{
     App, BaseImage, Component, ImagePath, ImageRequest, LAYER_FORMAT, Local, Locations, Lock, Plan,
-    PlannedFile, Platform, RECORD_FORMAT, Recipe, Record, Settings, System, Toolkit, Version, toolkit_root,
-    without_secrets,
+    PlannedFile, Platform, RECORD_FORMAT, Recipe, Record, Settings, SourceKind, System, Toolkit, Version,
+    toolkit_root, without_secrets,
 };
-use crate::sources::{OwnFiles, base_image, chosen_compiler, package_groups, source_of};
+use crate::sources::{OwnFiles, base_image, chosen_compiler, package_groups, python, source_of};
 use crate::store::Store;
 
 /// The last second of the year 9999, after which no time can be written in RFC 3339.
@@ -43,6 +44,14 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
     }
 
     let mut warnings = published_secrets(&loaded.recipe);
+    let (python, mut selected) = (python::pinned(request, lock)?, request.components.clone());
+    if let Some(python) = &python {
+        selected = take_over(&mut inputs, python, request, &components, lock);
+        layouts
+            .entry(SourceKind::Wheels)
+            .or_insert(filled(loaded.recipe.layout(SourceKind::Wheels), request)?);
+        warnings.extend(overruled_releases(python, request, &components));
+    }
     let mut on_disk = |path: &Path, exclude: &[String], to: &ImagePath, remedy| {
         let own = OwnFiles::list(path, exclude, request.output.as_deref(), store)?;
         let sha256 = own.listing.fingerprint(store)?;
@@ -82,20 +91,20 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
         epoch: epoch()?,
         support: request.support(lock),
         system,
-        toolkit: Toolkit::new(
-            request.source,
-            inputs,
-            layouts,
-            &components,
-            (&request.components, &request.headers),
-        ),
+        toolkit: Toolkit::new(request.source, inputs, layouts, &components, (&selected, &request.headers)),
+        python,
         files,
         settings,
         app,
     };
     let archive = base.spec.archive.clone().unwrap_or_default();
-    let locations =
-        Locations { recipe: Some(loaded.clone()), archive, local, output: request.output.clone() };
+    let locations = Locations {
+        recipe: Some(loaded.clone()),
+        archive,
+        python: request.python.clone(),
+        local,
+        output: request.output.clone(),
+    };
     Ok(Plan {
         record,
         locations,

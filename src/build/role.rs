@@ -3,12 +3,14 @@
 use itertools::Itertools;
 use oci_spec::image::History;
 
+use super::python::WheelGroup;
 use super::toolkit::Part;
-use crate::model::{BaseName, ImagePath, PackageGroup, Pin, Version};
+use crate::model::{BaseName, ImagePath, PackageGroup, Pin, VENV, Version};
 use crate::sources::base_image;
 
 /// Marks our lines in an image's history.
 pub const HISTORY_COMMENT: &str = "cudaimg";
+const INSTALL: &str = "install Python packages (";
 
 #[derive(Clone)]
 pub enum LayerRole {
@@ -16,6 +18,8 @@ pub enum LayerRole {
     Packages(BaseName, PackageGroup),
     /// With the toolkit's version, and the downloads that are the component's own.
     Toolkit(Part, Version, Vec<Pin>),
+    Wheels(WheelGroup),
+    VirtualEnvironment,
     /// One of the recipe's `files`, or the program of `--app`.
     Copy(ImagePath),
     Settings,
@@ -30,6 +34,8 @@ impl LayerRole {
             Self::BaseImage => base_image::NAME.into(),
             Self::Packages(base, group) => format!("{base} {}", group.name),
             Self::Toolkit(part, ..) => part.to_string(),
+            Self::Wheels(group) => group.name.clone(),
+            Self::VirtualEnvironment => "venv".into(),
             Self::Copy(to) => format!("/{to}"),
             Self::Settings | Self::AppSettings => "settings".into(),
             Self::AppExcerpt(whole) => whole.name(),
@@ -47,6 +53,13 @@ impl LayerRole {
                 let pins = pins.iter().map(|pin| format!(" {}=={}", pin.name, pin.version));
                 format!("add {part} of CUDA {version}{}", pins.format(","))
             }
+            Self::Wheels(WheelGroup { name, pins }) => {
+                format!(
+                    "{INSTALL}{name}): {}",
+                    pins.iter().map(|pin| format!("{}=={}", pin.name, pin.version)).join(" ")
+                )
+            }
+            Self::VirtualEnvironment => format!("make {VENV} a virtual environment"),
             Self::Copy(to) => format!("copy /{to}"),
             Self::Settings => "link /usr/local/cuda; write ld.so.cache and the login environment".into(),
             Self::AppExcerpt(whole) => format!("add what the app needs of {}", whole.name()),
@@ -61,15 +74,18 @@ impl LayerRole {
         if let Some((base, rest)) = said.strip_prefix("unpack ").and_then(|it| it.split_once(" packages (")) {
             return Some(format!("{base} {}", rest.split_once("):")?.0));
         }
+        if let Some(rest) = said.strip_prefix(INSTALL) {
+            return Some(rest.split_once("):")?.0.to_owned());
+        }
         let rest =
             ["add what the app needs of ", "add ", "copy "].iter().find_map(|it| said.strip_prefix(it))?;
         rest.split(" of CUDA ").next().map(str::to_owned)
     }
 
-    /// Whether `history` wrote this line for a layer of the toolkit.
-    pub fn is_toolkit(line: &History) -> bool {
+    /// Whether `history` wrote this line for a layer of the toolkit or of Python packages.
+    pub fn is_toolkit_or_wheels(line: &History) -> bool {
         let words = line.created_by().iter().flat_map(|text| text.split(' ')).collect_vec();
         line.comment().as_deref() == Some(HISTORY_COMMENT)
-            && matches!(words[..], ["add", _, "of", "CUDA", ..])
+            && matches!(words[..], ["add", _, "of", "CUDA", ..] | ["install", "Python", ..])
     }
 }

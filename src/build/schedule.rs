@@ -46,7 +46,11 @@ pub fn run<J: Send, R: Send>(
     let arrivals =
         Arrivals(downloads.iter().map(|download| (download.pin.sha256, OnceLock::new())).collect());
     // A layer is about as large as the download that it comes from.
-    let layer_bytes = downloads.iter().filter_map(|download| download.pin.size).fold(0, u64::saturating_add);
+    let layer_bytes = downloads
+        .iter()
+        .unique_by(|download| download.pin.sha256)
+        .filter_map(|download| download.pin.size)
+        .fold(0, u64::saturating_add);
     let workers = tasks.len().min(rayon::current_num_threads()).min(MAX_JOBS);
     let (waiting, failed) = (Mutex::new(tasks), AtomicBool::new(false));
     let (start, ready) = crossbeam_channel::unbounded();

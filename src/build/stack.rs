@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use super::builder::{Builder, CachedLayer};
 use super::jobs::Downloaded;
+use super::python::{self, InstalledWheel, WheelGroup};
 use super::role::LayerRole;
 use super::system::state;
 use super::toolkit::Notes;
 use super::{check, environment, files, toolkit};
-use crate::model::{Flavor, ImagePath, Plan, Sha256};
+use crate::model::{Flavor, ImagePath, Plan, Python, Sha256};
 use crate::oci::{Encoding, Layer, LayerWriter, Tree};
 use crate::sources::{UnpackedGroup, base_image, package_conflicts};
 
@@ -51,8 +52,12 @@ impl Stack {
             }
             stack.base = Some(pulled.config);
         }
-        let downloaded = builder.downloaded_layers(plan, &stack.layers)?;
+        let mut downloaded = builder.downloaded_layers(plan, &stack.layers)?;
+        let wheels = std::mem::take(&mut downloaded.wheels).into_values().collect();
         stack.installed = stack.push_downloaded(plan, downloaded);
+        if let Some(python) = &plan.python {
+            stack.push_python(builder, plan, python, wheels)?;
+        }
 
         // A user's files may go below `/usr/local/cuda`, though that link comes only in the last layer.
         let links = toolkit::folder_links(plan, &stack.tree)?;
@@ -92,7 +97,7 @@ impl Stack {
             files::check_kept(stack.layers[first_copy..].iter(), writer.own())?;
             stack.notes.warnings.extend(package_conflicts(&stack.installed, plan)?);
         }
-        let made = builder.keep_unless_cached(writer.finish()?)?;
+        let made = builder.keep_unless_cached(writer.finish()?, &LayerRole::Settings)?;
         stack.push_made(LayerRole::Settings, made);
         // An app's own libraries are followed later, and it holds no others.
         if plan.app.is_none() && plan.is_checked() {
@@ -133,6 +138,29 @@ impl Stack {
             }
         }
         installed
+    }
+
+    fn push_python(
+        &mut self,
+        builder: &Builder,
+        plan: &Plan,
+        python: &Python,
+        wheels: Vec<(WheelGroup, CachedLayer<Vec<InstalledWheel>>)>,
+    ) -> Result<()> {
+        python::environment::check_system(python, &self.tree)?;
+        let layers = wheels.iter().filter_map(|(_, made)| Some((made.layer.as_ref()?, &made.detail)));
+        self.notes.warnings.extend(python::check_claims(python, layers)?);
+        let installed = wheels
+            .into_iter()
+            .flat_map(|(group, made)| self.push_made(LayerRole::Wheels(group), made))
+            .collect_vec();
+        self.notes.warnings.extend(python::toolkit::second_copies(plan, python, &self.tree));
+
+        let mut writer = LayerWriter::new(builder.store, Encoding::of(plan), &self.tree)?;
+        python::environment::write(&mut writer, python, &self.tree, installed.iter())?;
+        let made = builder.keep_unless_cached(writer.finish()?, &LayerRole::VirtualEnvironment)?;
+        self.push_made(LayerRole::VirtualEnvironment, made);
+        Ok(())
     }
 
     pub fn push_made<T>(&mut self, role: LayerRole, made: CachedLayer<T>) -> T {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use super::globals::Globals;
 use super::terminal::print_json;
 use crate::model::{Recipe, report};
-use crate::ops::init::init;
+use crate::ops::init::{Started, init};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,12 +26,13 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
         print_json(&schemars::schema_for!(Recipe))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let (version, name) = (init(&args.file, &args.extends)?, args.file.display());
+    let (Started { version, python }, name) = (init(&args.file, &args.extends)?, args.file.display());
+    python.iter().for_each(|file| report::note(format_args!("Found {file}; the image gets its packages.")));
     report::note(format_args!(
         "Wrote {name}. Edit it, then: cudaimg lock {name} && cudaimg build {name} --load"
     ));
     if globals.json {
-        print_json(&serde_json::json!({ "recipe": name.to_string(), "extends": version }))?;
+        print_json(&serde_json::json!({ "recipe": name.to_string(), "extends": version, "python": python }))?;
     }
     Ok(ExitCode::SUCCESS)
 }

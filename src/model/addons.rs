@@ -70,10 +70,9 @@ impl ImageRequest {
         if addon.archive_url.is_some() {
             return self.archive(name, lock).ok();
         }
-        lock.set(Table::Wheels, &self.addon_set(name))
-            .pins
-            .iter()
-            .find(|pin| addon.wheels.contains(&pin.name))
+        let of_python = self.python_set().map(|set| lock.set(Table::Python, &set));
+        let sets = of_python.into_iter().chain([lock.set(Table::Wheels, &self.addon_set(name))]);
+        sets.flat_map(|set| &set.pins).find(|pin| addon.wheels.contains(&pin.name))
     }
 
     /// The toolkit's range, less the cards that a selected add-on leaves out.

@@ -15,6 +15,11 @@ pub const OWN_PACKAGES: &str = "packages";
 /// Among packages, a compiler that nvcc accepts. A lock has it with the newest such version, as in `?g++-12`.
 pub const COMPILER: &str = "?g++";
 
+/// The groups of packages that `[python]` adds, unless the base has its own of these names.
+const PYTHON: (&str, &[&str]) = ("python", &["python3", "python3-pip-whl"]);
+/// Only `devel` has this one, for compiling extensions.
+pub const PYTHON_HEADERS: (&str, &[&str]) = ("python-headers", &["libpython3-dev"]);
+
 #[derive(Clone, Debug)]
 pub struct BaseRequest {
     pub name: BaseName,
@@ -59,6 +64,16 @@ impl BaseRequest {
             spec.packages = recipe.host.packages.clone();
             spec.added_later = spec.packages.values().flatten().cloned().collect();
         }
+        let python = [PYTHON, PYTHON_HEADERS].into_iter().filter(|_| recipe.python.is_some());
+        for (group, names) in python.clone() {
+            ensure!(
+                spec.archive.is_some() || image.is_some(),
+                "`[python]` takes its interpreter from the base, and {name} has no packages; use debian12"
+            );
+            spec.packages
+                .entry(group.into())
+                .or_insert_with(|| names.iter().map(|&name| name.into()).collect());
+        }
         let compiler = loaded.gcc_max().map_or("g++".to_owned(), |max| format!("{COMPILER}-{max}"));
         for package in
             spec.packages.values_mut().flatten().chain(&mut spec.added_later).filter(|it| *it == COMPILER)
@@ -67,7 +82,10 @@ impl BaseRequest {
         }
 
         let flavors = Flavor::ALL.into_iter().filter(|&lower| lower <= flavor).map(|lower| lower.name());
-        let groups = flavors.chain(components.iter().map(String::as_str));
+        let python = python
+            .filter(|group| *group != PYTHON_HEADERS || flavor == Flavor::Devel)
+            .map(|(group, _)| group);
+        let groups = flavors.chain(components.iter().map(String::as_str)).chain(python);
         let groups = groups.filter_map(|group| Some((group.to_owned(), spec.packages.get(group)?.clone())));
         let groups = groups.chain([(OWN_PACKAGES.to_owned(), recipe.packages.clone())]);
         let package_groups = groups.filter(|(_, names)| !names.is_empty()).collect_vec();

@@ -37,3 +37,18 @@ pub fn first_bytes(stream: impl Read, count: u64) -> io::Result<Vec<u8>> {
 pub fn without_bom(content: &[u8]) -> &[u8] {
     content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content)
 }
+
+/// A file that a person wrote, in UTF-8 or, as PowerShell saves it, in UTF-16 with a byte order mark.
+pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
+    let (content, name) = (first_bytes(fs_err::File::open(path)?, max_bytes + 1)?, path.display());
+    ensure!(content.len() as u64 <= max_bytes, "{name} is over the limit of {} MiB", max_bytes >> 20);
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&Vec::from_iter(rest.as_chunks().0.iter().copied().map(unit))).ok()
+    };
+    let text = match &content[..] {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        plain => String::from_utf8(without_bom(plain).to_vec()).ok(),
+    };
+    text.with_context(|| format!("{name} is not UTF-8 text; save it as UTF-8"))
+}

@@ -16,6 +16,7 @@ mod path;
 mod plan;
 mod platform;
 mod program;
+pub mod python;
 pub mod recipe;
 mod record;
 mod reference;
@@ -31,7 +32,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use addons::Narrowing;
 pub use address::{Address, without_secrets};
-pub use base_request::{BaseRequest, COMPILER, OWN_PACKAGES};
+pub use base_request::{BaseRequest, COMPILER, OWN_PACKAGES, PYTHON_HEADERS};
 pub use chosen::other_sources;
 pub use digest::{HashingReader, HashingWriter, Sha256};
 pub use exit::Exit;
@@ -50,8 +51,8 @@ pub use recipe::{
     Support,
 };
 pub use record::{
-    App, Claims, FALLBACK_COMPONENT, Input, LAYER_FORMAT, PackageGroup, PlannedFile, RECORD_FIELD,
-    RECORD_FORMAT, Record, Settings, System, Toolkit, claims_of, toolkit_root,
+    App, Claims, FALLBACK_COMPONENT, Input, LAYER_FORMAT, PackageGroup, PlannedFile, Python, RECORD_FIELD,
+    RECORD_FORMAT, Record, Settings, System, Toolkit, VENV, claims_of, toolkit_root,
 };
 pub use reference::{DOCKER_HUB, Reference, registry_name};
 pub use report::Reporter;

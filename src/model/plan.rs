@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::digest::Sha256;
 use super::image_name::Local;
+use super::python::PythonRequest;
 use super::recipe;
 use super::recipe::{Component, LoadedRecipe, PackageArchive};
 use super::record::{RECORD_FORMAT, Record};
@@ -43,6 +44,8 @@ pub struct Locations {
     /// The recipe that has the addresses of the toolkit's downloads.
     pub recipe: Option<Arc<LoadedRecipe>>,
     pub archive: PackageArchive,
+    /// What says where the Python packages are.
+    pub python: Option<Arc<PythonRequest>>,
     /// The inputs on the user's disk, by their hashes.
     pub local: BTreeMap<Sha256, PathBuf>,
     pub output: Option<PathBuf>,

@@ -13,6 +13,7 @@ use super::exit::Exit;
 use super::lock;
 use super::platform::Platform;
 use super::program::Program;
+use super::python::PythonRequest;
 use super::recipe::{Component, Flavor, LoadedRecipe};
 use super::selection::{Compression, Selection};
 use super::source_kind::SourceKind;
@@ -42,6 +43,7 @@ pub struct ImageRequest {
     /// The add-ons whose release is chosen.
     pub releases: BTreeMap<String, Version>,
     pub base: BaseRequest,
+    pub python: Option<Arc<PythonRequest>>,
     pub compression: Compression,
     pub output: Option<PathBuf>,
     /// With `--app`: the components asked for by name, whose libraries the program is taken to open itself.
@@ -82,6 +84,14 @@ impl ImageRequest {
         let plain = |word: &String| word.split('=').next().unwrap_or_default().trim().to_lowercase();
         let base = selection.base.as_deref().or(loaded.recipe.base.as_deref());
         let shared = Arc::new(loaded.clone());
+        let python = loaded.recipe.python.as_ref();
+        ensure!(
+            python.is_none() || app.is_none(),
+            Exit::Usage(
+                "--app is for a compiled program, and keeps no Python; copy yours with `files`".into()
+            )
+        );
+        let python = python.map(|section| PythonRequest::read(section, loaded).map(Arc::new)).transpose()?;
         let for_platform = |platform| {
             Ok(Self {
                 loaded: shared.clone(),
@@ -96,6 +106,7 @@ impl ImageRequest {
                 named: named_components(loaded, selection).map(plain).collect(),
                 releases: releases(loaded, named_components(loaded, selection))?,
                 base: BaseRequest::new(loaded, base, platform, flavor, &components)?,
+                python: python.clone(),
                 compression: selection.compression.unwrap_or_default(),
                 output: selection.output.clone(),
                 app: app.map(|program| (program.clone(), named.clone())),
@@ -146,6 +157,11 @@ impl ImageRequest {
     /// The name of the lock's set that holds its packages.
     pub fn deb_set(&self) -> String {
         lock::deb_set(&self.base.name, self.loaded.recipe.security_updates, self.platform)
+    }
+
+    /// The name of the lock's set that holds its Python packages, if it has any.
+    pub fn python_set(&self) -> Option<String> {
+        Some(lock::python_set(&self.base.name, self.python.as_ref()?.fingerprint, self.platform))
     }
 
     pub fn not_pinned(&self, what: impl std::fmt::Display) -> String {

@@ -29,7 +29,8 @@ pub fn export(config: &Config, recipe: &str, selection: &Selection, dir: &Path) 
     let loaded = recipe::load(recipe)?;
     let environment = Environment::at(&NewFolder::resolve(dir)?)?;
     let folder = NewFolder::start(dir)?;
-    let packages = loaded.recipe.packages.clone();
+    let mut packages = loaded.recipe.packages.clone();
+    packages.extend(loaded.recipe.python.as_ref().map(|_| "the Python packages".to_owned()));
     let plan = unpack_toolkit(&Session::open(config)?, loaded, selection, "", &folder.path())?;
     let modulefile = environment.write(&folder.path(), &plan)?;
     let folder = folder.finish()?;
@@ -92,6 +93,7 @@ fn unpack_toolkit(
         bail!(Exit::Usage("--base and --app are for images; a folder holds the toolkit alone".into()));
     }
     loaded.recipe.packages.clear();
+    (loaded.recipe.source, loaded.recipe.python) = (Some(loaded.recipe.default_source()), None);
     let selection = Selection { base: Some("scratch".into()), ..selection.clone() };
     let Ok(plan) = session.plan_loaded(&loaded, &selection)?.plans.into_iter().exactly_one() else {
         bail!(Exit::Usage("a folder holds one platform; choose it with --platform".into()));

@@ -1,13 +1,16 @@
 //! The sources by their names.
 
+use std::path::PathBuf;
+
 use super::archive::Archives;
 use super::debian::package_download;
 use super::installed::InstalledToolkit;
+use super::python::wheel_download;
 use super::redist::Redist;
 use super::runfile::Runfiles;
 use super::source::Source;
 use super::wheels::Wheels;
-use crate::model::{Address, Input, Pin, Plan, SourceKind};
+use crate::model::{Address, Input, Pin, Plan, Python, SourceKind};
 use crate::net::Download;
 
 pub fn source_of(kind: SourceKind) -> &'static dyn Source {
@@ -26,14 +29,33 @@ pub fn address_of(plan: &Plan, input: &Input, pin: &Pin) -> Option<Address> {
 
 pub fn downloads_of(plan: &Plan, input: &Input) -> Vec<Download> {
     let download = |pin: &Pin| Download {
-        given: pin.sha256.and_then(|sha256| plan.locations.local.get(&sha256)).cloned(),
+        given: given(plan, pin),
         ..source_of(input.source).download(pin, address_of(plan, input, pin), plan.platform)
     };
-    input.pins.iter().map(download).collect()
+    let of_python = |pin| Some(python_download(plan, plan.installing(pin)?, pin));
+    input.pins.iter().map(|pin| of_python(pin).unwrap_or_else(|| download(pin))).collect()
+}
+
+pub fn python_download(plan: &Plan, python: &Python, pin: &Pin) -> Download {
+    let download = wheel_download(pin, &python.version, plan.platform, plan.locations.python.as_deref());
+    Download { given: given(plan, pin).or(download.given), ..download }
+}
+
+/// The copy that `--from` gave.
+fn given(plan: &Plan, pin: &Pin) -> Option<PathBuf> {
+    plan.locations.local.get(&pin.sha256?).cloned()
 }
 
 /// Every file that a build of `plan` reads from an empty cache.
 pub fn all_downloads(plan: &Plan) -> Vec<Download> {
     let packages = plan.system.pins().map(|pin| package_download(pin, &plan.locations.archive));
-    packages.chain(plan.toolkit.inputs.iter().rev().flat_map(|input| downloads_of(plan, input))).collect()
+    let toolkit = plan.toolkit.inputs.iter().rev().flat_map(|input| downloads_of(plan, input));
+    let wheels = plan
+        .python
+        .iter()
+        .flat_map(|python| python.wheels.iter().map(|pin| python_download(plan, python, pin)));
+    packages
+        .chain(toolkit.filter(|download| plan.installing(&download.pin).is_none()))
+        .chain(wheels)
+        .collect()
 }

@@ -8,12 +8,13 @@ mod expansion;
 pub mod installed;
 pub mod listing;
 mod own_files;
+pub mod python;
 mod redist;
 mod runfile;
 mod source;
 pub mod wheels;
 
-pub use catalog::{address_of, all_downloads, downloads_of, source_of};
+pub use catalog::{address_of, all_downloads, downloads_of, python_download, source_of};
 pub use debian::system::ImageSystem;
 #[cfg(any(test, fuzzing))]
 pub use debian::{Index, Release};

@@ -34,6 +34,8 @@ mod overlap;
 mod own_files;
 mod patches;
 mod push;
+mod python;
+mod python_locks;
 mod recipes;
 mod record;
 mod redist;

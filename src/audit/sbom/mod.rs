@@ -1,5 +1,6 @@
 //! An image's bill of materials.
 
+mod python;
 mod spdx;
 
 use anyhow::Result;
@@ -8,6 +9,7 @@ use serde_json::Value;
 
 use super::recorded_image::RecordedImage;
 use crate::build::LayerRole;
+use crate::model::python::PackageList;
 use crate::model::{Address, BaseImage, Pin, PinnedReference, Plan, Sha256};
 use crate::net::BuildCache;
 use crate::oci;
@@ -15,7 +17,7 @@ use crate::sources::debian::copyright;
 use crate::sources::{InstalledPackage, Inventory, address_of};
 use spdx::{DOCUMENT_ID, OPERATING_SYSTEM, SpdxDocument, SpdxPackage, purl};
 
-const NVIDIA: Option<&str> = Some("NVIDIA Corporation");
+const NVIDIA: &str = "NVIDIA Corporation";
 const CONTAINS: &str = "CONTAINS";
 const GENERATED_FROM: &str = "GENERATED_FROM";
 
@@ -29,12 +31,19 @@ pub fn of(subject: &RecordedImage, cache: &BuildCache) -> Result<Value> {
     add_toolkit(&mut document, &image, plan);
     let history =
         subject.variant.config.history().iter().flatten().filter(|line| line.empty_layer() != Some(true));
-    // The toolkit's layers are most of the bytes, and say nothing of the system.
-    let is_toolkit = history.map(LayerRole::is_toolkit).chain(std::iter::repeat(false));
-    let layers =
-        subject.variant.manifest.layers().iter().zip(is_toolkit).filter(|(_, is_toolkit)| !is_toolkit);
+    // The toolkit and the wheels are most of the bytes, and say nothing of the system.
+    let is_bulk = history.map(LayerRole::is_toolkit_or_wheels).chain(std::iter::repeat(false));
+    let layers = subject.variant.manifest.layers().iter().zip(is_bulk).filter(|(_, is_bulk)| !is_bulk);
     let inventory = Inventory::of(&subject.image, &layers.map(|(layer, _)| layer).collect_vec(), cache)?;
     add_system(&mut document, &image, plan, &inventory);
+    if let Some(environment) = &plan.python {
+        let mut list = PackageList::parse(inventory.read(PackageList::PATH));
+        for pin in &environment.wheels {
+            let facts = list.packages.remove(&pin.name).unwrap_or_default();
+            let package = python::package(&mut document, environment, pin, facts);
+            document.add(&image, CONTAINS, package);
+        }
+    }
     Ok(document.finish(&subject.name(), digest, subject.created()))
 }
 
@@ -72,7 +81,7 @@ fn add_toolkit(document: &mut SpdxDocument, image: &str, plan: &Plan) {
         purl: purl("generic/nvidia", &name, &version, &[]),
         name,
         version: version.clone(),
-        supplier: NVIDIA,
+        supplier: Some(NVIDIA.into()),
         licence: Some(eula.clone()),
         ..SpdxPackage::default()
     };
@@ -87,16 +96,16 @@ fn add_toolkit(document: &mut SpdxDocument, image: &str, plan: &Plan) {
         let (owner, relation) =
             if selected.flavor.is_none() { (image, holds) } else { (toolkit.as_str(), CONTAINS) };
         if let Some(input) = plan.toolkit.own_input(component) {
-            for pin in &input.pins {
+            for pin in input.pins.iter().filter(|pin| plan.installing(pin).is_none()) {
                 let package = if pin.file.ends_with(".whl") {
                     wheel(document, plan, component, pin)
                 } else {
                     let purl = purl("generic/nvidia", &pin.name, &pin.version, &[]);
                     SpdxPackage {
                         purl,
-                        supplier: NVIDIA,
+                        supplier: Some(NVIDIA.into()),
                         url: address_of(plan, input, pin).map(|url| url.to_string()),
-                        ..download(pin)
+                        ..SpdxPackage::of_download(pin)
                     }
                 };
                 document.add(owner, relation, package);
@@ -105,16 +114,6 @@ fn add_toolkit(document: &mut SpdxDocument, image: &str, plan: &Plan) {
             let id = document.add(&toolkit, CONTAINS, nvidia(format!("cuda-{component}")));
             runfiles.iter().for_each(|runfile| document.relate(&id, GENERATED_FROM, runfile));
         }
-    }
-}
-
-fn download(pin: &Pin) -> SpdxPackage {
-    SpdxPackage {
-        name: pin.name.clone(),
-        version: pin.version.clone(),
-        file_name: Some(pin.file_name().into()),
-        sha256: pin.sha256,
-        ..SpdxPackage::default()
     }
 }
 
@@ -128,10 +127,10 @@ fn runfile(pin: &Pin, url: Option<Address>, eula: &str) -> SpdxPackage {
         name,
         purpose: Some("INSTALL"),
         // A file that the user pinned could be anybody's.
-        supplier: url.as_ref().and(NVIDIA),
+        supplier: url.as_ref().map(|_| NVIDIA.into()),
         licence: url.as_ref().map(|_| eula.into()),
         url,
-        ..download(pin)
+        ..SpdxPackage::of_download(pin)
     }
 }
 
@@ -145,10 +144,10 @@ fn wheel(document: &mut SpdxDocument, plan: &Plan, component: &str, pin: &Pin) -
     );
     SpdxPackage {
         purl: purl("pypi", &pin.name, &pin.version, &[("file_name", pin.file_name())]),
-        supplier: NVIDIA,
+        supplier: Some(NVIDIA.into()),
         licence: Some(document.licence(&pin.name, terms)),
         comment: Some(format!("Part of the component {component}.")),
-        ..download(pin)
+        ..SpdxPackage::of_download(pin)
     }
 }
 
@@ -167,7 +166,7 @@ fn add_system(document: &mut SpdxDocument, image: &str, plan: &Plan, system: &In
         let is_native = [plan.platform.debian_arch(), "all"].contains(&architecture.as_str());
         let pinned_as = if is_native { name.clone() } else { format!("{name}:{architecture}") };
         let pin = pins.extract_if(.., |pin| pin.name == pinned_as && pin.version == version).next();
-        let origin = pin.map_or_else(SpdxPackage::default, download);
+        let origin = pin.map_or_else(SpdxPackage::default, SpdxPackage::of_download);
         let (licence, comment) = system.copyright(&name).map_or((None, None), |(path, licences)| {
             let owner = String::from_utf8_lossy(path.parent().name()).into_owned();
             let custom = |short: &str| {
@@ -198,6 +197,6 @@ fn add_system(document: &mut SpdxDocument, image: &str, plan: &Plan, system: &In
     }
     // What dpkg does not list gave the image some files at most. With a package URL, scanners would count it as installed.
     for pin in pins {
-        document.add(image, GENERATED_FROM, download(pin));
+        document.add(image, GENERATED_FROM, SpdxPackage::of_download(pin));
     }
 }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use crate::model::Sha256;
+use crate::model::{Pin, Sha256};
 
 const UNKNOWN: &str = "NOASSERTION";
 pub const DOCUMENT_ID: &str = "SPDXRef-DOCUMENT";
@@ -18,7 +18,7 @@ pub struct SpdxPackage {
     pub version: String,
     /// One of SPDX's primary purposes, such as `CONTAINER`.
     pub purpose: Option<&'static str>,
-    pub supplier: Option<&'static str>,
+    pub supplier: Option<String>,
     pub purl: String,
     pub file_name: Option<String>,
     pub url: Option<String>,
@@ -28,6 +28,18 @@ pub struct SpdxPackage {
     pub comment: Option<String>,
     /// The name and version of its source package.
     pub source: Option<String>,
+}
+
+impl SpdxPackage {
+    pub fn of_download(pin: &Pin) -> Self {
+        Self {
+            name: pin.name.clone(),
+            version: pin.version.clone(),
+            file_name: Some(pin.file_name().into()),
+            sha256: pin.sha256,
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Default)]

@@ -137,7 +137,7 @@ fn pick(builder: &Builder, cache: &BuildCache, plan: &Plan, app: &App) -> Result
         links,
         &folders,
     )?;
-    let made = builder.keep_unless_cached(writer.finish()?)?;
+    let made = builder.keep_unless_cached(writer.finish()?, &LayerRole::AppSettings)?;
     stack.push_made(LayerRole::AppSettings, made);
     Ok((stack, report))
 }

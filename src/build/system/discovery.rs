@@ -3,7 +3,7 @@
 use anyhow::Result;
 use itertools::Itertools;
 
-use crate::model::{ImagePath, Plan};
+use crate::model::{ImagePath, Plan, Python};
 use crate::oci::{Kind, LayerWriter, RootFs};
 
 /// Each names a library of the driver, and does nothing until that is mounted. NVIDIA's container toolkit
@@ -42,7 +42,9 @@ fn files_in(root: &RootFs, plan: &Plan, folder: &str) -> Vec<(String, u32)> {
     let file = |path: &ImagePath| {
         let (real, node) = root.tree.open(path)?;
         let is_plain = path.name().iter().all(|byte| byte.is_ascii_alphanumeric() || b"+-._".contains(byte));
-        let is_own = real.strip_prefix(toolkit).is_some() && node.meta.kind != Kind::Dir;
+        let homes = [Some(toolkit.clone()), plan.python.as_ref().map(Python::site_packages)];
+        let is_own = homes.iter().flatten().any(|home| real.strip_prefix(home).is_some())
+            && node.meta.kind != Kind::Dir;
         (is_plain && is_own).then(|| (String::from_utf8_lossy(path.name()).into_owned(), node.meta.mode))
     };
     root.tree.children(folder).filter_map(|(path, _)| file(path)).collect()

@@ -70,6 +70,8 @@ pub struct Packer<'a> {
     pub(super) notes: Notes,
     /// The wheel or SDK being read, and the component that gets all of it.
     pub(super) whole: Option<(&'a str, &'a str)>,
+    /// The folder in which that wheel is installed as a Python package. Its files then become links.
+    pub(super) installed_in: Option<ImagePath>,
 }
 
 impl<'a> Packer<'a> {
@@ -99,6 +101,7 @@ impl<'a> Packer<'a> {
             writers: BTreeMap::new(),
             notes: Notes::default(),
             whole: None,
+            installed_in: None,
         };
         for header in layout.stubs.iter().flat_map(|stub| &stub.headers) {
             packer.headers.insert(packer.locate(header)?, None);
@@ -113,11 +116,19 @@ impl<'a> Packer<'a> {
             // A link to a dropped file is given a path that nothing has, and so is dropped later.
             *first = self.place(first, &Kind::Dir)?.map(|(path, _)| path).unwrap_or_default();
         }
-        self.add_placed(Entry { path, ..entry }, component)
+        let installed =
+            self.installed_in.as_ref().map(|folder| folder.join(entry.path.as_bytes())).transpose()?;
+        self.add_placed(Entry { path, ..entry }, component, installed)
     }
 
     /// Takes an entry whose path is below the toolkit's root already.
-    pub fn add_placed(&mut self, entry: Entry, component: Option<&str>) -> Result<()> {
+    /// `installed` is where the image has its content, if anywhere.
+    fn add_placed(
+        &mut self,
+        entry: Entry,
+        component: Option<&str>,
+        installed: Option<ImagePath>,
+    ) -> Result<()> {
         let path = self.locate(entry.path.as_bytes())?;
         let Some(inside) = path.strip_prefix(&self.root).filter(|inside| !inside.is_root()) else {
             return Ok(());
@@ -140,6 +151,9 @@ impl<'a> Packer<'a> {
             return Ok(());
         }
         let entry = Entry { path, meta, body: entry.body };
+        if let Some(installed) = installed {
+            return self.write_link(part, entry, &installed);
+        }
         let edits = self.edits.of(self.owners.spellings(&inside));
         if edits.is_empty() && !self.headers.contains_key(&entry.path) {
             return self.write(part, entry);
@@ -216,6 +230,18 @@ impl<'a> Packer<'a> {
     ) -> Result<()> {
         let meta = Meta::file(content.len() as u64, executable);
         self.write(part, Entry { path, meta, body: Body::Plain(&mut content) })
+    }
+
+    /// It counts as the file that it leads to, so that it gets the same other names and stubs.
+    fn write_link(&mut self, part: Part, file: Entry, target: &ImagePath) -> Result<()> {
+        let (path, meta) = (file.path.clone(), file.meta.clone());
+        if let Some(header) = self.headers.get_mut(&path) {
+            *header = Some(file.read_all()?);
+        }
+        let link = Entry { path: path.clone(), meta: Meta::symlink(path.link_to(target)), body: Body::Empty };
+        self.write(part.clone(), link)?;
+        self.remember(&part, &path, &meta);
+        Ok(())
     }
 
     pub(super) fn write(&mut self, part: Part, entry: Entry) -> Result<()> {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::owner::{Half, Part};
 use super::packer::{Notes, Packer};
 use super::patches::Patches;
-use crate::model::{ImagePath, Input, Pin, Plan, Sha256};
+use crate::model::{ImagePath, Input, Pin, Plan, Python, Sha256};
 use crate::oci::{Encoding, Entry, Kind, Layer, Meta, Tree};
 use crate::sources::{Content, Sink, source_of};
 use crate::store::Store;
@@ -28,7 +28,12 @@ impl<'a> Pass<'a> {
         let pass = |input| {
             let parts =
                 plan.toolkit.components_of(input).flat_map(|component| Part::selected(plan, component));
-            Self { plan, input, lower: lower.clone(), parts: parts.collect() }
+            let is_own = |part: &Part| {
+                let comes_apart =
+                    part.half == Half::Runtime && plan.toolkit.libraries_input(&part.component).is_some();
+                comes_apart == input.libraries_only
+            };
+            Self { plan, input, lower: lower.clone(), parts: parts.filter(is_own).collect() }
         };
         Ok(plan.toolkit.inputs.iter().map(pass).collect())
     }
@@ -39,7 +44,7 @@ impl<'a> Pass<'a> {
 
     /// The cache key of one part's layer, which is the same whatever else is selected.
     pub fn key(&self, part: &Part) -> Result<Sha256> {
-        let (Input { source, pins, folder, component }, toolkit) = (self.input, &self.plan.toolkit);
+        let (Input { source, pins, folder, component, .. }, toolkit) = (self.input, &self.plan.toolkit);
         let feeds = |pin: &&Pin| source_of(*source).feeds(pin, &part.component, part.half == Half::Runtime);
         let files = Vec::from_iter(pins.iter().filter(feeds).map(|pin| (&pin.name, pin.sha256)));
         let place = (self.plan.root(), self.plan.platform, Vec::from_iter(self.lower.iter()));
@@ -47,14 +52,23 @@ impl<'a> Pass<'a> {
         let selected = &toolkit.selected[&part.component];
         let rules =
             (toolkit.layout(*source), toolkit.links(), claims, selected.flavor, &selected.runtime_files);
-        Encoding::of(self.plan).key(&(part, source, files, folder, place, rules))
+        let key = Encoding::of(self.plan).key(&(part, source, files, folder, place, rules))?;
+        let linked = Vec::from_iter(
+            pins.iter().filter_map(|pin| Some((&pin.name, self.plan.installing(pin)?.site_packages()))),
+        );
+        if linked.is_empty() { Ok(key) } else { Sha256::of_json(&(key, linked)) }
     }
 
     /// Makes the layers of `self.parts` from the input's downloads.
     pub fn run(&self, store: &Store, files: &[PathBuf]) -> Result<BTreeMap<Part, (Option<Layer>, Notes)>> {
         let layout = self.plan.toolkit.layout(self.input.source);
         let packer = Packer::new(self.plan, layout, store, &self.lower, &self.parts)?;
-        let mut sink = PatchingSink { packer, patches: Patches::new(self.plan), content: Content::Toolkit };
+        let mut sink = PatchingSink {
+            packer,
+            patches: Patches::new(self.plan),
+            input: self.input,
+            content: Content::Toolkit,
+        };
         source_of(self.input.source).read(self.plan, self.input, files, store, &mut sink)?;
         sink.begin(Content::Toolkit);
         sink.patches.finish(&mut sink.packer)?;
@@ -65,6 +79,7 @@ impl<'a> Pass<'a> {
 struct PatchingSink<'a> {
     packer: Packer<'a>,
     patches: Patches,
+    input: &'a Input,
     content: Content<'a>,
 }
 
@@ -80,6 +95,13 @@ impl<'a> Sink<'a> for PatchingSink<'a> {
         }
         self.packer.whole =
             if let Content::Component { name, package } = content { Some((package, name)) } else { None };
+        let pin = self
+            .input
+            .pins
+            .iter()
+            .find(|pin| self.packer.whole.is_some_and(|(package, _)| pin.name == package));
+        self.packer.installed_in =
+            pin.and_then(|pin| self.packer.plan.installing(pin)).map(Python::site_packages);
     }
 
     fn add(&mut self, entry: Entry) -> Result<()> {

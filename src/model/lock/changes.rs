@@ -33,6 +33,7 @@ pub fn changes(old: &Lock, new: &Lock) -> Vec<PinChange> {
     follow_renamed_sets(&mut old.wheels, &new.wheels);
     follow_renamed_sets(&mut old.redist, &new.redist);
     follow_renamed_sets(&mut old.debs, &new.debs);
+    follow_renamed_sets(&mut old.python, &new.python);
     let change = |pair: EitherOrBoth<_, _>| {
         let (table, set, name) =
             Clone::clone(pair.as_ref().map_any(|(key, _)| key, |(key, _)| key).into_left());
@@ -42,7 +43,7 @@ pub fn changes(old: &Lock, new: &Lock) -> Vec<PinChange> {
     states(&old).into_iter().merge_join_by(states(new), |a, b| a.0.cmp(&b.0)).filter_map(change).collect()
 }
 
-/// Another toolkit, or security updates, give a set another name. Its pins are still worth comparing.
+/// Another toolkit, other requirements or security updates give a set another name. Its pins are still worth comparing.
 fn follow_renamed_sets(old: &mut PinSets, new: &PinSets) {
     for platform in Platform::ALL.map(|platform| platform.to_string()) {
         let only_in = |sets: &PinSets, others: &PinSets| {

@@ -18,7 +18,7 @@ pub use changes::PinChange;
 pub use locks::{Locks, user_lock_path};
 pub use pins::{Pin, PinSet, Strength};
 
-/// Pins by the name of their set; `runfile_set`, `release_set`, `addon_set` and `deb_set` make the names.
+/// Pins by the name of their set; `runfile_set`, `release_set`, `deb_set` and their like make the names.
 pub type PinSets = BTreeMap<String, PinSet>;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -34,6 +34,7 @@ pub struct Lock {
     /// Add-ons that come as tar archives, under the name of their toolkit's runfiles.
     pub archives: PinSets,
     pub debs: PinSets,
+    pub python: PinSets,
 }
 
 impl Lock {
@@ -45,6 +46,7 @@ impl Lock {
         self.redist.extend(other.redist);
         self.archives.extend(other.archives);
         self.debs.extend(other.debs);
+        self.python.extend(other.python);
     }
 
     pub fn table(&self, table: Table) -> &PinSets {
@@ -54,6 +56,7 @@ impl Lock {
             Table::Redist => &self.redist,
             Table::Archives => &self.archives,
             Table::Debs => &self.debs,
+            Table::Python => &self.python,
         }
     }
 
@@ -64,12 +67,13 @@ impl Lock {
             Table::Redist => &mut self.redist,
             Table::Archives => &mut self.archives,
             Table::Debs => &mut self.debs,
+            Table::Python => &mut self.python,
         }
     }
 
     /// The tables of sets, under the names that they have in the file.
-    pub fn tables(&self) -> [(&'static str, &PinSets); 5] {
-        [Table::Runfiles, Table::Wheels, Table::Redist, Table::Archives, Table::Debs]
+    pub fn tables(&self) -> [(&'static str, &PinSets); 6] {
+        [Table::Runfiles, Table::Wheels, Table::Redist, Table::Archives, Table::Debs, Table::Python]
             .map(|table| (table.name(), self.table(table)))
     }
 
@@ -86,6 +90,7 @@ pub enum Table {
     Redist,
     Archives,
     Debs,
+    Python,
 }
 
 impl Table {
@@ -96,6 +101,7 @@ impl Table {
             Self::Redist => "redist",
             Self::Archives => "archives",
             Self::Debs => "debs",
+            Self::Python => "python",
         }
     }
 }
@@ -123,4 +129,9 @@ pub fn addon_release_set(version: &Version, platform: Platform, addon: &str, rel
 /// The packages of a base, less those that its image has installed.
 pub fn deb_set(base: &BaseName, security_updates: bool, platform: Platform) -> String {
     format!("{base}{} {platform}", if security_updates { "+security" } else { "" })
+}
+
+/// The wheels that one list of Python packages leads to, on a base's interpreter.
+pub fn python_set(base: &BaseName, fingerprint: Sha256, platform: Platform) -> String {
+    format!("{base} {:.12} {platform}", fingerprint.to_string())
 }

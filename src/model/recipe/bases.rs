@@ -34,6 +34,7 @@ pub struct Base {
     /// Where packages come from; by default, where the image's own apt takes them.
     pub archive: Option<PackageArchive>,
     /// The packages of each flavour and add-on. "?g++" is a compiler that nvcc accepts.
+    /// "python" and "python-headers" replace those that `[python]` adds.
     pub packages: BTreeMap<String, Vec<String>>,
     /// Those of `packages` that a build does without if its lock or mirror was made before they were listed.
     pub added_later: Vec<String>,

@@ -258,6 +258,16 @@ fn anchor_paths(document: &mut Document) -> Result<()> {
         entry["from"] = real.display().to_string().into();
     }
 
+    if document
+        .own
+        .python
+        .as_ref()
+        .is_some_and(|python| python.requirements.is_some() || python.lock.is_some())
+        && let Some(Value::Table(python)) = document.table.get_mut("python")
+    {
+        python.insert("folder".into(), folder.display().to_string().into());
+    }
+
     let anchor_image = |image: &mut Value| {
         if let Some(layout) = image.as_str().and_then(|image| image.strip_prefix("oci:")) {
             *image = format!("oci:{}", absolute(layout)).into();

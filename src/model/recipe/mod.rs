@@ -9,14 +9,16 @@ mod flavor;
 mod layout;
 mod load;
 mod nvidia_tag;
+mod python;
 mod schema;
 #[cfg(test)]
 mod shipped_tests;
 
 pub use bases::{Base, PackageArchive};
-pub use catalog::shipped_file;
+pub use catalog::{shipped_file, versions};
 pub use downloads::RunfileUrls;
 pub use flavor::Flavor;
-pub use layout::{Edit, Layout, Rule};
+pub use layout::{Edit, Layout, OneOrMany, Rule};
 pub use load::{LoadedRecipe, RecipeFile, load, shipped, shipped_archive, shipped_base_names, shipped_bases};
+pub use python::PythonSection;
 pub use schema::{Component, Recipe, Support};

@@ -9,6 +9,7 @@ use super::bases::{Base, Host};
 use super::downloads::{RedistSection, RunfileSection, WheelsSection};
 use super::flavor::Flavor;
 use super::layout::{Layout, OneOrMany};
+use super::python::PythonSection;
 use crate::model::address::Address;
 use crate::model::platform::Platform;
 use crate::model::source_kind::SourceKind;
@@ -45,6 +46,8 @@ pub struct Recipe {
     pub security_updates: bool,
     /// Files and folders to copy into the image, one layer each.
     pub files: Vec<CopiedFile>,
+    /// Python packages. NVIDIA's wheels among them are the toolkit's libraries too.
+    pub python: Option<PythonSection>,
     /// Environment variables. `$NAME` and `${NAME}` stand for the image's own values.
     pub env: BTreeMap<String, String>,
     /// Image labels.
@@ -124,7 +127,14 @@ impl Recipe {
     /// The source that is used unless another is asked for.
     pub fn default_source(&self) -> SourceKind {
         let has_wheels = !self.wheels.platforms.is_empty();
-        self.source.unwrap_or(if has_wheels { SourceKind::Wheels } else { SourceKind::Runfile })
+        let usual = if has_wheels { SourceKind::Wheels } else { SourceKind::Runfile };
+        // Python packages bring the libraries, and a runfile would be gigabytes for the rest.
+        let beside_python = self.python.as_ref().map(|_| {
+            let wheels_suffice = !self.platforms_of(SourceKind::Wheels).is_empty()
+                && self.flavor.unwrap_or(Flavor::Devel) <= self.fullest_flavor(SourceKind::Wheels);
+            if wheels_suffice { SourceKind::Wheels } else { self.best_source() }
+        });
+        self.source.or(beside_python).unwrap_or(usual)
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::python::Python;
 use super::toolkit::Toolkit;
 use crate::model::image_name::{BaseImage, BaseName, Local};
 use crate::model::lock::Pin;
@@ -36,6 +37,8 @@ pub struct Record {
     pub support: Support,
     pub system: System,
     pub toolkit: Toolkit,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub python: Option<Python>,
     pub files: Vec<PlannedFile>,
     pub settings: Settings,
     /// With `--app`: the program, which replaces all but the libraries that it loads.
@@ -104,7 +107,21 @@ impl Record {
 
     /// Every download.
     pub fn pins(&self) -> impl Iterator<Item = &Pin> {
-        self.toolkit.pins().chain(self.system.pins())
+        self.toolkit_pins().chain(self.system.pins()).chain(self.python_pins())
+    }
+
+    /// Less those that are Python packages.
+    pub fn toolkit_pins(&self) -> impl Iterator<Item = &Pin> {
+        self.toolkit.pins().filter(|pin| self.installing(pin).is_none())
+    }
+
+    pub fn python_pins(&self) -> impl Iterator<Item = &Pin> {
+        self.python.iter().flat_map(|python| &python.wheels)
+    }
+
+    /// The environment that has this wheel installed, in which case the toolkit only links to its files.
+    pub fn installing(&self, pin: &Pin) -> Option<&Python> {
+        self.python.as_ref().filter(|python| python.wheels.contains(pin))
     }
 }
 

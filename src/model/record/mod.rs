@@ -1,6 +1,7 @@
 //! What decides the bytes of an image, and nothing else. The image carries it, and is rebuilt from it.
 
 mod fields;
+mod python;
 mod read;
 mod toolkit;
 
@@ -8,4 +9,5 @@ pub use fields::{
     App, LAYER_FORMAT, PackageGroup, PlannedFile, RECORD_FIELD, RECORD_FORMAT, Record, Settings, System,
     toolkit_root,
 };
+pub use python::{Python, VENV};
 pub use toolkit::{Claims, FALLBACK_COMPONENT, Input, Toolkit, claims_of};

@@ -41,6 +41,9 @@ pub struct Input {
     pub pins: Vec<Pin>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub folder: Option<Local>,
+    /// Whether it gives only the component's run-time layer, and leaves the rest to the toolkit's source.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub libraries_only: bool,
 }
 
 /// What splits a component into its run-time and development layers.
@@ -58,7 +61,7 @@ pub struct Selected {
 
 impl Input {
     pub fn new(source: SourceKind, component: Option<&str>, pins: Vec<Pin>) -> Self {
-        Self { source, component: component.map(str::to_owned), pins, folder: None }
+        Self { source, component: component.map(str::to_owned), pins, folder: None, libraries_only: false }
     }
 }
 
@@ -108,12 +111,22 @@ impl Toolkit {
     }
 
     pub fn own_input(&self, component: &str) -> Option<&Input> {
-        self.inputs.iter().find(|input| input.component.as_deref() == Some(component))
+        self.inputs
+            .iter()
+            .find(|input| input.component.as_deref() == Some(component) && !input.libraries_only)
+    }
+
+    /// The input that gives a component's run-time layer in place of the one that gives the rest.
+    pub fn libraries_input(&self, component: &str) -> Option<&Input> {
+        self.inputs.iter().find(|input| input.component.as_deref() == Some(component) && input.libraries_only)
     }
 
     /// The selected components that come from `input`.
     pub fn components_of<'a>(&'a self, input: &'a Input) -> impl Iterator<Item = &'a String> {
-        self.selected.keys().filter(|name| self.own_input(name).and(Some(*name)) == input.component.as_ref())
+        self.selected.keys().filter(|name| match &input.component {
+            Some(own) => own == *name,
+            None => self.own_input(name).is_none(),
+        })
     }
 
     /// The claims of these components, and those that could take a path from them: the longest glob wins.

@@ -1,7 +1,7 @@
 //! Running the machine's own package clients.
 
 use std::fmt;
-use std::io::{Read, Seek};
+use std::io::{self, Read, Seek};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -23,6 +23,10 @@ impl fmt::Display for ClientError {
 }
 
 impl std::error::Error for ClientError {}
+
+pub fn is_not_installed(error: &anyhow::Error) -> bool {
+    error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::NotFound)
+}
 
 /// Runs a client that downloads into `folder`, which is also its `TMPDIR`.
 pub fn run(command: &mut Command, folder: &Path, meter: &DownloadProgress) -> Result<()> {

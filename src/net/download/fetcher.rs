@@ -201,8 +201,7 @@ impl Fetcher {
                 Err(Miss::Wrong(_)) if resumed => self.checked_copy(download, place, &transfer)?,
                 outcome => outcome,
             };
-            let may_differ =
-                download.origin.is_index() || matches!(place, Place::Client(it) if it.may_differ());
+            let may_differ = download.origin.is_index() || place.may_differ();
             match outcome {
                 Ok(file) => {
                     answers.warn_of_wrong_bytes();
@@ -247,6 +246,10 @@ impl Fetcher {
                 self.http.download(url, transfer)?.map(|()| partial.path().to_owned())
             }
             Place::Client(client) => client.download(&folder()?, meter).map_err(Miss::Failed),
+            Place::Lookup(lookup) => match lookup.address(&folder()?) {
+                Ok(url) => self.copy(&Place::Http(url), transfer)?,
+                Err(error) => Err(Miss::Failed(error)),
+            },
         })
     }
 

@@ -19,5 +19,5 @@ pub use client::ClientError;
 pub use errors::{Missing, NotFound};
 pub use fetcher::{Fetcher, in_parallel};
 pub use index::Signed;
-pub use origin::{Download, Origin, PackageClient, Place, url_below};
+pub use origin::{Download, Lookup, Origin, PackageClient, Place, url_below};
 pub use progress::DownloadProgress;

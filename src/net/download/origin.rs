@@ -57,6 +57,7 @@ pub enum Place {
     Mirror(Url),
     Http(Url),
     Client(Arc<dyn PackageClient>),
+    Lookup(Arc<dyn Lookup>),
 }
 
 /// A program of this machine, such as pip, which knows the site's index, proxy and credentials.
@@ -70,6 +71,14 @@ pub trait PackageClient: Send + Sync {
     fn may_differ(&self) -> bool {
         false
     }
+}
+
+/// A program of this machine, such as uv, which tells where the site's index has a file.
+pub trait Lookup: Send + Sync {
+    fn name(&self) -> String;
+
+    /// It may write in the empty `folder`.
+    fn address(&self, folder: &Path) -> Result<Url>;
 }
 
 impl Download {
@@ -100,11 +109,23 @@ fn parse_url(url: &Address) -> Result<Url> {
     Url::parse(url.expose()).with_context(|| format!("{url:?} is not an http or https address"))
 }
 
+impl Place {
+    /// Whether other bytes from it are no reason to stop.
+    pub(super) fn may_differ(&self) -> bool {
+        match self {
+            Self::Mirror(_) | Self::Http(_) => false,
+            Self::Client(client) => client.may_differ(),
+            Self::Lookup(_) => true,
+        }
+    }
+}
+
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Mirror(url) | Self::Http(url) => f.write_str(&http::shown(url)),
             Self::Client(client) => f.write_str(&client.name()),
+            Self::Lookup(lookup) => f.write_str(&lookup.name()),
         }
     }
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::model::{BaseImage, ImageName, ImageRequest, Lock, PinSet, Reference, Table};
 use crate::net::{Network, Offline};
 use crate::oci;
-use crate::sources::{Packages, Pinner, Reason, SetNeed, base_image, source_of};
+use crate::sources::{Packages, Pinner, Reason, SetNeed, base_image, python, source_of};
 
 /// One entry of a lock.
 #[derive(Clone)]
@@ -16,6 +16,8 @@ pub enum Need {
     /// With the name of their set.
     Packages(String, Box<Packages>),
     Toolkit(&'static dyn Pinner, Box<SetNeed>),
+    /// With the name of their set.
+    Python(String, Box<ImageRequest>),
 }
 
 /// Something needed that a lock does not pin.
@@ -46,6 +48,9 @@ impl Need {
                     Self::Toolkit(pinner, Box::new(need)).add_to(&mut needs);
                 }
             }
+            if let Some(set) = request.python_set() {
+                Self::Python(set, Box::new(request.clone())).add_to(&mut needs);
+            }
         }
         needs
     }
@@ -53,7 +58,7 @@ impl Need {
     /// The name of the set, or the reference of the image.
     pub fn name(&self) -> &str {
         match self {
-            Self::Image(name, _) | Self::Packages(name, _) => name,
+            Self::Image(name, _) | Self::Packages(name, _) | Self::Python(name, _) => name,
             Self::Toolkit(_, need) => &need.set,
         }
     }
@@ -64,6 +69,7 @@ impl Need {
             Self::Image(tag, _) => Reason::FirstUse.of("the digest of", &[tag]).filter(|_| !self.is_in(lock)),
             Self::Packages(_, packages) => packages.missing(set),
             Self::Toolkit(pinner, need) => pinner.missing(need, set),
+            Self::Python(_, request) => python::missing(request, set, lock),
         };
         let table = self.table().map_or("images", Table::name);
         Ok(missing.map(|(what, why)| MissingPins { table, set: self.name().to_owned(), what, why }))
@@ -86,6 +92,7 @@ impl Need {
             Self::Packages(name, packages) => packages
                 .resolve(network, image.as_ref(), before, update)
                 .with_context(|| format!("cannot resolve the packages of {name}"))?,
+            Self::Python(_, request) => python::resolve(request, lock, network, update)?,
             Self::Toolkit(pinner, need) => pinner.resolve(
                 need,
                 &before.filtered(|name| !update || !need.names.contains(name)),
@@ -135,6 +142,7 @@ impl Need {
             Self::Image(..) => None,
             Self::Packages(..) => Some(Table::Debs),
             Self::Toolkit(pinner, _) => Some(pinner.table()),
+            Self::Python(..) => Some(Table::Python),
         }
     }
 

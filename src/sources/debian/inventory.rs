@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::copyright;
 use super::dpkg::STATUS;
+use crate::model::python::PackageList;
 use crate::model::{HashingReader, ImagePath, Sha256, files};
 use crate::net::{BuildCache, RecordKind};
 use crate::oci::{self, Image, Kind, Node, Tree, tarball};
@@ -95,7 +96,8 @@ impl Inventory {
         Some((real, self.read(&path).lines().map(str::to_owned).collect()))
     }
 
-    fn read(&self, path: &str) -> &str {
+    /// Empty for any file but those that describe the system or list the Python packages.
+    pub fn read(&self, path: &str) -> &str {
         let text = self.tree.open(&ImagePath::lexical(path)).and_then(|(real, node)| match &node.meta.kind {
             Kind::Hardlink(first) => self.texts.get(first),
             _ => self.texts.get(real),
@@ -139,6 +141,7 @@ impl Excerpt {
             let is_copyright = in_docs && path.name() == b"copyright";
             let is_text = is_copyright
                 || path.as_bytes() == STATUS.as_bytes()
+                || path.as_bytes() == PackageList::PATH.as_bytes()
                 || is_in_status_folder(&path)
                 || path.name().ends_with(b"-release");
             if is_text && matches!(meta.kind, Kind::File { .. }) {

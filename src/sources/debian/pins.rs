@@ -12,8 +12,8 @@ use super::release::{Keyring, Release};
 use super::system::ImageSystem;
 use super::{dpkg, solver};
 use crate::model::{
-    BaseImage, Flavor, ImageName, ImagePath, ImageRequest, Lock, OWN_PACKAGES, PackageArchive, PackageGroup,
-    Pin, PinSet, Platform, Table, files, recipe, report,
+    BaseImage, Flavor, ImageName, ImagePath, ImageRequest, Lock, OWN_PACKAGES, PYTHON_HEADERS,
+    PackageArchive, PackageGroup, Pin, PinSet, Platform, Table, files, recipe, report,
 };
 use crate::net::{Fetcher, Network, NotFound, Signed};
 use crate::oci::{layer, tarball};
@@ -56,7 +56,9 @@ impl Packages {
             of_base.sorted_by_key(|(name, _)| layer(name)).chain([(OWN_PACKAGES, &loaded.recipe.packages)]);
         let groups = groups.map(|(name, names)| Group {
             names: names.clone(),
-            wanted: base.package_groups.iter().any(|(chosen, _)| chosen == name),
+            // `test` compiles its samples in the devel flavour of the same recipe and lock.
+            wanted: name == PYTHON_HEADERS.0 && request.python.is_some()
+                || base.package_groups.iter().any(|(chosen, _)| chosen == name),
             own: name == OWN_PACKAGES,
         });
         let (security_updates, image) = (loaded.recipe.security_updates, base.image.clone());

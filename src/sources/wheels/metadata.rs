@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use regex::{Captures, Regex};
 
-use super::pip;
 use crate::model::Platform;
+use crate::model::python::machine;
 
 const MAX_METADATA_BYTES: u64 = 4 << 20;
 
@@ -17,7 +17,9 @@ pub fn read(wheel: &Path) -> Result<String> {
     let mut wheel = zip::ZipArchive::new(fs_err::File::open(wheel)?)?;
     for member in 0..wheel.len() {
         let member = wheel.by_index(member)?;
-        if member.name_raw().ends_with(b".dist-info/METADATA") {
+        // Wheels such as setuptools' hold other packages, with their own.
+        let is_own = member.name_raw().iter().filter(|&&byte| byte == b'/').count() == 1;
+        if is_own && member.name_raw().ends_with(b".dist-info/METADATA") {
             return Ok(std::io::read_to_string(member.take(MAX_METADATA_BYTES))?);
         }
     }
@@ -46,7 +48,7 @@ fn holds(marker: &str, platform: Platform) -> bool {
         let actual = match &found[1] {
             "sys_platform" => "linux",
             "platform_system" => "Linux",
-            "platform_machine" => pip::machine(platform),
+            "platform_machine" => machine(platform),
             "extra" => "all",
             _ => "",
         };

@@ -1,7 +1,7 @@
 //! NVIDIA's wheels.
 
 pub mod metadata;
-mod pip;
+pub(super) mod pip;
 mod source;
 pub mod wheel;
 

@@ -1,12 +1,12 @@
 //! Wheels through the machine's pip, which knows the site's index, proxy and credentials.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::model::python::machine;
 use crate::model::{Pin, Platform, Sha256};
 use crate::net::download::client;
 use crate::net::{Checked, ClientError, DownloadProgress, Fetcher, Origin, PackageClient, Place, url_below};
@@ -24,21 +24,12 @@ pub fn found_no_wheel(error: &anyhow::Error) -> bool {
     })
 }
 
-/// Options that select a wheel of any Linux that the images have. pip wants each tag spelled out.
-fn platform_options(platform: Platform) -> Vec<String> {
+/// Options that select a wheel for this glibc 2.x or an older one. pip wants each tag spelled out.
+pub fn platform_options(platform: Platform, glibc: u32) -> Vec<String> {
     let machine = machine(platform);
-    let by_glibc = (5..=NEWEST_GLIBC).rev().map(|glibc| format!("manylinux_2_{glibc}"));
+    let by_glibc = (5..=glibc).rev().map(|glibc| format!("manylinux_2_{glibc}"));
     let tags = by_glibc.chain(["manylinux2014", "manylinux2010", "manylinux1"].map(String::from));
     tags.map(|tag| format!("--platform={tag}_{machine}")).collect()
-}
-
-/// The processor's name in wheel tags and markers.
-pub fn machine(platform: Platform) -> &'static str {
-    match platform {
-        Platform::Amd64 => "x86_64",
-        Platform::Arm64 => "aarch64",
-        Platform::I386 => "i686",
-    }
 }
 
 /// pip, and then NVIDIA's own index.
@@ -64,8 +55,12 @@ impl PackageClient for Pip {
 
     fn download(&self, folder: &Path, meter: &DownloadProgress) -> Result<PathBuf> {
         let Self(pin, platform) = self;
-        let wheel =
-            download(&format!("{}=={}", pin.name, pin.version), &platform_options(*platform), folder, meter)?;
+        let wheel = download(
+            &format!("{}=={}", pin.name, pin.version),
+            &platform_options(*platform, NEWEST_GLIBC),
+            folder,
+            meter,
+        )?;
         // pip picks among a version's wheels itself; another one says nothing of the pinned one.
         ensure!(wheel.ends_with(&pin.file), "it chose another wheel of that version");
         Ok(wheel)
@@ -74,7 +69,7 @@ impl PackageClient for Pip {
 
 /// Lets pip choose the wheel for `requirement`, and keeps it in the cache. Gives its file name too.
 pub fn newest(fetcher: &Fetcher, requirement: &str, platform: Platform) -> Result<(String, Checked)> {
-    let mut options = platform_options(platform);
+    let mut options = platform_options(platform, NEWEST_GLIBC);
     options.extend(fetcher.mirrors.folders.iter().map(|folder| format!("--find-links={}", folder.display())));
     options.extend(fetcher.mirrors.servers.iter().map(|server| format!("--find-links={}", server.expose())));
     options.extend(fetcher.is_offline().then(|| "--no-index".to_owned()));
@@ -95,15 +90,30 @@ fn download(
     meter: &DownloadProgress,
 ) -> Result<PathBuf> {
     let wheels = folder.join("wheels");
+    download_with(folder, meter, |pip| {
+        pip.args(["--no-deps", "--python-version", PYTHON])
+            .args(options)
+            .arg("--dest")
+            .arg(&wheels)
+            .arg(requirement);
+        Ok(())
+    })?;
+    Ok(fs_err::read_dir(wheels)?.next().context("pip saved no file")??.path())
+}
+
+/// Runs `pip download` for wheels alone, with the arguments that `add` gives it.
+pub fn download_with(
+    folder: &Path,
+    meter: &DownloadProgress,
+    add: impl Fn(&mut Command) -> Result<()>,
+) -> Result<()> {
     for program in ["pip3", "pip"] {
         let mut pip = Command::new(program);
-        pip.args(["download", "--quiet", "--no-input", "--no-deps", "--no-cache-dir", "--only-binary=:all:"]);
-        pip.args(["--disable-pip-version-check", "--python-version", PYTHON]).args(options);
-        pip.arg("--dest").arg(&wheels).arg(requirement).env("PIP_REQUIRE_VIRTUALENV", "0");
+        pip.args(["download", "--quiet", "--no-input", "--no-cache-dir", "--only-binary=:all:"]);
+        add(pip.arg("--disable-pip-version-check").env("PIP_REQUIRE_VIRTUALENV", "0"))?;
         match client::run(&mut pip, folder, meter) {
-            Ok(()) => return Ok(fs_err::read_dir(wheels)?.next().context("pip saved no file")??.path()),
-            Err(error) if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::NotFound) => {}
-            Err(error) => return Err(error),
+            Err(error) if client::is_not_installed(&error) => {}
+            outcome => return outcome,
         }
     }
     bail!("pip is not installed")

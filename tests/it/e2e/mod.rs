@@ -12,6 +12,7 @@ mod engines;
 mod export;
 mod finding;
 mod load;
+mod python;
 mod registry;
 mod repacked;
 mod run;

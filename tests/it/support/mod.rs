@@ -7,6 +7,7 @@ pub mod file_server;
 pub mod foreign;
 mod layout;
 pub mod makeself;
+pub mod python;
 pub mod redist;
 mod registry;
 mod registry_hosted;

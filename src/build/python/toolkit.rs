@@ -1,0 +1,85 @@
+//! One copy of CUDA: NVIDIA's wheels among the Python packages take the place of the toolkit's own downloads.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+
+use crate::model::{
+    Component, Flavor, ImagePath, ImageRequest, Input, Lock, Pin, Plan, Python, SourceKind, Table, Version,
+    lock, text,
+};
+use crate::oci::{Kind, Tree};
+
+/// Changes `inputs`, and gives all the components that the image then holds.
+pub fn take_over(
+    inputs: &mut Vec<Input>,
+    python: &Python,
+    request: &ImageRequest,
+    components: &BTreeMap<String, Component>,
+    lock: &Lock,
+) -> BTreeSet<String> {
+    let mut selected = request.components.clone();
+    let toolkit_wheels =
+        lock.set(Table::Wheels, &lock::release_set(&request.loaded.version, request.platform));
+    for (name, component) in components {
+        let brought = component.wheels.iter().filter_map(|wheel| python.wheel(wheel)).cloned().collect_vec();
+        let is_for_building = component.flavor == Some(Flavor::Devel);
+        if brought.is_empty()
+            || is_for_building && request.flavor != Flavor::Devel && !selected.contains(name)
+        {
+            continue;
+        }
+        if selected.insert(name.clone()) {
+            inputs.push(Input::new(SourceKind::Wheels, Some(name), brought));
+            continue;
+        }
+        let pin_of = |wheel: &String| python.wheel(wheel).or(toolkit_wheels.get(wheel)).cloned();
+        let wheels =
+            Input::new(SourceKind::Wheels, Some(name), component.wheels.iter().filter_map(pin_of).collect());
+        // The other sources have more to build with than the wheels do, such as static libraries, so they keep that half.
+        let is_from_wheels = component.own_source().unwrap_or(request.source) == SourceKind::Wheels;
+        let has_libraries = !component.loads.is_empty();
+        if is_from_wheels || is_for_building && has_libraries {
+            inputs.retain(|input| input.component.as_ref() != Some(name));
+            inputs.push(wheels);
+        } else if !is_for_building {
+            inputs.push(Input { libraries_only: true, ..wheels });
+        }
+    }
+    selected
+}
+
+/// A warning for each add-on whose release was chosen in vain.
+pub fn overruled_releases(
+    python: &Python,
+    request: &ImageRequest,
+    components: &BTreeMap<String, Component>,
+) -> Vec<String> {
+    let warning = |(addon, release): (&String, &Version)| {
+        let Pin { name, version, .. } =
+            components.get(addon)?.wheels.iter().find_map(|wheel| python.wheel(wheel))?;
+        let is_met = format!("{version}.").starts_with(&format!("{release}."));
+        (!is_met).then(|| {
+            format!("the image has {addon} {version}, not {release}, since the Python packages pin {name}")
+        })
+    };
+    request.releases.iter().filter(|(addon, _)| request.named.contains(*addon)).filter_map(warning).collect()
+}
+
+/// A warning, if the toolkit has its own copy of a library that NVIDIA's wheels have installed.
+pub fn second_copies(plan: &Plan, python: &Python, tree: &Tree) -> Option<String> {
+    let sonames = |folder: ImagePath| {
+        let files = tree.below(&folder).filter(|(path, node)| {
+            matches!(node.meta.kind, Kind::File { .. }) && path.parent().name() != b"stubs"
+        });
+        BTreeSet::from_iter(files.filter_map(|(_, node)| node.elf.as_ref()?.soname.clone()))
+    };
+    let twice =
+        &sonames(ImagePath::lexical(&plan.root())) & &sonames(python.site_packages().join("nvidia").ok()?);
+    (!twice.is_empty()).then(|| {
+        format!(
+            "both the toolkit and the Python packages have {}; `components` can leave the toolkit's out",
+            text::listed(&twice)
+        )
+    })
+}

@@ -1,0 +1,113 @@
+//! A wheel's `METADATA` and `WHEEL` files.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+/// A longer `License` field is the licence's text, and a longer author a list.
+const MAX_NAME_BYTES: usize = 100;
+
+/// The fields before the first empty line, as in a mail.
+pub struct Headers(Vec<(String, String)>);
+
+/// What a package says of itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PackageFacts {
+    pub supplier: Option<String>,
+    /// An SPDX expression, or else the licence's name in the package's own words.
+    pub licence: Option<String>,
+}
+
+/// The facts of all packages, by their names. The image keeps them, so that its SBOM need not read the wheels' layers.
+#[derive(Default, Serialize, Deserialize)]
+pub struct PackageList {
+    format: u32,
+    pub packages: BTreeMap<String, PackageFacts>,
+}
+
+impl PackageList {
+    pub const PATH: &str = "opt/venv/cudaimg-packages.json";
+    const FORMAT: u32 = 1;
+
+    pub fn of(packages: BTreeMap<String, PackageFacts>) -> Self {
+        Self { format: Self::FORMAT, packages }
+    }
+
+    /// Empty if the text is not such a list.
+    pub fn parse(text: &str) -> Self {
+        serde_json::from_str(text).ok().filter(|list: &Self| list.format == Self::FORMAT).unwrap_or_default()
+    }
+}
+
+impl Headers {
+    pub fn parse(text: &str) -> Self {
+        let mut fields = Vec::<(String, String)>::new();
+        for line in text.trim_start_matches('\u{feff}').lines().take_while(|line| !line.is_empty()) {
+            match (fields.last_mut(), line.split_once(':')) {
+                (Some((_, value)), _) if line.starts_with([' ', '\t']) => {
+                    *value += &format!(" {}", line.trim())
+                }
+                (_, Some((name, value))) => fields.push((name.to_owned(), value.trim().to_owned())),
+                _ => {}
+            }
+        }
+        Self(fields)
+    }
+
+    pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        let named = self.0.iter().filter(move |(own, _)| own.eq_ignore_ascii_case(name));
+        named.map(|(_, value)| value.as_str()).filter(|value| !["", "UNKNOWN"].contains(value))
+    }
+
+    pub fn facts(&self) -> PackageFacts {
+        let is_short = |text: &&str| (1..=MAX_NAME_BYTES).contains(&text.len());
+        // `Name <address>`; an address alone names nobody.
+        let people = ["Author", "Author-email", "Maintainer", "Maintainer-email"]
+            .into_iter()
+            .flat_map(|it| self.all(it));
+        let names =
+            people.filter_map(|text| text.split('<').next()).map(|name| name.trim_matches([' ', '"']));
+        let supplier = names.filter(is_short).find(|name| !name.contains('@'));
+
+        let classifiers =
+            self.all("Classifier").filter_map(|line| line.strip_prefix("License :: ")?.rsplit(" :: ").next());
+        let classified =
+            Some(classifiers.filter(|name| *name != "OSI Approved").join(", ")).filter(|it| !it.is_empty());
+        let stated = self.all("License-Expression").chain(self.all("License").filter(is_short)).next();
+        PackageFacts {
+            supplier: supplier.map(str::to_owned),
+            licence: stated.map(str::to_owned).or(classified),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn supplier_and_licence_come_from_the_most_exact_field() {
+        let long = format!("License: Copyright\n        {}", "text ".repeat(30));
+        for (text, supplier, licence) in [
+            (
+                "Author-Email: \"A, B\" <a@example.com>\r\nLicense: BSD\r\nLicense-Expression: MIT",
+                Some("A, B"),
+                Some("MIT"),
+            ),
+            (
+                "Author-email: a@example.com\nMaintainer: M\nLicense: UNKNOWN\n\nLicense: text",
+                Some("M"),
+                None,
+            ),
+            (
+                &format!("{long}\nClassifier: License :: OSI Approved :: BSD License"),
+                None,
+                Some("BSD License"),
+            ),
+        ] {
+            let facts = Headers::parse(text).facts();
+            assert_eq!((facts.supplier.as_deref(), facts.licence.as_deref()), (supplier, licence));
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! Python packages: what a recipe asks for, and which wheels suit an image.
+
+mod fit;
+mod metadata;
+mod pylock;
+mod request;
+mod requirements;
+mod syntax;
+mod target;
+mod wheel_name;
+
+pub use fit::check_fit;
+pub use metadata::{Headers, PackageFacts, PackageList};
+pub use pylock::{OfferedWheel, Pylock};
+pub use request::{PythonRequest, Wanted};
+pub use requirements::{Required, Requirements};
+pub use syntax::{Requirement, package_name, requirement};
+pub use target::{PythonTarget, machine};
+pub use wheel_name::WheelName;
+
+/// The way out for a package that cannot be had as a wheel.
+pub const OWN_WHEEL: &str = "build one with `pip wheel --no-deps`, on the image's platform and Python, and name the .whl \
+    file's path among the requirements";

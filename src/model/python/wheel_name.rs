@@ -1,0 +1,55 @@
+//! What a wheel's file name says.
+
+use anyhow::{Context, Result, bail, ensure};
+use pep508_rs::pep440_rs::Version;
+use percent_encoding::percent_decode_str;
+use reqwest::Url;
+
+use super::syntax::package_name;
+
+#[derive(Debug)]
+pub struct WheelName {
+    pub file: String,
+    pub name: String,
+    pub version: Version,
+    /// The number that its build tag starts with; the highest wins among equals.
+    pub build: u64,
+    /// Each of the three may be several, joined by dots.
+    pub python: String,
+    pub abi: String,
+    pub platform: String,
+}
+
+impl WheelName {
+    pub fn parse(file: &str) -> Result<Self> {
+        let read = || {
+            let stem = file.strip_suffix(".whl").context("it does not end in .whl")?;
+            let is_plain = stem.chars().all(|sign| sign.is_ascii_alphanumeric() || "-_.+!".contains(sign));
+            ensure!(is_plain, "it has a sign that no such name has");
+            let (name, version, build, python, abi, platform) = match stem.split('-').collect::<Vec<_>>()[..]
+            {
+                [name, version, python, abi, platform] => (name, version, "", python, abi, platform),
+                [name, version, build, python, abi, platform] => {
+                    (name, version, build, python, abi, platform)
+                }
+                _ => bail!("it is not NAME-VERSION-PYTHON-ABI-PLATFORM.whl"),
+            };
+            let digits = build.split(|sign: char| !sign.is_ascii_digit()).next().unwrap_or_default();
+            Ok(Self {
+                file: file.to_owned(),
+                name: package_name(name)?,
+                version: version.parse()?,
+                build: digits.parse().unwrap_or(0),
+                python: python.to_owned(),
+                abi: abi.to_owned(),
+                platform: platform.to_owned(),
+            })
+        };
+        read().with_context(|| format!("{file:?} is not the name of a wheel"))
+    }
+}
+
+/// The last part of an address, with its escapes undone.
+pub fn file_name(url: &Url) -> String {
+    percent_decode_str(url.path().rsplit('/').next().unwrap_or_default()).decode_utf8_lossy().into_owned()
+}

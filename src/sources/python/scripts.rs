@@ -1,0 +1,54 @@
+//! The programs of a virtual environment's `bin` folder.
+
+use anyhow::{Context, Result, ensure};
+use bstr::ByteSlice;
+
+use crate::model::VENV;
+
+/// How a script starts that is to get the environment's interpreter.
+pub const PLACEHOLDER: &[u8] = b"#!python";
+
+/// The script with its first line replaced.
+pub fn with_interpreter(script: &[u8]) -> Vec<u8> {
+    [first_line().as_bytes(), script.split_once_str("\n").map_or(b"", |(_, rest)| rest)].concat()
+}
+
+/// A program that calls `function` of `module`.
+pub fn launcher(module: &str, function: &str) -> String {
+    let imported = function.split('.').next().unwrap_or_default();
+    format!(
+        "{}import sys\nfrom {module} import {imported}\n\nif __name__ == \"__main__\":\n    sys.exit({function}())\n",
+        first_line()
+    )
+}
+
+/// The name and the text of each program that an `entry_points.txt` declares.
+pub fn launchers(entry_points: &str) -> Result<Vec<(String, String)>> {
+    let (mut launchers, mut section) = (Vec::new(), "");
+    let lines = entry_points.trim_start_matches('\u{feff}').lines().map(str::trim);
+    for line in lines.filter(|line| !line.is_empty() && !line.starts_with(['#', ';'])) {
+        if line.starts_with('[') {
+            section = line.trim_matches(['[', ']']).trim();
+        } else if ["console_scripts", "gui_scripts"].contains(&section) {
+            launchers.push(declared(line).with_context(|| format!("its entry point {line:?} is wrong"))?);
+        }
+    }
+    Ok(launchers)
+}
+
+fn declared(line: &str) -> Result<(String, String)> {
+    let parts = line
+        .split_once('=')
+        .and_then(|(name, target)| Some((name, target.split('[').next()?.split_once(':')?)));
+    let (name, (module, function)) = parts.context("it is not NAME = MODULE:FUNCTION")?;
+    let [name, module, function] = [name, module, function].map(str::trim);
+    ensure!(!name.contains('/') && !["", ".", ".."].contains(&name), "its program would leave {VENV}/bin");
+    let is_word =
+        |word: &str| !word.is_empty() && word.chars().all(|sign| sign.is_alphanumeric() || sign == '_');
+    ensure!(module.split('.').chain(function.split('.')).all(is_word), "it names no Python function");
+    Ok((name.to_owned(), launcher(module, function)))
+}
+
+fn first_line() -> String {
+    format!("#!{VENV}/bin/python\n")
+}
