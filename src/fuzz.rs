@@ -193,7 +193,7 @@ impl Bench {
 }
 
 fn indexes(text: &str) -> Result<()> {
-    metadata::requirements(text, Platform::Amd64);
+    let _ = metadata::requirements(text, Platform::Amd64);
     let _ = Release::parse(text, "stable").and_then(|release| release.packages("main", "amd64"));
     let (mut available, mut installed) = (Index::default(), Index::default());
     let _ = installed.add_status(text, "i386");

@@ -9,6 +9,7 @@ mod floor;
 mod larger;
 mod measure;
 mod packing;
+mod python;
 mod servers;
 mod setup;
 mod transfers;
@@ -39,6 +40,7 @@ enum Section {
     Download,
     Wheels,
     Push,
+    Torch,
     Runfile,
     Larger,
     Cores,
@@ -62,6 +64,7 @@ fn main() -> Result<()> {
             Section::Download => transfers::download,
             Section::Wheels => packing::wheels,
             Section::Push => packing::push,
+            Section::Torch => python::torch,
             Section::Runfile => packing::runfile,
             Section::Larger => packing::larger,
             Section::Cores => packing::cores,

@@ -23,7 +23,7 @@ pub struct Setup {
     mirror: Option<PathBuf>,
     /// More options for cudaimg, with absolute paths, such as "--lock FILE"
     #[arg(long, default_value = "", allow_hyphen_values = true)]
-    options: String,
+    pub options: String,
     /// How often each way is timed
     #[arg(long, default_value_t = 3, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..))]
     pub runs: usize,
@@ -40,7 +40,11 @@ impl Setup {
 
     /// Gives the recipe of a section, whose inputs are then in `mirror`. `kept` is empty, and outlasts its runs.
     pub fn prepare(&self, default: &str) -> Result<String> {
-        let recipe = self.recipe.as_deref().unwrap_or(default);
+        self.prepare_own(self.recipe.as_deref().unwrap_or(default))
+    }
+
+    /// The same for a section that is about one recipe.
+    pub fn prepare_own(&self, recipe: &str) -> Result<String> {
         let fetched = PathBuf::from(format!("inputs-{recipe}"));
         if self.mirror.is_none() && !fetched.exists() {
             shell(&format!(

@@ -1,15 +1,18 @@
 //! What every step of a build has at hand, and the cache of layers.
 
+use std::collections::BTreeMap;
+use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::Result;
+use oci_spec::image::{Descriptor, MediaType};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::role::LayerRole;
-use crate::model::{LayerForm, Sha256};
+use crate::model::{LayerForm, Platform, Sha256};
 use crate::net::{Network, RecordKind};
-use crate::oci::Layer;
+use crate::oci::{self, Image, Layer};
 use crate::store::{Check, Store};
 
 /// The kind of the records of layers that were made as trees. No other build reads them.
@@ -24,6 +27,17 @@ pub struct Builder<'a> {
     /// Hears of each layer and its name as soon as it is made or found in the cache, from any thread.
     /// It hears nothing when the whole image is cached.
     pub on_layer: &'a (dyn Fn(&Layer, &str) + Sync),
+    /// Writes a computation's result as a tar archive. Only a recipe's `bytecode` calls for one.
+    pub compute: &'a (dyn Fn(&Computation, &mut dyn Write) -> Result<()> + Sync),
+}
+
+/// A command that is run in an image, with no network, for the sake of one file.
+pub struct Computation {
+    pub image: Image,
+    pub platform: Platform,
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub result: &'static str,
 }
 
 /// A layer, or the knowledge that there is none, and what else its making yielded.
@@ -51,6 +65,15 @@ impl Builder<'_> {
         let made = tree.or_else(|| cache.record(RecordKind::Layers, key).filter(is_held))?;
         made.layer.iter().for_each(|layer| (self.on_layer)(layer, name));
         Some(made)
+    }
+
+    pub(super) fn put(&self, media_type: MediaType, document: &impl Serialize) -> Result<Descriptor> {
+        let json = oci::canonical_json(document)?;
+        let digest = Sha256::of(&json);
+        if !self.store.holds_intact(digest) {
+            self.store.put_blob(&json)?;
+        }
+        Ok(oci::describe(media_type, digest, json.len() as u64))
     }
 
     pub(super) fn keep<T: Serialize>(

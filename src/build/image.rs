@@ -137,13 +137,4 @@ impl Builder<'_> {
             LayerForm::Tree => "tree-images",
         }
     }
-
-    fn put(&self, media_type: MediaType, document: &impl Serialize) -> Result<Descriptor> {
-        let json = oci::canonical_json(document)?;
-        let digest = Sha256::of(&json);
-        if !self.store.holds_intact(digest) {
-            self.store.put_blob(&json)?;
-        }
-        Ok(oci::describe(media_type, digest, json.len() as u64))
-    }
 }

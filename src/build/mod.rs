@@ -21,7 +21,7 @@ pub mod system;
 mod toolkit;
 
 pub use app::{AppReport, read_program};
-pub use builder::Builder;
+pub use builder::{Builder, Computation};
 pub use export::{Environment, NewFolder};
 pub use image::{BuildReport, BuiltImage};
 pub use planner::make_plan;

@@ -20,6 +20,7 @@ pub enum LayerRole {
     Toolkit(Part, Version, Vec<Pin>),
     Wheels(WheelGroup),
     VirtualEnvironment,
+    Bytecode,
     /// One of the recipe's `files`, or the program of `--app`.
     Copy(ImagePath),
     Settings,
@@ -36,6 +37,7 @@ impl LayerRole {
             Self::Toolkit(part, ..) => part.to_string(),
             Self::Wheels(group) => group.name.clone(),
             Self::VirtualEnvironment => "venv".into(),
+            Self::Bytecode => "bytecode".into(),
             Self::Copy(to) => format!("/{to}"),
             Self::Settings | Self::AppSettings => "settings".into(),
             Self::AppExcerpt(whole) => whole.name(),
@@ -60,6 +62,7 @@ impl LayerRole {
                 )
             }
             Self::VirtualEnvironment => format!("make {VENV} a virtual environment"),
+            Self::Bytecode => "compile Python bytecode".into(),
             Self::Copy(to) => format!("copy /{to}"),
             Self::Settings => "link /usr/local/cuda; write ld.so.cache and the login environment".into(),
             Self::AppExcerpt(whole) => format!("add what the app needs of {}", whole.name()),
@@ -86,6 +89,6 @@ impl LayerRole {
     pub fn is_toolkit_or_wheels(line: &History) -> bool {
         let words = line.created_by().iter().flat_map(|text| text.split(' ')).collect_vec();
         line.comment().as_deref() == Some(HISTORY_COMMENT)
-            && matches!(words[..], ["add", _, "of", "CUDA", ..] | ["install", "Python", ..])
+            && matches!(words[..], ["add", _, "of", "CUDA", ..] | ["install" | "compile", "Python", ..])
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::builder::{Builder, CachedLayer};
 use super::jobs::Downloaded;
-use super::python::{self, InstalledWheel, WheelGroup};
+use super::python::{self, InstalledWheel, WheelGroup, bytecode};
 use super::role::LayerRole;
 use super::system::state;
 use super::toolkit::Notes;
@@ -160,6 +160,18 @@ impl Stack {
         python::environment::write(&mut writer, python, &self.tree, installed.iter())?;
         let made = builder.keep_unless_cached(writer.finish()?, &LayerRole::VirtualEnvironment)?;
         self.push_made(LayerRole::VirtualEnvironment, made);
+
+        if python.bytecode {
+            let is_needed = |((role, _), layer): &(&(LayerRole, bool), &Layer)| match role {
+                LayerRole::BaseImage | LayerRole::Packages(..) => true,
+                LayerRole::Wheels(_) => bytecode::has_sources(layer),
+                _ => false,
+            };
+            let layers =
+                self.roles.iter().zip(&self.layers).filter(is_needed).map(|(_, layer)| layer).collect_vec();
+            let made = bytecode::layer(builder, plan, python, &layers, &self.tree)?;
+            self.push_made(LayerRole::Bytecode, made);
+        }
         Ok(())
     }
 

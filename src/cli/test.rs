@@ -16,7 +16,7 @@ const OUTPUT_LINES_SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Samples by name, `own`, `nvidia`, `all`, or a folder of your own [default: own]
+    /// Samples by name, `own`, `nvidia`, `python`, `all`, or a folder of your own [default: own,python]
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     samples: Vec<String>,
     /// The architectures to compile for, such as 90 or sm_86 [default: the card's]
@@ -94,7 +94,7 @@ fn conclude(report: &TestReport, compile_only: bool) -> Result<ExitCode> {
     } else if any(Outcome::Passed) {
         "these samples have none; add vector-add"
     } else {
-        "this image can compile none of these samples"
+        "this image can compile none of these samples, and has none of these frameworks"
     };
     bail!(Exit::NotTried(format!("no kernel ran: {why}")))
 }

@@ -5,6 +5,7 @@ mod base;
 pub mod build;
 pub mod cache;
 mod cache_from;
+mod compute;
 mod config;
 mod default_name;
 pub mod doctor;

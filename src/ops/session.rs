@@ -1,10 +1,12 @@
 //! The steps that many commands share: from names on the command line to plans and images.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::Result;
 use itertools::Itertools;
 
+use super::compute::compute;
 use super::config::Config;
 use super::default_name::DefaultName;
 use super::pins::first_use;
@@ -133,8 +135,9 @@ impl Session {
         on_layer: &(dyn Fn(&Layer, &str) + Sync),
     ) -> Result<BuiltImage> {
         let form = plans[0].form;
-        let built =
-            Builder { store: &self.store, network: self.network(), check, form, on_layer }.build(plans);
+        let compute = &|computation: &_, into: &mut dyn Write| compute(&self.store, computation, into);
+        let built = Builder { store: &self.store, network: self.network(), check, form, on_layer, compute }
+            .build(plans);
         let mut missing = Missing::default();
         let Some(built) = missing.note(built)? else {
             // A build stops at the first platform, or base image, that lacks something.

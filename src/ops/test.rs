@@ -64,17 +64,6 @@ impl Test {
         let seen = ImageChecks::of(runner, target)?;
         let checks = seen.findings(&toolkit);
 
-        let (compiler, holds) = if seen.has_nvcc() {
-            (target.image.clone(), seen.as_compiler())
-        } else {
-            let devel = self.target.load_compiler(session, runner, target, &toolkit)?;
-            let holds = ImageChecks::of(runner, &devel)?.as_compiler();
-            (devel.image, holds)
-        };
-        let sources = session.store.writing(tempfile::tempdir_in(session.store.temp_dir()))?;
-        let samples =
-            choice.stage(sources.path(), &toolkit.version, holds, &session.store, &session.fetcher)?;
-
         let (image, digest) = (target.name.clone(), target.digest.clone());
         let mut suite = Suite {
             image,
@@ -85,11 +74,33 @@ impl Test {
             samples: Vec::new(),
             files: Default::default(),
         };
-        suite.compile(runner, &compiler, sources.path(), samples)?;
+        if choice.needs_compiler() {
+            let toolkit = &suite.toolkit;
+            let (compiler, holds) = if seen.has_nvcc() {
+                (target.image.clone(), seen.as_compiler())
+            } else {
+                let devel = self.target.load_compiler(session, runner, target, toolkit)?;
+                let holds = ImageChecks::of(runner, &devel)?.as_compiler();
+                (devel.image, holds)
+            };
+            let sources = session.store.writing(tempfile::tempdir_in(session.store.temp_dir()))?;
+            let samples =
+                choice.stage(sources.path(), &toolkit.version, holds, &session.store, &session.fetcher)?;
+            suite.compile(runner, &compiler, sources.path(), samples)?;
+        }
+        for &(name, is_named) in &choice.frameworks {
+            if seen.has_module(name) {
+                suite.add_framework(runner, &target.image, name)?;
+            } else if is_named {
+                suite.skip_framework(name);
+            }
+        }
         if let Some(path) = &self.output {
             let whole = suite.needs_whole_image().then(|| self.target.image(session)).transpose()?;
             if whole.is_some() {
-                report::note("Your own samples may read any file, so the test image holds the whole image.");
+                report::note(
+                    "Python and your own samples may read any file, so the test image holds the whole image.",
+                );
             }
             let image = suite.test_image(runner, target, whole, &session.store)?;
             let names = [format!("cudaimg-test:{}", suite.toolkit.version)];

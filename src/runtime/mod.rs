@@ -25,7 +25,7 @@ pub use gpu::{Card, Driver, Finding, Fit, Host, Level, Requirements, Selector, V
 pub use interactive::{InteractiveRun, RunOptions};
 pub use mps::Mps;
 pub use options::{EnvOption, ipc_mode, shm_size};
-pub use runner::{AttachMethod, GpuRequest, LoadedImage, Mount, Ports, Runner};
+pub use runner::{AttachMethod, Collect, GpuRequest, Job, LoadedImage, Mount, Ports, Runner};
 pub use samples::SampleChoice;
 pub use sandbox::serve_if_helper;
 pub use target::{ImageToolkit, Target};

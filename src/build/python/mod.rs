@@ -1,5 +1,6 @@
 //! The layers of a recipe's Python packages, and what they give to the toolkit.
 
+pub mod bytecode;
 mod claims;
 pub mod environment;
 mod groups;

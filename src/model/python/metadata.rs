@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Context, Result};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+
+use super::syntax::{Requirement, requirement};
 
 /// A longer `License` field is the licence's text, and a longer author a list.
 const MAX_NAME_BYTES: usize = 100;
@@ -58,6 +61,10 @@ impl Headers {
     pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
         let named = self.0.iter().filter(move |(own, _)| own.eq_ignore_ascii_case(name));
         named.map(|(_, value)| value.as_str()).filter(|value| !["", "UNKNOWN"].contains(value))
+    }
+
+    pub fn needs(&self) -> Result<Vec<Requirement>> {
+        self.all("Requires-Dist").map(|line| requirement(line).with_context(|| format!("{line:?}"))).collect()
     }
 
     pub fn facts(&self) -> PackageFacts {

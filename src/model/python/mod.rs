@@ -14,8 +14,8 @@ pub use metadata::{Headers, PackageFacts, PackageList};
 pub use pylock::{OfferedWheel, Pylock};
 pub use request::{PythonRequest, Wanted};
 pub use requirements::{Required, Requirements};
-pub use syntax::{Requirement, package_name, requirement};
-pub use target::{PythonTarget, machine};
+pub use syntax::{Requirement, package_name};
+pub use target::{PythonTarget, machine, markers};
 pub use wheel_name::WheelName;
 
 /// The way out for a package that cannot be had as a wheel.

@@ -34,20 +34,7 @@ impl PythonTarget {
         );
         let options = TagsOptions { manylinux_compatible: true, ..TagsOptions::default() };
         let tags = Tags::from_env(system, series, "cpython", series, options)?;
-        let full_version = python.to_string();
-        let markers = MarkerEnvironment::try_from(MarkerEnvironmentBuilder {
-            implementation_name: "cpython",
-            implementation_version: &full_version,
-            os_name: "posix",
-            platform_machine: machine(platform),
-            platform_python_implementation: "CPython",
-            platform_release: "",
-            platform_system: "Linux",
-            platform_version: "",
-            python_full_version: &full_version,
-            python_version: &python.series(),
-            sys_platform: "linux",
-        })?;
+        let markers = markers(&python, platform)?;
         Ok(Self { python, glibc, platform, markers, tags })
     }
 
@@ -68,6 +55,24 @@ impl fmt::Display for PythonTarget {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "Python {} on {} with glibc {}", self.python.series(), self.platform, self.glibc)
     }
+}
+
+/// What markers see in an image.
+pub fn markers(python: &Version, platform: Platform) -> Result<MarkerEnvironment> {
+    let full_version = python.to_string();
+    Ok(MarkerEnvironment::try_from(MarkerEnvironmentBuilder {
+        implementation_name: "cpython",
+        implementation_version: &full_version,
+        os_name: "posix",
+        platform_machine: machine(platform),
+        platform_python_implementation: "CPython",
+        platform_release: "",
+        platform_system: "Linux",
+        platform_version: "",
+        python_full_version: &full_version,
+        python_version: &python.series(),
+        sys_platform: "linux",
+    })?)
 }
 
 /// The processor's name in wheel tags and markers.

@@ -17,6 +17,8 @@ pub struct PythonSection {
     pub lock: Option<String>,
     /// Packages to leave out, though others need them.
     pub exclude: Vec<String>,
+    /// Compile .pyc files, by running the image's own Python in the sandbox.
+    pub bytecode: bool,
     /// What the paths are relative to: the folder of the recipe that has them.
     #[schemars(skip)]
     pub folder: PathBuf,

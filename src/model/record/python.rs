@@ -16,6 +16,8 @@ pub struct Python {
     pub version: Version,
     /// Sorted by name.
     pub wheels: Vec<Pin>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bytecode: bool,
 }
 
 impl Python {

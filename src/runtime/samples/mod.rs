@@ -26,6 +26,9 @@ pub use verdict::SampleVerdict;
 /// Marks the top of a tree of samples, whose makefiles reach above their own folder.
 pub const ROOT_MARKER: &str = ".cudaimg-root";
 
+/// The Python modules that have a computation in `frameworks.py`.
+const FRAMEWORKS: [&str; 3] = ["torch", "cupy", "jax"];
+
 /// What the image that compiles the samples holds beside nvcc.
 #[derive(Clone, Copy)]
 pub struct CompilerImage {
@@ -39,13 +42,15 @@ pub struct SampleChoice {
     own: Vec<&'static Listed>,
     nvidia: Vec<&'static Listed>,
     folders: Vec<PathBuf>,
+    /// Each Python framework to test if the image has it, and whether its lack is to be reported.
+    pub frameworks: Vec<(&'static str, bool)>,
 }
 
 impl SampleChoice {
-    /// Reads names, the groups `own`, `nvidia` and `all`, and folders. No word means `own`.
+    /// Reads names, the groups `own`, `nvidia`, `python` and `all`, and folders. No word means `own` and `python`.
     pub fn parse(words: &[String]) -> Result<Self> {
         let listed = || CATALOGUE.own.iter().chain(&CATALOGUE.nvidia).map(|listed| listed.name.as_str());
-        let known = || listed().chain(["own", "nvidia", "all"]);
+        let known = || listed().chain(FRAMEWORKS).chain(["own", "nvidia", "python", "all"]);
         let (names, folders): (Vec<_>, Vec<_>) =
             words.iter().partition(|word| known().any(|name| word.eq_ignore_ascii_case(name)));
         for word in &folders {
@@ -64,11 +69,19 @@ impl SampleChoice {
         let choose = |all: &'static [Listed], whole: bool| {
             all.iter().filter(|listed| whole || asked("all") || asked(&listed.name)).collect()
         };
+        let frameworks = FRAMEWORKS
+            .into_iter()
+            .filter(|name| words.is_empty() || ["all", "python", name].into_iter().any(asked));
         Ok(Self {
+            frameworks: frameworks.map(|name| (name, asked(name))).collect(),
             own: choose(&CATALOGUE.own, words.is_empty() || asked("own")),
             nvidia: choose(&CATALOGUE.nvidia, asked("nvidia")),
             folders: folders.into_iter().unique().map(PathBuf::from).collect(),
         })
+    }
+
+    pub fn needs_compiler(&self) -> bool {
+        !self.own.is_empty() || !self.nvidia.is_empty() || !self.folders.is_empty()
     }
 
     pub fn needs_gl(&self) -> bool {

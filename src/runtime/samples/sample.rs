@@ -7,6 +7,7 @@ pub const UNAVAILABLE: i64 = 77;
 
 /// Where the users' folders are staged.
 pub const USER_FOLDER: &str = "user/";
+const FRAMEWORK_FOLDER: &str = "python/";
 
 /// One program, from its source to its verdict.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,6 +38,24 @@ impl Sample {
     /// Of a user's own program nothing is known: not what it reads, nor whether it runs a kernel.
     pub fn is_users(&self) -> bool {
         self.folder.starts_with(USER_FOLDER)
+    }
+
+    /// Whether it may read more of an image than the libraries that it is linked to.
+    pub fn reads_any_file(&self) -> bool {
+        self.is_users() || self.folder.starts_with(FRAMEWORK_FOLDER)
+    }
+
+    /// The computation of a Python framework. A program of the framework's name would be imported in its place.
+    pub fn of_framework(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            folder: format!("{FRAMEWORK_FOLDER}{name}"),
+            program: "check".to_owned(),
+            arguments: vec![name.to_owned(), "compute".to_owned()],
+            runs_kernel: true,
+            expected: Expected { pass: vec!["PASSED".to_owned()], ..Expected::default() },
+            ..Self::default()
+        }
     }
 
     /// A listed sample whose script first looks for the headers that it needs.

@@ -59,6 +59,11 @@ impl ImageChecks {
         self.nvcc.is_some()
     }
 
+    pub fn has_module(&self, name: &str) -> bool {
+        let end = format!("-packages/{name}/__init__.py");
+        self.files.lines().any(|path| path.ends_with(&end))
+    }
+
     pub fn as_compiler(&self) -> CompilerImage {
         let is_sample =
             |path: &str| path.starts_with("/usr/local/cuda") && path.split('/').nth(4) == Some("samples");

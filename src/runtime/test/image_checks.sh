@@ -11,7 +11,9 @@ ldconfig -p >cache 2>/dev/null
 libraries=$cuda/lib64
 [ -d $libraries ] || libraries=$cuda/lib
 for library in "$libraries"/*.so*; do
-  if [ -f "$library" ] && [ ! -L "$library" ]; then
+  # A link is a library's other name, unless it leads to a Python package's file.
+  case $(readlink "$library") in "" | *-packages/*) ;; *) continue ;; esac
+  if [ -f "$library" ]; then
     echo "$library:"
     ldd "$library" 2>&1
   fi

@@ -2,6 +2,7 @@
 
 mod compile_error;
 mod execute;
+mod frameworks;
 mod image_checks;
 mod results;
 mod suite;

@@ -37,7 +37,7 @@ impl Suite {
 
     /// Whether the samples may need anything of the image, and not only the libraries that they load.
     pub fn needs_whole_image(&self) -> bool {
-        self.samples.iter().any(|(sample, _)| sample.is_users())
+        self.samples.iter().any(|(sample, _)| sample.reads_any_file())
     }
 
     /// The samples go on top of `whole`, if that is given.

@@ -26,7 +26,8 @@ pub fn pinned(request: &ImageRequest, lock: &Lock) -> Result<Option<Python>> {
     let set = lock.set(Table::Python, &set);
     let version = interpreter_of(set).with_context(|| request.not_pinned("the Python packages"))?;
     let wheels = set.pins.iter().cloned().sorted_by(|a, b| a.name.cmp(&b.name)).collect();
-    Ok(Some(Python { version, wheels }))
+    let bytecode = request.loaded.recipe.python.as_ref().is_some_and(|section| section.bytecode);
+    Ok(Some(Python { version, wheels, bytecode }))
 }
 
 /// A set's name tells what was asked for, so it is either whole or of no use.

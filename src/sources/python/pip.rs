@@ -9,7 +9,7 @@ use pep508_rs::VersionOrUrl;
 
 use super::question::{Question, pass_file};
 use crate::model::python::Headers;
-use crate::model::python::{OfferedWheel, Requirement, WheelName, requirement};
+use crate::model::python::{OfferedWheel, Requirement, WheelName};
 use crate::model::{Pin, Sha256};
 use crate::net::{Checked, DownloadProgress};
 use crate::sources::wheels::{metadata, pip};
@@ -83,7 +83,8 @@ fn follow(question: &Question, downloaded: &Downloaded) -> Result<(BTreeSet<Stri
         };
         for extra in wanted.extras.iter().cloned().map(Some).chain([None]) {
             if followed.insert((wheel.name.clone(), extra.clone())) {
-                let needs = needs(path).with_context(|| format!("cannot read what {} needs", wheel.file))?;
+                let needs = metadata::read(path).and_then(|text| Headers::parse(&text).needs());
+                let needs = needs.with_context(|| format!("cannot read what {} needs", wheel.file))?;
                 let applies =
                     |need: &Requirement| need.marker.evaluate(&question.target.markers, extra.as_slice());
                 waiting.extend(needs.into_iter().filter(applies));
@@ -91,11 +92,6 @@ fn follow(question: &Question, downloaded: &Downloaded) -> Result<(BTreeSet<Stri
         }
     }
     Ok((followed.into_iter().map(|(name, _)| name).collect(), unmet))
-}
-
-fn needs(wheel: &Path) -> Result<Vec<Requirement>> {
-    let headers = Headers::parse(&metadata::read(wheel)?);
-    headers.all("Requires-Dist").map(|line| requirement(line).with_context(|| format!("{line:?}"))).collect()
 }
 
 fn keep(question: &Question, (wheel, path): &(WheelName, PathBuf)) -> Result<OfferedWheel> {

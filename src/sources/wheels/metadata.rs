@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
-use std::sync::LazyLock;
 
 use anyhow::Result;
-use regex::{Captures, Regex};
 
+use super::pip;
 use crate::model::Platform;
-use crate::model::python::machine;
+use crate::model::python::{Headers, markers};
 
 const MAX_METADATA_BYTES: u64 = 4 << 20;
 
@@ -28,41 +27,13 @@ pub fn read(wheel: &Path) -> Result<String> {
 
 /// The versions allowed for each wheel of the extra `all` on Linux for `platform`.
 /// pip would evaluate the markers for this machine, whatever platform it is asked for.
-pub fn requirements(metadata: &str, platform: Platform) -> BTreeMap<String, String> {
-    let requirement = |line: &str| {
-        let line = line.strip_prefix("Requires-Dist:")?;
-        let (requirement, marker) = line.split_once(';').unwrap_or((line, "true"));
-        let requirement = requirement.replace([' ', '(', ')'], "");
-        let (name, versions) = requirement.split_at(requirement.find(['<', '=', '>', '~', '!'])?);
-        holds(marker, platform).then(|| (name.to_lowercase().replace('_', "-"), versions.to_owned()))
-    };
-    metadata.lines().filter_map(requirement).collect()
-}
-
-/// Evaluates the environment markers that NVIDIA uses: `==` and `!=`, joined by `and`, `or` and brackets.
-fn holds(marker: &str, platform: Platform) -> bool {
-    static COMPARISON: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"([a-z_]+) *([=!])= *['"]([^'"]*)['"]"#).expect("the pattern is valid")
-    });
-    let compare = |found: &Captures| {
-        let actual = match &found[1] {
-            "sys_platform" => "linux",
-            "platform_system" => "Linux",
-            "platform_machine" => machine(platform),
-            "extra" => "all",
-            _ => "",
-        };
-        ((actual == &found[3]) == (&found[2] == "=")).to_string()
-    };
-    let flat =
-        |text: &str| text.split(" or ").any(|terms| terms.split(" and ").all(|term| term.trim() == "true"));
-    let mut text = COMPARISON.replace_all(marker, compare).into_owned();
-    while let Some((before, rest)) = text.rsplit_once('(')
-        && let Some((inside, after)) = rest.split_once(')')
-    {
-        text = format!("{before} {} {after}", flat(inside));
-    }
-    flat(&text)
+pub fn requirements(metadata: &str, platform: Platform) -> Result<BTreeMap<String, String>> {
+    let (markers, extras) = (markers(&pip::PYTHON.parse()?, platform)?, ["all".parse()?]);
+    let needs =
+        Headers::parse(metadata).needs()?.into_iter().filter(|need| need.marker.evaluate(&markers, &extras));
+    Ok(needs
+        .filter_map(|need| Some((need.name.to_string(), need.version_or_url?.to_string().replace(' ', ""))))
+        .collect())
 }
 
 #[cfg(test)]
@@ -82,8 +53,10 @@ mod tests {
             Requires-Dist: Not_Intel (==2); platform_machine != \"x86_64\"\n\
             Requires-Dist: windows==1; (sys_platform == 'win32') and extra == 'all'\n\
             Requires-Dist: other-extra==1; extra == 'nvcc'\n";
-        let on = |platform| requirements(metadata, platform).iter().map(|(n, v)| format!("{n}{v}")).join(" ");
-        assert_eq!(on(Platform::Amd64), "both==1.0.* intel<14,>=13.5");
+        let on = |platform| {
+            requirements(metadata, platform).unwrap().iter().map(|(n, v)| format!("{n}{v}")).join(" ")
+        };
+        assert_eq!(on(Platform::Amd64), "both==1.0.* intel>=13.5,<14");
         assert_eq!(on(Platform::Arm64), "both==1.0.* not-intel==2");
     }
 
@@ -103,12 +76,13 @@ mod tests {
 
         #[test]
         fn and_binds_tighter_than_or_at_any_depth((marker, expected) in marker()) {
-            prop_assert_eq!(holds(&marker, Platform::Amd64), expected);
+            let found = requirements(&format!("Requires-Dist: a==1; {marker}"), Platform::Amd64).unwrap();
+            prop_assert_eq!(found.contains_key("a"), expected);
         }
 
         #[test]
         fn no_requirement_panics(line in "[aé()<=!;' ]{0,24}") {
-            requirements(&format!("Requires-Dist:{line}"), Platform::Amd64);
+            let _ = requirements(&format!("Requires-Dist:{line}"), Platform::Amd64);
         }
     }
 }

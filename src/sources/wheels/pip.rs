@@ -13,7 +13,7 @@ use crate::net::{Checked, ClientError, DownloadProgress, Fetcher, Origin, Packag
 
 const NVIDIAS_INDEX: &str = "https://pypi.nvidia.com";
 /// NVIDIA's wheels hold no Python, so any version does; naming one keeps the machine's out of it.
-const PYTHON: &str = "3.12";
+pub const PYTHON: &str = "3.12";
 /// The glibc 2.x of Debian 12.
 const NEWEST_GLIBC: u32 = 36;
 

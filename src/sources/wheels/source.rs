@@ -94,8 +94,8 @@ impl Pinner for Wheels {
         let of_toolkit = need.addon.is_none().then(|| {
             let (name, wheel) =
                 pip::newest(fetcher, &format!("cuda-toolkit=={}", loaded.version), *platform)?;
-            let text = metadata::read(&wheel.path).with_context(|| format!("cannot read {name}"))?;
-            anyhow::Ok(metadata::requirements(&text, *platform))
+            let needs = metadata::read(&wheel.path).and_then(|text| metadata::requirements(&text, *platform));
+            needs.with_context(|| format!("cannot read {name}"))
         });
         let of_toolkit = of_toolkit.transpose()?;
         let release = need.addon.as_ref().and_then(|addon| releases.get(addon));
