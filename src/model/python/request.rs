@@ -54,7 +54,15 @@ impl PythonRequest {
             .try_collect()
             .context("cannot read `exclude`")?;
         let asked = match &wanted {
-            Wanted::Requirements(all) => Sha256::of_json(&all.meaning.iter().sorted().collect_vec())?,
+            Wanted::Requirements(all) => {
+                // A wheel that the user builds keeps its name as it changes.
+                let own = all
+                    .addresses()
+                    .filter(|url| url.scheme() == "file")
+                    .filter_map(|url| url.to_file_path().ok());
+                let own = own.filter_map(|path| Sha256::of_file(&path).ok()).sorted().collect_vec();
+                Sha256::of_json(&(all.meaning.iter().sorted().collect_vec(), own))?
+            }
             Wanted::Lock(_, lock) => Sha256::of_json(lock)?,
         };
         let fingerprint = Sha256::of_json(&(asked, &exclude, loaded.version.series()))?;

@@ -104,7 +104,9 @@ impl ImageChecks {
             } else if let Some(needed) = line.trim().strip_suffix(" => not found") {
                 let of_host =
                     is_driver_part(needed) || HOST_LIBRARIES.iter().any(|name| needed.starts_with(name));
-                problems.extend((!of_host).then(|| format!("{library} needs {needed}")));
+                // NVSHMEM's plug-ins are loaded only beside the MPI or fabric that they are for.
+                let is_plugin = !library.starts_with("lib");
+                problems.extend((!of_host && !is_plugin).then(|| format!("{library} needs {needed}")));
             } else if line.contains("ldd: not found") || line.contains("ldd: command not found") {
                 return (Outcome::Skipped, "the image has no ldd".to_owned());
             } else if line.contains("not found") {
@@ -163,6 +165,8 @@ mod tests {
             ImageChecks { libraries: libraries.into(), ..Default::default() }.libraries_resolve()
         };
         assert_eq!(check(&libraries), (Outcome::Passed, "1 checked".into()));
+        libraries += "/usr/local/cuda/lib64/nvshmem_bootstrap_mpi.so.3:\n\tlibmpi.so.40 => not found\n";
+        assert_eq!(check(&libraries), (Outcome::Passed, "2 checked".into()));
         libraries += "/usr/local/cuda/lib64/libcublas.so.13.1:\n\tlibcublasLt.so.13 => not found\n";
         assert_eq!(check(&libraries), (Outcome::Failed, "libcublas.so.13.1 needs libcublasLt.so.13".into()));
         assert_eq!(check("").0, Outcome::Skipped);

@@ -91,6 +91,9 @@ fn resolves_from_another_index(client: &str) {
     sandbox.ok("build recipe.toml --lock fixture.lock --mirror mirror --cache-dir empty -o out");
     assert!(BuiltImage::read(sandbox.path("out")).open(&format!("{SITE_PACKAGES}/only_there.py")).is_some());
 
+    sandbox.write("more/own-1-py3-none-any.whl", Wheel::module("own", "1").file("more.py", "").bytes());
+    sandbox.fails(&format!("{LOCK} --check")).says("these Python packages");
+
     sandbox.write("requirements.txt", format!("{first}held\n"));
     assert_eq!(pinned(""), "held=1");
 
