@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use super::config::Config;
 use super::session::Session;
 use super::target::{GpuChoice, Needs, TargetRequest, open_runner};
-use crate::model::{Exit, report};
+use crate::model::{Exit, Lock, report};
 use crate::runtime::{Display, GpuRequest, InteractiveRun, Mps, RunOptions, RunnerKind, Selector};
 
 pub struct Run {
@@ -21,6 +21,7 @@ pub struct Run {
 impl Run {
     /// Gives the command's exit status.
     pub fn run(mut self, config: &Config) -> Result<i64> {
+        Lock::preload_shipped();
         self.target.check()?;
         self.options.check()?;
         let session = Session::open(config)?;

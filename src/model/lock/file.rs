@@ -23,6 +23,11 @@ impl Lock {
         SHIPPED.clone()
     }
 
+    /// Starts parsing it, for a command that has other things to wait for first.
+    pub fn preload_shipped() {
+        std::thread::spawn(|| LazyLock::force(&SHIPPED));
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
             let bytes = files::first_bytes(std::fs::File::open(path)?, MAX_BYTES + 1)?;

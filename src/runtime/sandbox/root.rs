@@ -1,6 +1,6 @@
 //! The sandbox's file system.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::fs::Permissions;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -35,12 +35,12 @@ pub fn enter(spec: &Spec) -> Result<()> {
     mount::mount_change("/", MountPropagationFlags::REC | MountPropagationFlags::DOWNSTREAM)
         .context("cannot mount in the user namespace")?;
     let umask = rustix::process::umask(Mode::from_raw_mode(0o022));
-    // A network file system cannot hold an overlay's changes, which then stay in memory.
-    stack(spec, &spec.scratch.join("disk"), false)
-        .or_else(|_| stack(spec, &spec.scratch.join("memory"), true))
-        .context("cannot stack the image's layers")?;
-    let name = spec.scratch.file_name().unwrap_or_default();
-    fs_err::create_dir(name)?;
+    // A network file system cannot hold an overlay's changes, and a probe has none worth a disk's time.
+    let on_disk = !spec.command.is_empty() && stack(spec, &spec.scratch.join("disk"), false).is_ok();
+    if !on_disk {
+        stack(spec, &spec.scratch.join("memory"), true).context("cannot stack the image's layers")?;
+    }
+    let name = old_root(spec);
     rustix::process::pivot_root(".", name).context("cannot change the root")?;
     std::env::set_current_dir("/")?;
     let host = Host(Path::new("/").join(name));
@@ -66,6 +66,11 @@ pub fn enter(spec: &Spec) -> Result<()> {
     Ok(())
 }
 
+/// The scratch folder's name is random.
+fn old_root(spec: &Spec) -> &OsStr {
+    spec.scratch.file_name().unwrap_or_default()
+}
+
 /// Mounts the overlay, and enters it. Layers go by short links, since the options must fit in a page.
 fn stack(spec: &Spec, folder: &Path, in_memory: bool) -> Result<()> {
     fs_err::create_dir(folder)?;
@@ -73,10 +78,10 @@ fn stack(spec: &Spec, folder: &Path, in_memory: bool) -> Result<()> {
         mount_new("tmpfs", folder, "")?;
     }
     std::env::set_current_dir(folder)?;
-    for name in ["root", "changes", "work", "empty"] {
+    for name in ["root", "changes", "work"] {
         fs_err::create_dir(name)?;
     }
-    let mut lower = vec!["empty".to_owned()];
+    let mut lower = Vec::new();
     for (height, layer) in spec.layers.iter().enumerate() {
         if !layer.contents.deletions.is_empty() {
             lower.push(format!("{height}-"));
@@ -85,16 +90,17 @@ fn stack(spec: &Spec, folder: &Path, in_memory: bool) -> Result<()> {
         lower.push(height.to_string());
         symlink(&layer.files, height.to_string())?;
     }
-    if lower.len() > 1 {
-        lower.remove(0);
+    if lower.is_empty() {
+        fs_err::create_dir("empty")?;
+        lower.push("empty".to_owned());
     }
     let folders = format!("lowerdir={},upperdir=changes,workdir=work", lower.iter().rev().join(":"));
     let mounted =
         OVERLAY_OPTIONS.iter().map(|more| mount_new("overlay", "root".as_ref(), &format!("{folders}{more}")));
     mounted.find_or_first(Result::is_ok).transpose()?;
     std::env::set_current_dir("root")?;
-    // An overlay that cannot use its work folder is mounted read-only, with no error.
-    fs_err::create_dir(".cudaimg").and_then(|()| fs_err::remove_dir(".cudaimg"))?;
+    // This fails if the overlay cannot use its work folder, since it is then mounted read-only with no error.
+    fs_err::create_dir(old_root(spec))?;
     Ok(())
 }
 
