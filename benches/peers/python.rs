@@ -1,58 +1,62 @@
 //! A PyTorch image, beside the Dockerfile that people write for one.
 
+use std::net::TcpListener;
+
 use anyhow::Result;
 
 use crate::measure::{can_run, compare, shell};
 use crate::servers::{self, Registry};
 use crate::setup::{EDIT, Setup};
 
-const RECIPE: &str = r#"extends = "13.0"
-flavor = "base"
-files = [{ from = "main.py", to = "/app/" }]
+/// The peer's base: the same interpreter, an empty environment and uv. It is in the engine before the clock starts.
+const BASE: &str = "cudaimg-bench:python";
 
-[python]
-requirements = ["torch==2.11.0"]
-"#;
-
-/// Its base has the same interpreter and an empty environment, and is in the engine before the clock starts.
-const DOCKERFILE: &str = "FROM cudaimg:bench-python
-RUN --mount=source=inputs,target=/inputs /inputs/uv pip install -q --no-cache --no-index -f /inputs torch==2.11.0
-COPY main.py /app/
-";
+fn recipe(file: &str, to: &str, requirements: &[&str]) -> String {
+    format!(
+        "extends = '13.0'\nflavor = 'base'\nfiles = [{{ from = '{file}', to = '{to}' }}]\n\
+         [python]\nrequirements = {requirements:?}\n"
+    )
+}
 
 pub fn torch(setup: &Setup) -> Result<()> {
     if !can_run("the section torch", &["docker-registry", "uv"]) {
         return Ok(());
     }
-    fs_err::write("torch.toml", RECIPE)?;
-    fs_err::write("python.toml", RECIPE.replace(r#""torch==2.11.0""#, "").replace("files =", "# files ="))?;
-    fs_err::write("Dockerfile", DOCKERFILE)?;
-    shell(&format!("{EDIT}; cudaimg lock torch.toml {0}; cudaimg lock python.toml {0}", setup.options))?;
+    fs_err::write("torch.toml", recipe("main.py", "/app/", &["torch==2.11.0"]))?;
+    fs_err::write("python.toml", recipe("uv", "/usr/local/bin/", &[]))?;
+    shell(&format!(
+        r#"{EDIT}; cp "$(command -v uv)" .; cudaimg lock torch.toml {0}; cudaimg lock python.toml {0}"#,
+        setup.options
+    ))?;
     setup.prepare_own("torch.toml")?;
 
     let registry = Registry::on_a_free_port()?;
     let push = |name: &str| format!("cudaimg build ../torch.toml {} --push -t {name}", setup.on_disk());
-    let name = registry.name();
+    let (name, port) = (registry.name(), TcpListener::bind("127.0.0.1:0")?.local_addr()?.port());
+    // The wheels come over loopback, since in the context they would be copied, and without BuildKit be a layer too.
     let before = format!(
-        "cudaimg build ../python.toml {} --load -t cudaimg:bench-python
-        mkdir -p context/inputs; cp ../Dockerfile ../main.py context; cp ../mirror/*.whl \"$(command -v uv)\" context/inputs
-        {}",
-        setup.online_from("../mirror"),
+        r#"cudaimg build ../python.toml {} --load -t {BASE}
+        mkdir context; cp ../main.py context; packages=$(cd ../mirror; ls *.whl | cut -d- -f1 | xargs)
+        printf '%s\n' 'FROM {BASE}' "RUN uv pip install -q --no-cache --no-deps --no-index -f http://127.0.0.1:{port} $packages" \
+            'COPY main.py /app/' > context/Dockerfile
+        python3 -m http.server -b 127.0.0.1 -d ../mirror {port} > wheels.log 2>&1 & echo $! > wheels.pid
+        {}"#,
+        setup.on_disk(),
         registry.start()
     );
     let docker = format!(
-        "DOCKER_BUILDKIT=1 docker build -q --no-cache --network none -t {name} context && docker push -q {name}"
+        "docker build -q --no-cache --pull=false --network host -t {name} context && docker push -q {name}"
     );
-    let peer = registry.around(
-        "docker build with uv, docker push",
-        docker,
-        &format!("docker rmi {name} cudaimg:bench-python"),
-    );
-    let ways = [registry.around("cudaimg", push(&name), ""), peer.after(before).needing(&["docker"])];
+    let clean_up = format!("kill $(cat wheels.pid); docker rmi {name} {BASE}");
+    let peer = registry.around("docker build with uv, docker push", docker, &clean_up).after(before);
+    let ways = [registry.around("cudaimg", push(&name), ""), peer.needing(&["docker", "python3"])];
     compare("torch 2.11.0 from wheels to a registry on loopback", &ways, setup.runs)?;
 
     let counted = push(&format!("{}/cuda:bench", servers::relay(registry.0)?));
-    let again = registry.around("cudaimg", counted.clone(), "");
-    let again = again.after(format!("{}\n{counted}\n(cd ..; {EDIT})", registry.start()));
-    compare("The same after one changed line", &[again], setup.runs)
+    let edited = format!("{}\n{counted}\n(cd ..; {EDIT})", registry.start());
+    compare(
+        "The same after one changed line",
+        &[registry.around("cudaimg", counted, "").after(edited)],
+        setup.runs,
+    )
 }

@@ -137,3 +137,9 @@ fn init_notices_the_python_packages_beside_it() {
     sandbox.write("app/pylock.toml", "");
     assert_eq!(python("app/two.toml").unwrap(), "{ lock = \"pylock.toml\" }");
 }
+
+/// A set's name has a hash of the requirements, so a change to that hash would void every user's lock.
+#[test]
+fn the_examples_lock_still_fits_its_recipe() {
+    Sandbox::new().ok(concat!("lock --check '", env!("CARGO_MANIFEST_DIR"), "/examples/cupy/recipe.toml'"));
+}
