@@ -20,6 +20,9 @@ inputs:
   gpus:
     description: The cards to attach on a runner that has some, as `cudaimg run --gpus` takes them
     default: none
+  clean:
+    description: With true, each version works in a clean copy of the checkout, and what it writes there is lost
+    default: 'false'
 
 runs:
   using: composite
@@ -51,4 +54,5 @@ runs:
         COMPONENTS: ${{ inputs.components }}
         WITH: ${{ inputs.with }}
         GPUS: ${{ inputs.gpus }}
+        CLEAN: ${{ inputs.clean }}
       run: '"$GITHUB_ACTION_PATH/.github/scripts/run-in-each"'

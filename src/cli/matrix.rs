@@ -2,6 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
+use super::gitlab;
 use super::globals::Globals;
 use super::terminal::print;
 use crate::model::{Flavor, Platform, SourceKind, report};
@@ -30,12 +31,19 @@ pub struct Args {
     /// Only images with a SHA-256 for every input, which `build --locked` accepts
     #[arg(long)]
     pinned: bool,
+    /// Print a GitLab child pipeline, whose jobs extend `.cudaimg` in this file of your repository
+    #[arg(long, value_name = "TEMPLATE", value_parser = gitlab::template)]
+    gitlab: Option<String>,
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
-    let Args { filters, flavors, platforms, source, changed_since, pinned } = args;
+    let Args { filters, flavors, platforms, source, changed_since, pinned, gitlab } = args;
     let jobs =
         matrix(&globals.config(), &Matrix { filters, flavors, platforms, source, changed_since, pinned })?;
+    if let Some(template) = gitlab {
+        print(gitlab::pipeline(&template, &jobs)?)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     if jobs.len() > MAX_JOBS {
         report::warn(format_args!(
             "GitHub Actions takes {MAX_JOBS} jobs, and these are {}; narrow the filters",

@@ -5,8 +5,10 @@ mod cache;
 mod completions;
 mod diff;
 mod doctor;
+mod each;
 mod export;
 mod fetch;
+mod gitlab;
 mod globals;
 mod init;
 mod inspect;
@@ -54,6 +56,8 @@ enum Command {
     Test(test::Args),
     /// Run a shell or a command in an image, in this folder and with the GPUs
     Run(run::Args),
+    /// Run a command in each of several CUDA versions, or find where its result changes
+    Each(each::Args),
     /// Push an image to a registry, with its SBOM and provenance
     Push(push::Args),
     /// Print an image's SBOM as SPDX JSON, or its provenance
@@ -72,7 +76,7 @@ enum Command {
     Inspect(inspect::Args),
     /// Compare two images file by file
     Diff(diff::Args),
-    /// Print the images to build, as a matrix for GitHub Actions
+    /// Print the images to build, as a matrix for GitHub Actions or a GitLab pipeline
     Matrix(matrix::Args),
     /// Pin the inputs of a recipe, or check that recipes and lock agree
     Lock(lock::Args),
@@ -120,6 +124,7 @@ fn dispatch(command: Command, globals: &Globals) -> Result<ExitCode> {
         Command::Build(args) => build::run(args, globals),
         Command::Test(args) => test::run(args, globals),
         Command::Run(args) => run::run(args, globals),
+        Command::Each(args) => each::run(args, globals),
         Command::Push(args) => push::run(args, globals),
         Command::Sbom(args) => sbom::run(args, globals),
         Command::Init(args) => init::run(args, globals),

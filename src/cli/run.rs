@@ -4,11 +4,23 @@ use anyhow::Result;
 
 use super::globals::Globals;
 use super::target::{GpuOptions, RunnerOption, TargetArgs};
-use crate::ops::run::Run;
+use crate::ops::run::{Launch, Run};
 use crate::runtime::{EnvOption, Mount, Ports, RunOptions, ipc_mode, shm_size};
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    launch: LaunchOptions,
+    #[command(flatten)]
+    target: TargetArgs,
+    /// What to run [default: the image's command, a shell]
+    #[arg(last = true, help_heading = "Arguments")]
+    command: Vec<String>,
+}
+
+/// The options that `run` and `each` share.
+#[derive(clap::Args)]
+pub struct LaunchOptions {
     /// Show a path in the container: PATH, SOURCE:TARGET[:ro], or Docker's type=…,source=…,target=…
     #[arg(long, short = 'v', alias = "volume", value_name = "MOUNT")]
     mount: Vec<Mount>,
@@ -37,27 +49,19 @@ pub struct Args {
     runner: RunnerOption,
     #[command(flatten)]
     gpus: GpuOptions,
-    #[command(flatten)]
-    target: TargetArgs,
-    /// What to run [default: the image's command, a shell]
-    #[arg(last = true, help_heading = "Arguments")]
-    command: Vec<String>,
 }
 
-pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
-    let Args { command, mount, env, network, publish, ipc, shm_size, mps, display, runner, gpus, target } =
-        args;
-    let ports = publish.into_iter().flat_map(|Ports(ports)| ports).collect();
-    let options = RunOptions { mounts: mount, env, network, ports, ipc, shm_size };
-    let run = Run {
-        target: target.into(),
-        gpus: gpus.into(),
-        runner: runner.runner,
-        command,
-        options,
-        mps,
-        display,
-    };
+impl LaunchOptions {
+    pub fn of(self, command: Vec<String>) -> Launch {
+        let Self { mount, env, network, publish, ipc, shm_size, mps, display, runner, gpus } = self;
+        let ports = publish.into_iter().flat_map(|Ports(ports)| ports).collect();
+        let options = RunOptions { mounts: mount, env, network, ports, ipc, shm_size };
+        Launch { gpus: gpus.into(), runner: runner.runner, command, options, mps, display }
+    }
+}
+
+pub fn run(Args { launch, target, command }: Args, globals: &Globals) -> Result<ExitCode> {
+    let run = Run { target: target.into(), launch: launch.of(command) };
     let status = run.run(&globals.config())?;
     Ok(u8::try_from(status).map_or(ExitCode::FAILURE, ExitCode::from))
 }

@@ -6,7 +6,7 @@ use crate::runtime::{AttachMethod, RunnerKind, Selector};
 
 #[derive(clap::Args)]
 pub struct GpuOptions {
-    /// all, none, free (the card with the most free memory), or indexes and UUIDs of cards or MIG instances [default: all for run, free for test]
+    /// all, none, free (the card with the most free memory), or indexes and UUIDs of cards or MIG instances [default: all for run and each, free for test]
     #[arg(long, value_name = "GPUS")]
     gpus: Option<Selector>,
     /// Attach GPUs in this way only [default: the first that works]

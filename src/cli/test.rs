@@ -108,7 +108,7 @@ fn show_failures(report: &TestReport) {
     }
 }
 
-fn write_file(path: &Path, content: &str) -> Result<()> {
+pub fn write_file(path: &Path, content: &str) -> Result<()> {
     path.parent().map(fs_err::create_dir_all).transpose()?;
     files::replace(path, content.as_bytes())
 }

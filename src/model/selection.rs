@@ -42,6 +42,14 @@ pub struct Selection {
     pub output: Option<PathBuf>,
 }
 
+impl Selection {
+    pub fn add_gl(&mut self) {
+        if !self.with.iter().any(|name| name.eq_ignore_ascii_case("gl")) {
+            self.with.push("gl".to_owned());
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Compression {

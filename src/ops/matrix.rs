@@ -104,7 +104,7 @@ impl Matrix {
 }
 
 /// The version, or a recipe file's path in the letters that a tag may have.
-fn stem(loaded: &LoadedRecipe) -> String {
+pub(super) fn stem(loaded: &LoadedRecipe) -> String {
     let name = match loaded.path {
         Some(_) => Path::new(&loaded.name).with_extension("").display().to_string(),
         None => return loaded.name.clone(),

@@ -9,6 +9,7 @@ mod compute;
 mod config;
 mod default_name;
 pub mod doctor;
+pub mod each;
 pub mod export;
 pub mod fetch;
 pub mod images;

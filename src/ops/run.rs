@@ -6,10 +6,17 @@ use super::config::Config;
 use super::session::Session;
 use super::target::{GpuChoice, Needs, TargetRequest, open_runner};
 use crate::model::{Exit, Lock, report};
-use crate::runtime::{Display, GpuRequest, InteractiveRun, Mps, RunOptions, RunnerKind, Selector};
+use crate::runtime::{
+    Card, Display, GpuRequest, Host, InteractiveRun, Mps, RunOptions, Runner, RunnerKind, Selector, Target,
+};
 
 pub struct Run {
     pub target: TargetRequest,
+    pub launch: Launch,
+}
+
+/// A command and how to start it, in whichever image.
+pub struct Launch {
     pub gpus: GpuChoice,
     pub command: Vec<String>,
     pub runner: Option<RunnerKind>,
@@ -18,14 +25,38 @@ pub struct Run {
     pub display: bool,
 }
 
+/// A launch, with all that it needs of this machine.
+pub(super) struct Ready<'a> {
+    pub runner: Box<dyn Runner>,
+    launch: &'a Launch,
+    host: Host,
+    cards: Vec<Card>,
+    mps: Option<Mps>,
+    display: Option<Display>,
+}
+
 impl Run {
     /// Gives the command's exit status.
     pub fn run(mut self, config: &Config) -> Result<i64> {
         Lock::preload_shipped();
         self.target.check()?;
-        self.options.check()?;
+        self.launch.options.check()?;
         let session = Session::open(config)?;
-        let runner = open_runner(self.runner, &session)?;
+        let ready = self.launch.prepare(&session)?;
+        if self.launch.display {
+            self.target.selection.add_gl();
+        }
+        let target = self.target.load(&session, &*ready.runner, Needs::Files)?;
+        // A runner that reads the cache keeps it open itself.
+        drop(session);
+        ready.warn_of_cards(&target);
+        ready.command().run(&*ready.runner, &target)
+    }
+}
+
+impl Launch {
+    pub(super) fn prepare(&self, session: &Session) -> Result<Ready<'_>> {
+        let runner = open_runner(self.runner, session)?;
         runner.check_modes(self.options.network.as_deref(), self.options.ipc.as_deref())?;
         let (host, cards) = self.gpus.choose(Selector::All)?;
         if cards.is_empty() && self.mps {
@@ -39,20 +70,31 @@ impl Run {
         let mps = self.mps.then(Mps::find).transpose()?;
         let offload = !cards.is_empty() && host.is_optimus();
         let display = self.display.then(|| Display::of_this_session(offload)).transpose()?;
-        if self.display {
-            self.target.add_gl();
-        }
+        Ok(Ready { runner, launch: self, host, cards, mps, display })
+    }
+}
 
-        let target = self.target.load(&session, &*runner, Needs::Files)?;
-        // A runner that reads the cache keeps it open itself.
-        drop(session);
-        if let Some(toolkit) = &target.toolkit {
-            let concern =
-                |card| toolkit.obstacle(card, &host.driver).or_else(|| toolkit.caveat(card, &host.driver));
-            cards.iter().filter_map(concern).for_each(report::warn);
+impl Ready<'_> {
+    pub fn command(&self) -> InteractiveRun<'_> {
+        let Self { launch, host, cards, .. } = self;
+        InteractiveRun {
+            command: &launch.command,
+            options: &launch.options,
+            gpus: GpuRequest { host, cards, display: launch.display, method: launch.gpus.attach },
+            mps: self.mps.as_ref(),
+            display: self.display.as_ref(),
         }
-        let gpus = GpuRequest { host: &host, cards: &cards, display: self.display, method: self.gpus.attach };
-        let Self { command, options, .. } = self;
-        InteractiveRun { command, options, gpus, mps, display }.run(&*runner, &target)
+    }
+
+    pub fn warn_of_cards(&self, target: &Target) {
+        let (Some(toolkit), driver) = (&target.toolkit, &self.host.driver) else { return };
+        let concern = |card| toolkit.obstacle(card, driver).or_else(|| toolkit.caveat(card, driver));
+        self.cards.iter().filter_map(concern).for_each(report::warn);
+    }
+
+    /// Why the toolkit cannot run on a card that the user asked for.
+    pub fn obstacle(&self, target: &Target) -> Option<String> {
+        let toolkit = target.toolkit.as_ref().filter(|_| self.launch.gpus.are_demanded())?;
+        self.cards.iter().find_map(|card| toolkit.obstacle(card, &self.host.driver))
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::session::Session;
+use super::session::{Planned, Session};
 use super::subject::Subject;
 use crate::model::{
     Exit, Flavor, ImageName, LayerForm, Plan, Platform, Selection, ToolkitLabels, Version, recipe, report,
@@ -83,12 +83,6 @@ impl TargetRequest {
         Ok(())
     }
 
-    pub fn add_gl(&mut self) {
-        if !self.selection.with.iter().any(|name| name.eq_ignore_ascii_case("gl")) {
-            self.selection.with.push("gl".to_owned());
-        }
-    }
-
     /// Builds or pulls the image as far as need be, and gives it to the runner.
     pub fn load(&self, session: &Session, runner: &dyn Runner, needs: Needs) -> Result<Target> {
         let name = &self.name;
@@ -152,7 +146,15 @@ fn build(
     selection: &Selection,
     needs: Needs,
 ) -> Result<Target> {
-    let planned = session.plan(recipe, selection)?;
+    load_planned(session, runner, &session.plan(recipe, selection)?, needs)
+}
+
+pub(super) fn load_planned(
+    session: &Session,
+    runner: &dyn Runner,
+    planned: &Planned,
+    needs: Needs,
+) -> Result<Target> {
     let as_trees = runner.runs_from_trees() && needs == Needs::Files;
     let form = if as_trees { LayerForm::Tree } else { LayerForm::Blob };
     let plan = Plan { form, ..planned.native().clone() };

@@ -34,7 +34,7 @@ impl Test {
         self.target.check()?;
         self.output.as_deref().map(oci::check_output_name).transpose()?;
         if choice.needs_gl() {
-            self.target.add_gl();
+            self.target.selection.add_gl();
         }
         let session = Session::open(config)?;
         let runner = &*open_runner(self.runner, &session)?;

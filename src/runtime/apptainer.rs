@@ -63,6 +63,10 @@ impl Launcher for Apptainer {
         spawner.spawn(command, spec, !spec.terminal)
     }
 
+    fn own_failure(&self) -> Option<i64> {
+        Some(255)
+    }
+
     fn collect(&self, spec: &Spec, path: &Path, into: &mut dyn Write) -> Result<()> {
         let place = root_of(spec).join(path.strip_prefix("/")?);
         ensure!(fs_err::canonicalize(&place)? == place, "a link leads to it");

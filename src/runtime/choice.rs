@@ -74,9 +74,9 @@ impl ChosenRunner {
 }
 
 fn sandbox(store: Arc<Store>) -> Result<Box<dyn Runner>> {
-    Ok(Box::new(Daemonless { launcher: Sandbox::probe(&store)?, store }))
+    Ok(Box::new(Daemonless::new(Sandbox::probe(&store)?, store)))
 }
 
 fn apptainer(store: Arc<Store>) -> Result<Box<dyn Runner>> {
-    Ok(Box::new(Daemonless { launcher: Apptainer::find()?, store }))
+    Ok(Box::new(Daemonless::new(Apptainer::find()?, store)))
 }

@@ -16,17 +16,21 @@ pub mod samples;
 mod sandbox;
 mod target;
 mod test;
+mod view;
 
 pub use arch::Arch;
 pub use choice::{ChosenRunner, RunnerKind};
 pub use display::Display;
 pub use engine::Engine;
 pub use gpu::{Card, Driver, Finding, Fit, Host, Level, Requirements, Selector, Visible, fit};
-pub use interactive::{InteractiveRun, RunOptions};
+pub use interactive::{InteractiveRun, RunOptions, shared_folder};
 pub use mps::Mps;
 pub use options::{EnvOption, ipc_mode, shm_size};
-pub use runner::{AttachMethod, Collect, GpuRequest, Job, LoadedImage, Mount, Ports, Runner};
+pub use runner::{
+    AttachMethod, Collect, GpuRequest, Job, LoadedImage, Mount, Output, Ports, Runner, on_fatal_signal,
+};
 pub use samples::SampleChoice;
 pub use sandbox::serve_if_helper;
 pub use target::{ImageToolkit, Target};
-pub use test::{ImageChecks, Outcome, Suite, TestReport, TestRun};
+pub use test::{ImageChecks, Outcome, Suite, TestReport, TestRun, cause, one_line};
+pub use view::{Sources, View};

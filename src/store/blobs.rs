@@ -1,8 +1,10 @@
 //! Reading and writing blobs and records.
 
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::RwLock;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
@@ -23,6 +25,10 @@ pub struct Store {
     pub(super) root: PathBuf,
     /// Held shared while the store is open. A read-only cache may have none.
     pub(super) lock: Option<File>,
+    /// How this command's scratch files start, and no other's.
+    prefix: String,
+    /// Read while something is published, and closed for good by `abandon`.
+    pub(super) gate: RwLock<()>,
 }
 
 /// How far a cached blob is checked before it is used.
@@ -39,7 +45,9 @@ pub type BlobWriter = HashingWriter<NamedTempFile>;
 
 impl Store {
     pub fn open(cache_dir: &Path) -> Result<Self> {
-        let mut store = Self { root: std::path::absolute(cache_dir)?.join(FORMAT), lock: None };
+        let root = std::path::absolute(cache_dir)?.join(FORMAT);
+        let prefix = format!("{}{:016x}", files::SCRATCH_PREFIX, RandomState::new().hash_one(()));
+        let mut store = Self { root, lock: None, prefix, gate: RwLock::default() };
         for folder in [store.blob_dir(), store.temp_dir()] {
             store.writing(fs_err::create_dir_all(folder))?;
         }
@@ -65,7 +73,20 @@ impl Store {
     }
 
     pub fn scratch(&self) -> Result<Scratch> {
-        self.writing(Scratch::new_in(&self.temp_dir()))
+        let _open = self.gate.read();
+        self.writing(Scratch::new_in(&self.temp_dir(), &self.prefix))
+    }
+
+    /// Scratch space for a job to write in, which it cannot do in the cache's other folders.
+    pub fn view_scratch(&self) -> Result<Scratch> {
+        self.writing(
+            fs_err::create_dir_all(self.view_dir())
+                .and_then(|()| Scratch::new_in(&self.view_dir(), &self.prefix)),
+        )
+    }
+
+    pub fn view_dir(&self) -> PathBuf {
+        self.root.with_file_name("views")
     }
 
     /// Where a blob lies, if it is there. Asking counts as using it, when the cache is pruned.
@@ -124,9 +145,24 @@ impl Store {
     /// Removes the scratch files of killed runs, but no partial download, which can be resumed.
     /// Only for one who has the cache alone.
     pub(super) fn clear_abandoned(&self) {
-        for entry in std::fs::read_dir(self.temp_dir()).into_iter().flatten().flatten() {
+        let folders = [self.temp_dir(), self.view_dir()];
+        for entry in folders.iter().flat_map(std::fs::read_dir).flatten().flatten() {
             if entry.file_name().to_string_lossy().starts_with(files::SCRATCH_PREFIX) {
                 // What stays does no harm, and `cache prune` reports it.
+                let _ = remove(&entry.path());
+            }
+        }
+    }
+
+    /// Removes this command's scratch files, just before a signal ends it. Its other threads get no more
+    /// of them and publish no tree, which might lack files by now.
+    pub fn abandon(&self) {
+        std::mem::forget(self.gate.write());
+        // A thread that is still writing can fill a folder again.
+        for _ in 0..5 {
+            let entries = std::fs::read_dir(self.temp_dir()).into_iter().flatten().flatten();
+            for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&self.prefix))
+            {
                 let _ = remove(&entry.path());
             }
         }
@@ -172,7 +208,8 @@ impl Store {
     }
 
     fn temp_file(&self) -> Result<NamedTempFile> {
-        self.writing(files::scratch(&self.temp_dir(), files::SCRATCH_PREFIX))
+        let _open = self.gate.read();
+        self.writing(files::scratch(&self.temp_dir(), &self.prefix))
     }
 }
 

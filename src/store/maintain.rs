@@ -84,6 +84,25 @@ impl Store {
         Ok(())
     }
 
+    /// Prunes to a size in the middle of a command, sparing the trees of these layers.
+    /// It gives false, and removes nothing, if another command has the cache open.
+    pub fn shrink(&self, max_size: u64, spared: &[Sha256]) -> Result<bool> {
+        let lock = self.writing(self.lock.as_ref().ok_or(io::ErrorKind::ReadOnlyFilesystem.into()))?;
+        let spared: Vec<_> = spared.iter().map(|&diff_id| self.tree_folder(diff_id)).collect();
+        let prune = || {
+            let mut items = self.items()?;
+            items.sort_by_key(|item| !spared.contains(&item.path));
+            let limits = Limits { max_size: Some(max_size), max_age: None };
+            let (_, mut excess) = limits.split(items, SystemTime::now());
+            excess.retain(|item| !spared.contains(&item.path));
+            self.remove(&excess)
+        };
+        let pruned = lock.try_lock().is_ok().then(prune).transpose();
+        // Even a refused attempt gives up the shared lock.
+        self.writing(lock.lock_shared())?;
+        Ok(pruned?.is_some())
+    }
+
     /// Removes items, and the scratch folders that they leave empty. Call `take_alone` first.
     pub fn remove(&self, items: &[CacheFile]) -> Result<()> {
         self.clear_abandoned();

@@ -6,6 +6,7 @@
 //! v1/tmp/                       files being written
 //! v1/lock                       shared by every user; pruning takes it alone
 //! trees/v1/<diff ID>.<uid>.<gid>/  a layer, unpacked
+//! views/                        copies of a working folder, while `each` runs
 //! ```
 
 mod blobs;
@@ -15,5 +16,5 @@ mod trees;
 
 pub use blobs::{BlobWriter, Check, Store};
 pub use maintain::{CacheFile, CacheFileKind, Limits};
-pub use scratch::remove;
+pub use scratch::{Scratch, remove};
 pub use trees::{Checksums, NewTree, StoredTree, TreeContents};

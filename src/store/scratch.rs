@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 pub struct Scratch(PathBuf);
 
 impl Scratch {
-    pub(super) fn new_in(folder: &Path) -> io::Result<Self> {
+    pub(super) fn new_in(folder: &Path, prefix: &str) -> io::Result<Self> {
         let private = || Permissions::from_mode(0o700);
-        let scratch = Self(tempfile::Builder::new().permissions(private()).tempdir_in(folder)?.keep());
+        let scratch =
+            Self(tempfile::Builder::new().prefix(prefix).permissions(private()).tempdir_in(folder)?.keep());
         // A project's folder hands down its own group, which a user namespace would not know.
         // Where owners cannot be changed, none is handed down either.
         let _ = std::os::unix::fs::chown(&*scratch, None, Some(rustix::process::getegid().as_raw()));

@@ -70,6 +70,7 @@ impl Store {
         diff_id: Sha256,
         contents: &TreeContents,
     ) -> Result<()> {
+        let _open = self.gate.read();
         let (made, folder) = (scratch.join("tree"), self.tree_folder(diff_id));
         self.writing(fs_err::write(made.join(CONTENTS), serde_json::to_vec(contents)?))?;
         self.writing(fs_err::create_dir_all(self.tree_dir()))?;
@@ -94,7 +95,7 @@ impl Store {
     }
 
     /// A user namespace knows one user and one group, and cannot change the files of another.
-    fn tree_folder(&self, diff_id: Sha256) -> PathBuf {
+    pub(super) fn tree_folder(&self, diff_id: Sha256) -> PathBuf {
         self.tree_dir().join(format!("{diff_id}.{}.{}", geteuid().as_raw(), getegid().as_raw()))
     }
 }

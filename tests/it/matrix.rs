@@ -35,6 +35,40 @@ fn filters_choose_versions_flavours_and_platforms() {
 }
 
 #[test]
+fn a_gitlab_pipeline_has_a_job_for_each_image_and_never_none() {
+    let sandbox = Sandbox::with_wheels();
+    let pipeline = sandbox.ok("matrix 13.0 --flavor base --platform arm64 --gitlab ./ci/job.yml").json();
+    assert_eq!(pipeline["include"][0]["local"], "/ci/job.yml");
+    let job = &pipeline["13.0-base-arm64"];
+    assert_eq!(job["extends"], ".cudaimg");
+    assert_eq!(job["variables"]["MATRIX_RECIPE"], serde_json::json!({ "value": "13.0", "expand": false }));
+
+    let recipe = "extends = 'current'\nflavor = 'base'\nbase = 'localhost:1/unpinned:tag'";
+    sandbox.write("a b.toml", recipe);
+    sandbox.write("a-b.toml", recipe);
+    assert!(sandbox.ok("matrix a-b.toml --pinned --gitlab job.yml").json()["nothing-to-build"].is_object());
+    sandbox.fails("matrix a-b.toml 'a b.toml' --gitlab job.yml").says("rename one");
+    run(&mut sandbox.command("matrix --gitlab job.txt")).exits(2).says(".yml");
+}
+
+#[test]
+fn each_refuses_what_cannot_be_meant_and_passes_nothing_without_a_runner() {
+    let sandbox = Sandbox::new();
+    for (arguments, status, why) in [
+        ("13", 2, "<COMMAND>"),
+        ("13.0 --bisect -- true", 2, "two versions"),
+        ("13 --platform amd64,arm64 -- true", 2, "one platform"),
+        ("9 --source wheels -- true", 1, "none of these versions"),
+        ("9.1 13.0 --source wheels -- true", 3, "source: 9.1"),
+    ] {
+        assert_eq!(
+            run(&mut sandbox.command(&format!("each {arguments}"))).exits(status).says(why).stdout,
+            ""
+        );
+    }
+}
+
+#[test]
 fn a_job_holds_what_build_needs() {
     let sandbox = Sandbox::with_wheels();
     let job = &sandbox.ok("matrix current --flavor base --platform arm64").json()["include"][0];

@@ -1,13 +1,14 @@
 //! Running jobs through a launcher.
 
 use std::fmt;
-use std::io;
+use std::io::{self, Write};
+use std::path::Path;
 use std::process::Stdio;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use crossbeam_channel::RecvTimeoutError;
 
 use super::process::{CannotExecute, Launcher, Process, Spawner};
@@ -23,8 +24,10 @@ use crate::store::Store;
 
 /// It keeps the cache open, so no tree is pruned under a job.
 pub struct Daemonless<L> {
-    pub store: Arc<Store>,
-    pub launcher: L,
+    store: Arc<Store>,
+    launcher: L,
+    /// The first job's ports are relayed until the program ends, and serve the later jobs too.
+    published: OnceLock<()>,
 }
 
 impl<L: Launcher> Runner for Daemonless<L> {
@@ -74,13 +77,8 @@ impl<L: Launcher> Runner for Daemonless<L> {
     }
 
     fn interact(&self, job: &Job, on_start: &dyn Fn(Option<AttachMethod>)) -> Result<i64> {
-        let (console, caller, mut own) =
-            (Console::of_this_process(), Caller::of_this_process()?, job.clone());
-        let (layers, scratch) = (images::trees(&self.store, job.image)?, self.store.scratch()?);
-        caller.take_over(&mut own, console.terminal, &|path| images::read_text(&layers, path))?;
-        let spec = prepare::spec_of(own, layers, &self.store, &scratch)?;
-        let spec = Spec { terminal: console.terminal, privileged: caller.uid == 0, ..spec };
-        ports::publish(&job.ports)?;
+        let (console, scratch) = (Console::of_this_process(), self.store.scratch()?);
+        let spec = self.prepare_as_caller(job, console, &scratch)?;
 
         // The command writes to this process's own streams, so the news must come first.
         on_start(job.gpus.map(|_| AttachMethod::Direct));
@@ -96,6 +94,61 @@ impl<L: Launcher> Runner for Daemonless<L> {
         process.take_signals();
         let _raw = (console.terminal && process.detached).then(RawMode::enter).transpose()?;
         Ok(process.wait()?)
+    }
+
+    fn run_logged(&self, job: &Job, log: &mut (dyn Write + Send)) -> Result<i64> {
+        let status = self.run_into(job, log)?;
+        if self.launcher.own_failure() == Some(status) {
+            // The command may end with that status too, but an empty script does not.
+            let shell = ["/bin/sh", "-c", ":"].map(String::from).to_vec();
+            let empty = Job { entrypoint: Some(shell), command: None, ..job.clone() };
+            let mut output = Output::default();
+            let starts = self.run_into(&empty, &mut output)? == 0;
+            ensure!(starts, "{} does not start the container: {}", self.launcher, output.text().trim());
+        }
+        Ok(status)
+    }
+}
+
+impl<L: Launcher> Daemonless<L> {
+    pub fn new(launcher: L, store: Arc<Store>) -> Self {
+        Self { store, launcher, published: OnceLock::new() }
+    }
+
+    fn run_into(&self, job: &Job, log: &mut (dyn Write + Send)) -> Result<i64> {
+        let scratch = self.store.scratch()?;
+        let spec = self.prepare_as_caller(job, Console::NONE, &scratch)?;
+        let (mut printed, pipe) = io::pipe()?;
+        let streams = Spawner([Stdio::null(), pipe.try_clone()?.into(), pipe.into()]);
+        let process = match self.launcher.start(&spec, streams) {
+            Ok(process) => process,
+            Err(error) => {
+                let CannotExecute { status, why } = error.downcast()?;
+                writeln!(log, "error: {why}")?;
+                return Ok(status);
+            }
+        };
+        let mut copied = Ok(0);
+        let status = thread::scope(|scope| {
+            scope.spawn(|| copied = io::copy(&mut printed, log).inspect_err(|_| process.kill()));
+            let status = process.wait();
+            // Whatever is left of a job that has ended would keep its output open.
+            process.kill();
+            status
+        });
+        Ok(copied.and(status)?)
+    }
+
+    fn prepare_as_caller(&self, job: &Job, console: Console, scratch: &Path) -> Result<Spec> {
+        let (caller, mut own) = (Caller::of_this_process()?, job.clone());
+        let layers = images::trees(&self.store, job.image)?;
+        caller.take_over(&mut own, console.terminal, &|path| images::read_text(&layers, path))?;
+        let spec = prepare::spec_of(own, layers, &self.store, scratch)?;
+        if self.published.get().is_none() {
+            ports::publish(&job.ports)?;
+            self.published.get_or_init(|| ());
+        }
+        Ok(Spec { terminal: console.terminal, privileged: caller.uid == 0, ..spec })
     }
 }
 

@@ -20,6 +20,11 @@ use crate::store;
 pub trait Launcher: Display + Sync {
     fn start(&self, spec: &Spec, spawner: Spawner) -> Result<Tracked<Process>>;
 
+    /// The status with which it ends if it cannot start a job, where `start` does not tell.
+    fn own_failure(&self) -> Option<i64> {
+        None
+    }
+
     /// Writes `archive_of` a path in a job that has ended.
     fn collect(&self, spec: &Spec, path: &Path, into: &mut dyn Write) -> Result<()>;
 }

@@ -99,6 +99,15 @@ impl Signalled for Container {
 }
 
 impl Running {
+    /// Copies the output until the container ends, and gives its exit status.
+    pub fn log(mut self, into: &mut dyn Write) -> Result<i64> {
+        let engine = &self.container.engine;
+        while let Some(chunk) = engine.call(self.streams.output.try_next())? {
+            into.write_all(chunk.as_ref())?;
+        }
+        engine.call(self.container.status())
+    }
+
     /// Collects the output until the container ends, its time is up, or `ended` finds a status in it.
     pub fn finish(
         &mut self,

@@ -1,10 +1,12 @@
 //! Running jobs as containers.
 
 use std::fmt;
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bollard::models::ContainerCreateBody;
+use bollard::query_parameters::RemoveImageOptions;
 use bstr::ByteSlice;
 
 use super::Engine;
@@ -57,9 +59,30 @@ impl Runner for Engine {
     }
 
     fn interact(&self, job: &Job, on_start: &dyn Fn(Option<AttachMethod>)) -> Result<i64> {
+        let console = Console::of_this_process();
+        let (running, attached) = self.start_as_caller(job, console)?;
+        on_start(attached);
+        running.interact(console)
+    }
+
+    fn run_logged(&self, job: &Job, log: &mut (dyn Write + Send)) -> Result<i64> {
+        self.start_as_caller(job, Console::NONE)?.0.log(log)
+    }
+
+    fn keeps(&self, name: &str) -> bool {
+        !matches!(self.inspect(name), Ok(None))
+    }
+
+    fn discard(&self, name: &str) -> Result<()> {
+        self.call(self.docker.remove_image(name, None::<RemoveImageOptions>, None)).map(drop)
+    }
+}
+
+impl Engine {
+    fn start_as_caller(&self, job: &Job, console: Console) -> Result<(Running, Option<AttachMethod>)> {
         // Under a rootless engine, it is root's files that belong to the caller.
         let caller = if self.info.rootless { Caller::default() } else { Caller::of_this_process()? };
-        let (console, mut job) = (Console::of_this_process(), job.clone());
+        let mut job = job.clone();
         let image = caller
             .needs_account(&job)
             .then(|| {
@@ -90,14 +113,9 @@ impl Runner for Engine {
         let lacks_init = |error: &anyhow::Error| format!("{error:#}").contains("container-init binary");
         let started =
             start(Some(true)).or_else(|error| if lacks_init(&error) { start(None) } else { Err(error) });
-        let (running, attached) =
-            if job.gpus.is_some() { started } else { started.context("the container does not start") }?;
-        on_start(attached);
-        running.interact(console)
+        if job.gpus.is_some() { started } else { started.context("the container does not start") }
     }
-}
 
-impl Engine {
     fn start_job(
         &self,
         job: &Job,

@@ -1,5 +1,6 @@
 //! A container to work in: the caller's folder, uid and terminal, and the machine's GPUs.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,6 +14,7 @@ use super::options::EnvOption;
 use super::runner::{GpuRequest, Job, Mount, Port, Runner};
 use super::samples::ROOT_MARKER;
 use super::target::Target;
+use super::view::View;
 use crate::model::{Exit, report, toolkit_root};
 
 /// A working folder inside one of these would hide part of the image, and goes to `FALLBACK_FOLDER`.
@@ -56,34 +58,17 @@ impl RunOptions {
 }
 
 pub struct InteractiveRun<'a> {
-    pub command: Vec<String>,
-    pub options: RunOptions,
+    pub command: &'a [String],
+    pub options: &'a RunOptions,
     pub gpus: GpuRequest<'a>,
-    pub mps: Option<Mps>,
-    pub display: Option<Display>,
+    pub mps: Option<&'a Mps>,
+    pub display: Option<&'a Display>,
 }
 
 impl InteractiveRun<'_> {
     /// Runs the command to its end, and gives its exit status.
     pub fn run(&self, runner: &dyn Runner, target: &Target) -> Result<i64> {
-        let image = &target.image;
-        if self.command.is_empty() && image.cmd.is_empty() && image.entrypoint.is_empty() {
-            bail!(Exit::Usage(format!("{} has no command of its own; give one after `--`", target.name)));
-        }
-        let command = Some(self.command.clone()).filter(|command| !command.is_empty());
-        let mut job =
-            Job { command, gpus: Some(self.gpus).filter(|gpus| !gpus.cards.is_empty()), ..Job::new(image) };
-        job.set("HOME", "/tmp");
-        if runner.sees_host_files() {
-            share_working_folder(&mut job)?;
-        } else {
-            report::warn("the engine is reached over the network, so the working folder is not mounted");
-        }
-        self.mps.iter().for_each(|mps| mps.join(&mut job));
-        self.display.iter().for_each(|display| display.share(&mut job));
-        self.options.apply(&mut job);
-        let architectures = self.aim_nvcc(&mut job, target)?;
-
+        let (job, architectures) = self.job(runner, target, None)?;
         runner.interact(&job, &|attached| {
             let Some(method) = attached else { return };
             let mut news = format!("Attached {} {method}", self.gpus.cards.iter().join(", "));
@@ -92,6 +77,46 @@ impl InteractiveRun<'_> {
             }
             report::note(news);
         })
+    }
+
+    /// The same with no terminal and no input. A view takes the place of the working folder.
+    pub fn run_logged(
+        &self,
+        runner: &dyn Runner,
+        target: &Target,
+        view: Option<&View>,
+        log: &mut (dyn Write + Send),
+    ) -> Result<i64> {
+        runner.run_logged(&self.job(runner, target, view)?.0, log)
+    }
+
+    fn job<'a>(
+        &'a self,
+        runner: &dyn Runner,
+        target: &'a Target,
+        view: Option<&View>,
+    ) -> Result<(Job<'a>, Vec<Arch>)> {
+        let image = &target.image;
+        if self.command.is_empty() && image.cmd.is_empty() && image.entrypoint.is_empty() {
+            bail!(Exit::Usage(format!("{} has no command of its own; give one after `--`", target.name)));
+        }
+        let command = Some(self.command.to_vec()).filter(|command| !command.is_empty());
+        let mut job =
+            Job { command, gpus: Some(self.gpus).filter(|gpus| !gpus.cards.is_empty()), ..Job::new(image) };
+        job.set("HOME", "/tmp");
+        if runner.sees_host_files() {
+            share_working_folder(&mut job, view)?;
+        } else {
+            report::warn("the engine is reached over the network, so the working folder is not mounted");
+        }
+        self.mps.iter().for_each(|mps| mps.join(&mut job));
+        self.display.iter().for_each(|display| display.share(&mut job));
+        self.options.apply(&mut job);
+        if let Some(view) = view {
+            view.make_mount_points(&place_of(&shared_folder()?), &job.mounts)?;
+        }
+        let architectures = self.aim_nvcc(&mut job, target)?;
+        Ok((job, architectures))
     }
 
     /// Left alone, nvcc makes code that the card gets only as PTX, which an older driver refuses.
@@ -124,13 +149,21 @@ fn nvcc_script(real: &str, architectures: &[Arch]) -> String {
         .replace("@OLDEST@", &architectures.iter().take(1).join(""))
 }
 
-fn share_working_folder(job: &mut Job) -> Result<()> {
+/// The working folder, or the one above it that a sample's makefile reaches up to.
+pub fn shared_folder() -> Result<PathBuf> {
     let here = std::env::current_dir().context("the working folder is gone")?;
     here.to_str().with_context(|| format!("cannot mount {here:?}, whose name is not UTF-8"))?;
-    // A sample's makefile reaches up to what all samples share.
-    let shared = here.ancestors().find(|folder| folder.join(ROOT_MARKER).is_file()).unwrap_or(&here);
-    let target = place_of(shared);
-    job.bind(shared, &target.to_string_lossy(), false);
+    Ok(here.ancestors().find(|folder| folder.join(ROOT_MARKER).is_file()).unwrap_or(&here).into())
+}
+
+fn share_working_folder(job: &mut Job, view: Option<&View>) -> Result<()> {
+    let (shared, here) = (shared_folder()?, std::env::current_dir()?);
+    let target = place_of(&shared);
+    job.bind(view.map_or(&shared, View::path), &target.to_string_lossy(), false);
+    if view.is_some() && shared.join(".git").exists() {
+        // Builds ask git for their version, and a history is too large to copy.
+        job.bind(&shared.join(".git"), &target.join(".git").to_string_lossy(), true);
+    }
     job.folder = Some(target.join(here.strip_prefix(shared)?).components().as_path().display().to_string());
     Ok(())
 }

@@ -12,6 +12,8 @@ pub struct Console {
 }
 
 impl Console {
+    pub const NONE: Self = Self { stdin: false, terminal: false };
+
     pub fn of_this_process() -> Self {
         // A background job that reads its terminal is stopped.
         let background =

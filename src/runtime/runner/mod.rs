@@ -22,7 +22,7 @@ pub use driver::HostDriver;
 pub use job::{AttachMethod, GpuRequest, Job, LoadedImage, Mount, MountKind};
 pub use output::Output;
 pub use port::{Port, Ports};
-pub use signals::{Signalled, Tracked, passed_on};
+pub use signals::{Signalled, Tracked, on_fatal_signal, passed_on};
 
 /// Runs jobs in images. It displays as its name and version.
 pub trait Runner: Display + Sync {
@@ -51,6 +51,19 @@ pub trait Runner: Display + Sync {
 
     /// Runs a job as the caller, with this process's terminal and signals, and gives its exit status.
     fn interact(&self, job: &Job, on_start: &dyn Fn(Option<AttachMethod>)) -> Result<i64>;
+
+    /// Runs a job as the caller with an empty stdin, and gives its exit status. Stdout and stderr go to `log`.
+    fn run_logged(&self, job: &Job, log: &mut (dyn Write + Send)) -> Result<i64>;
+
+    /// Whether it keeps an image of this name outside the cache.
+    fn keeps(&self, _name: &str) -> bool {
+        false
+    }
+
+    /// Takes a name from an image that it keeps, and removes the image if that was its last.
+    fn discard(&self, _name: &str) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A file or folder to copy out of a job that succeeds, as a tar archive in which it has its last name.

@@ -71,13 +71,27 @@ impl<T: Signalled> Drop for Tracked<T> {
     }
 }
 
+/// Runs `clean_up` if a signal ends the program, once the jobs that come later are removed.
+pub fn on_fatal_signal(clean_up: impl Fn() + Send + Sync + 'static) -> Result<()> {
+    struct Hook<F>(F);
+    impl<F: Fn() + Send + Sync + 'static> Signalled for Hook<F> {
+        fn signal(&self, _: i32) {}
+
+        fn remove(&self) {
+            self.0()
+        }
+    }
+    Tracked::new(|| Ok(Hook(clean_up))).map(std::mem::forget)
+}
+
 fn handle(signal: i32) {
     let live = locked(&LIVE);
     match &live.foreground {
         Some(job) => job.signal(signal),
         None if signal == SIGWINCH => {}
         None => {
-            live.jobs.iter().for_each(|job| job.remove());
+            // A job may be using what was made before it.
+            live.jobs.iter().rev().for_each(|job| job.remove());
             let _ = emulate_default_handler(signal);
         }
     }

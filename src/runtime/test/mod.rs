@@ -8,7 +8,8 @@ mod results;
 mod suite;
 mod test_image;
 
+pub use compile_error::cause;
 pub use execute::TestRun;
 pub use image_checks::ImageChecks;
-pub use results::{Outcome, TestReport};
+pub use results::{Outcome, TestReport, one_line};
 pub use suite::Suite;

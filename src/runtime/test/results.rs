@@ -166,7 +166,7 @@ impl fmt::Display for Outcome {
 }
 
 /// A program's words, made safe for one cell of a terminal's table.
-fn one_line(text: &str) -> String {
+pub fn one_line(text: &str) -> String {
     text.replace(char::is_control, " ").split_whitespace().join(" ").chars().take(MAX_DETAIL_CHARS).collect()
 }
 

@@ -73,9 +73,9 @@ pub fn newest(fetcher: &Fetcher, requirement: &str, platform: Platform) -> Resul
     options.extend(fetcher.mirrors.folders.iter().map(|folder| format!("--find-links={}", folder.display())));
     options.extend(fetcher.mirrors.servers.iter().map(|server| format!("--find-links={}", server.expose())));
     options.extend(fetcher.is_offline().then(|| "--no-index".to_owned()));
-    let folder = fetcher.store.writing(tempfile::tempdir_in(fetcher.store.temp_dir()))?;
+    let folder = fetcher.store.scratch()?;
     let meter = DownloadProgress::alone(&format!("{requirement} for {platform}"), None);
-    let wheel = download(requirement, &options, folder.path(), &meter)
+    let wheel = download(requirement, &options, &folder, &meter)
         .with_context(|| format!("cannot resolve {requirement} for {platform} through pip"))?;
     let name = wheel.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let (sha256, size) = Sha256::of_file(&wheel)?;

@@ -8,6 +8,7 @@ mod cmake_library;
 mod completions;
 mod debian;
 mod doctor;
+mod each;
 mod engines;
 mod export;
 mod finding;

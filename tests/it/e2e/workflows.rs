@@ -77,7 +77,7 @@ fn the_images_workflow_plans_builds_pushes_and_verifies() {
 }
 
 #[test]
-#[ignore = "needs Docker, jq and the real toolkit"]
+#[ignore = "needs Docker and the real toolkit"]
 fn the_action_runs_a_script_in_each_version_and_carries_on_past_a_failure() {
     let sandbox = Sandbox::new();
     sandbox.write("other.toml", "format = 1\nextends = \"current\"\n[env]\nSTATUS = \"7\"\n");
@@ -92,6 +92,9 @@ fn the_action_runs_a_script_in_each_version_and_carries_on_past_a_failure() {
     let read = |name: &str| std::fs::read_to_string(sandbox.path(name)).unwrap();
     assert_eq!(read("seen.txt").lines().count(), 2);
     assert!(read("summary.md").ends_with(" | passed |\n"), "{}", read("summary.md"));
+
+    run(action.env("CLEAN", "true").env("CUDA", "current")).exits(0).says("::group::CUDA 13.5");
+    assert_eq!(read("seen.txt").lines().count(), 2);
 }
 
 /// A runner whose `cargo` is a stand-in, and a server with this version's release of `team/cudaimg`.

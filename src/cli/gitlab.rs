@@ -1,0 +1,41 @@
+//! A matrix as a child pipeline of GitLab CI.
+
+use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
+use serde_json::{Map, Value, json};
+
+use crate::ops::matrix::Job;
+
+/// The hidden job in the user's template, which says what every job does.
+const PARENT: &str = ".cudaimg";
+
+/// A path in the repository, as `include:local` takes it.
+pub fn template(path: &str) -> Result<String> {
+    ensure!(path.ends_with(".yml") || path.ends_with(".yaml"), "GitLab includes only .yml and .yaml files");
+    Ok(format!("/{}", path.trim_start_matches("./").trim_start_matches('/')))
+}
+
+/// It is written as JSON, which is YAML too and leaves no doubt that `13.0` is text.
+pub fn pipeline(template: &str, jobs: &[Job]) -> Result<String> {
+    if let Some(name) = jobs.iter().map(|job| &job.name).duplicates().next() {
+        bail!("two recipes give a job the name {name}; rename one of the files");
+    }
+    let mut pipeline = Map::new();
+    pipeline.insert("include".into(), json!([{ "local": template }]));
+    // Without a rule, the child of a merge request's pipeline would have no jobs.
+    pipeline.insert("workflow".into(), json!({ "rules": [{ "when": "always" }] }));
+    for job in jobs {
+        let fields: Map<String, Value> = serde_json::from_value(json!(job))?;
+        let variable = |(name, value): (String, Value)| {
+            (format!("MATRIX_{}", name.to_uppercase()), json!({ "value": value, "expand": false }))
+        };
+        let variables: Map<_, _> = fields.into_iter().map(variable).collect();
+        pipeline.insert(job.name.clone(), json!({ "extends": PARENT, "variables": variables }));
+    }
+    if jobs.is_empty() {
+        // GitLab refuses a pipeline with no job. This one keeps the template's stage and runner.
+        let idle = json!({ "extends": PARENT, "script": ["echo No image is to be built"] });
+        pipeline.insert("nothing-to-build".into(), idle);
+    }
+    Ok(serde_json::to_string_pretty(&pipeline)?)
+}

@@ -1,0 +1,49 @@
+//! Getting each version's image, and giving its room back.
+
+use anyhow::Result;
+
+use crate::model::{LoadedRecipe, Plan, Selection, report};
+use crate::ops::session::Session;
+use crate::ops::target::{Needs, load_planned};
+use crate::runtime::{Runner, Target};
+
+pub struct Images<'a> {
+    pub session: &'a Session,
+    pub runner: &'a dyn Runner,
+    pub selection: &'a Selection,
+    pub max_cache: Option<u64>,
+}
+
+pub struct Loaded {
+    pub plan: Plan,
+    pub target: Target,
+    /// Whether the runner got it only for this command.
+    is_new: bool,
+}
+
+impl Images<'_> {
+    pub fn load(&self, recipe: &LoadedRecipe) -> Result<Loaded> {
+        let planned = self.session.plan_loaded(recipe, self.selection)?;
+        let is_new = !self.runner.keeps(planned.name.distinct());
+        let target = load_planned(self.session, self.runner, &planned, Needs::Files)?;
+        Ok(Loaded { plan: planned.native().clone(), target, is_new })
+    }
+
+    /// Keeps to `--max-cache`. The next image comes first, so the layers that both have stay.
+    /// No job or fetch may be under way.
+    pub fn make_room(&self, finished: Option<&Loaded>, next: Option<&Loaded>) {
+        let Some(max_size) = self.max_cache else { return };
+        if let Some(Loaded { target, is_new: true, .. }) = finished
+            && next.is_none_or(|next| next.target.name != target.name)
+            && let Err(error) = self.runner.discard(&target.name)
+        {
+            report::warn(format_args!("cannot remove {} from {}: {error:#}", target.name, self.runner));
+        }
+        let spared = next.map_or(&[][..], |next| &next.target.image.layers);
+        match self.session.store.shrink(max_size, spared) {
+            Ok(true) => {}
+            Ok(false) => report::warn("--max-cache cannot prune while another command has the cache open"),
+            Err(error) => report::warn(format_args!("--max-cache is not kept: {error:#}")),
+        }
+    }
+}

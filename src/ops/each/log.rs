@@ -1,0 +1,57 @@
+//! The files that keep each version's output.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::model::LoadedRecipe;
+use crate::ops::matrix::stem;
+use crate::runtime::Output;
+
+/// Writes to the file and to a listener, and remembers the start and the end.
+pub struct Log<'a> {
+    file: fs_err::File,
+    listener: &'a (dyn Fn(&[u8]) + Sync),
+    pub output: Output,
+}
+
+impl<'a> Log<'a> {
+    pub fn create(path: &Path, listener: &'a (dyn Fn(&[u8]) + Sync)) -> Result<Self> {
+        let file = fs_err::File::create(path).context("cannot keep a log; choose a folder with --logs")?;
+        Ok(Self { file, listener, output: Output::default() })
+    }
+}
+
+impl Write for Log<'_> {
+    fn write(&mut self, chunk: &[u8]) -> io::Result<usize> {
+        self.file.write_all(chunk)?;
+        (self.listener)(chunk);
+        self.output.write(chunk)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The real path of the folder that was asked for, or of a new one among the temporary files.
+pub fn folder(asked: Option<&Path>) -> Result<PathBuf> {
+    let made = match asked {
+        Some(folder) => fs_err::create_dir_all(folder).map(|()| folder.to_owned()),
+        None => tempfile::Builder::new().prefix("cudaimg-each-").tempdir().map(tempfile::TempDir::keep),
+    };
+    made.and_then(fs_err::canonicalize).context("cannot keep logs; choose a folder with --logs")
+}
+
+/// One for each recipe, even where two have the same letters.
+pub fn paths(folder: &Path, recipes: &[LoadedRecipe]) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for stem in recipes.iter().map(stem) {
+        let numbered = (2..).map(|number| format!("{stem}-{number}"));
+        let names = std::iter::once(stem.clone()).chain(numbered);
+        let free = names.map(|name| folder.join(name + ".log")).find(|path| !paths.contains(path));
+        paths.extend(free);
+    }
+    paths
+}

@@ -1,0 +1,208 @@
+//! Running one command in many versions.
+
+mod contents;
+mod images;
+mod log;
+mod order;
+mod results;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Result, anyhow, ensure};
+use itertools::Itertools;
+
+use super::config::Config;
+use super::run::{Launch, Ready};
+use super::session::Session;
+use crate::model::recipe::filter;
+use crate::model::{Exit, LoadedRecipe, Lock, Platform, Selection, report, text, without_secrets};
+use crate::runtime::{Sources, Target, View, cause, on_fatal_signal, one_line, shared_folder};
+use crate::store::Store;
+use contents::Contents;
+use images::{Images, Loaded};
+use log::Log;
+pub use order::Order;
+use results::Change;
+pub use results::{Attempt, EachReport, Outcome};
+
+pub struct Each {
+    pub filters: Vec<String>,
+    pub selection: Selection,
+    pub launch: Launch,
+    pub order: Order,
+    pub in_place: bool,
+    pub logs: Option<PathBuf>,
+    pub max_cache: Option<u64>,
+}
+
+/// Hears of each version as it goes.
+pub trait Observer: Sync {
+    fn started(&self, recipe: &str, log: &Path);
+    fn printed(&self, chunk: &[u8]);
+    fn ended(&self, attempt: &Attempt);
+}
+
+/// What is the same for every version's turn.
+struct Turns<'a> {
+    ready: &'a Ready<'a>,
+    store: &'a Store,
+    /// `None` to work in the folder itself.
+    sources: Option<Sources>,
+    observer: &'a dyn Observer,
+}
+
+impl Each {
+    pub fn run(mut self, config: &Config, observer: &dyn Observer) -> Result<EachReport> {
+        Lock::preload_shipped();
+        self.launch.options.check()?;
+        if self.launch.display {
+            self.selection.add_gl();
+        }
+        let (recipes, not_offered) = self.recipes()?;
+        let session = Session::open(config)?;
+        let store = session.store.clone();
+        on_fatal_signal(move || store.abandon())?;
+        let ready = self.launch.prepare(&session)?;
+        let (runner, store) = (&*ready.runner, &*session.store);
+        let sources = (!self.in_place).then(|| self.sources(&ready, store)).transpose()?;
+        let turns = Turns { ready: &ready, store, sources, observer };
+        let images =
+            Images { session: &session, runner, selection: &self.selection, max_cache: self.max_cache };
+        let logs = log::folder(self.logs.as_deref())?;
+        let log_paths = log::paths(&logs, &recipes);
+
+        let mut outcomes = vec![None; recipes.len()];
+        let mut contents = recipes.iter().map(|_| Contents::default()).collect_vec();
+        let (mut attempts, mut ahead, mut finished) = (Vec::new(), None, None);
+        while let Some(index) = self.order.next(&outcomes) {
+            observer.started(&recipes[index].name, &log_paths[index]);
+            let loaded = ahead.take().unwrap_or_else(|| images.load(&recipes[index]));
+            images.make_room(finished.take().as_ref(), loaded.as_ref().ok());
+            if let (Order::Bisect, Ok(Loaded { plan, target, .. })) = (self.order, &loaded) {
+                contents[index] = Contents::of(plan, runner, target);
+            }
+            let following = self.order.after(index, &outcomes).filter(|_| loaded.is_ok());
+            let mut fetched = None;
+            let attempt = thread::scope(|scope| {
+                scope.spawn(|| fetched = following.map(|following| images.load(&recipes[following])));
+                turns.take(&recipes[index], &loaded, &log_paths[index])
+            })?;
+            outcomes[index] = Some(attempt.outcome);
+            attempts.push((index, attempt));
+            // A version that does not start can change which is next.
+            ahead = fetched.take_if(|_| following == self.order.next(&outcomes));
+            if let Some(Ok(unused)) = &fetched {
+                images.make_room(Some(unused), None);
+            }
+            finished = loaded.ok();
+        }
+        images.make_room(finished.as_ref(), None);
+
+        let change = order::change(&outcomes).filter(|_| self.order == Order::Bisect);
+        let change = change.map(|(older, newer)| Change {
+            older: recipes[older].name.clone(),
+            newer: recipes[newer].name.clone(),
+            newer_passes: outcomes[newer] == Some(Outcome::Passed),
+            skipped: recipes[older + 1..newer].iter().map(|recipe| recipe.name.clone()).collect(),
+            differences: contents[older].changes_to(&contents[newer]),
+        });
+        attempts.sort_by_key(|(index, _)| *index);
+        let versions = attempts.into_iter().map(|(_, attempt)| attempt).collect();
+        let command = self.launch.command.clone();
+        Ok(EachReport { command, runner: runner.to_string(), logs, versions, not_offered, change })
+    }
+
+    /// Those that have the platform and source, as for `matrix`, and the names of the others.
+    fn recipes(&self) -> Result<(Vec<LoadedRecipe>, Vec<String>)> {
+        let Selection { platforms, source, .. } = &self.selection;
+        ensure!(
+            platforms.len() < 2,
+            Exit::Usage("a container has one platform; give --platform only that one".to_owned())
+        );
+        let platform = platforms.first().copied().unwrap_or_else(Platform::host);
+        let (offered, others): (Vec<_>, Vec<_>) =
+            filter::recipes(&self.filters)?.into_iter().partition(|LoadedRecipe { recipe, .. }| {
+                recipe.platforms_of(source.unwrap_or(recipe.default_source())).contains(&platform)
+            });
+        let others = others.into_iter().map(|recipe| recipe.name).collect_vec();
+        ensure!(
+            !offered.is_empty(),
+            "none of these versions has that platform and source; `cudaimg list` shows them"
+        );
+        if !others.is_empty() {
+            report::warn(format_args!("left out for lack of that platform or source: {}", others.join(", ")));
+        }
+        ensure!(
+            self.order != Order::Bisect || offered.len() > 1,
+            Exit::Usage("--bisect needs two versions or more; widen the filters".to_owned())
+        );
+        Ok((offered, others))
+    }
+
+    fn sources(&self, ready: &Ready, store: &Store) -> Result<Sources> {
+        ensure!(
+            ready.runner.sees_host_files(),
+            Exit::NotTried(
+                "an engine that is reached over the network cannot see this folder; try --runner sandbox"
+                    .into()
+            )
+        );
+        let own = store.folders().into_iter().chain([store.view_dir()]).chain(self.logs.clone());
+        let own = own.filter_map(|folder| folder.canonicalize().ok()).collect_vec();
+        let sources = Sources::of(&shared_folder()?, &own)?;
+        if !sources.left_out.is_empty() {
+            let names = text::listed(&sources.left_out);
+            report::note(format_args!("The clean view leaves out what is built or ignored: {names}"));
+        }
+        Ok(sources)
+    }
+}
+
+impl Turns<'_> {
+    /// It fails only if the log cannot be kept.
+    fn take(&self, recipe: &LoadedRecipe, loaded: &Result<Loaded>, log_path: &Path) -> Result<Attempt> {
+        let listener = |chunk: &[u8]| self.observer.printed(chunk);
+        let mut log = Log::create(log_path, &listener)?;
+        let target = loaded.as_ref().map(|loaded| &loaded.target);
+        let ran = target.map_err(|error| anyhow!("{error:#}")).and_then(|it| self.run(it, &mut log));
+        let obstacle = target.ok().and_then(|target| self.ready.obstacle(target));
+        let (outcome, detail) = match (&ran, obstacle) {
+            (Ok((0, _)), _) => (Outcome::Passed, String::new()),
+            (Ok((status, _)), None) if log.output.0.trim_ascii().is_empty() => {
+                (Outcome::Failed, format!("status {status}, and no output"))
+            }
+            (Ok(_), None) => (Outcome::Failed, one_line(&cause(&log.output.text()).1)),
+            (Ok(_), Some(obstacle)) => (Outcome::NotTried, obstacle),
+            (Err(error), _) => {
+                let why = without_secrets(&format!("{error:#}")).to_string();
+                writeln!(log, "error: {why}")?;
+                (Outcome::NotTried, why)
+            }
+        };
+        let (status, seconds) = ran.ok().unzip();
+        let attempt = Attempt {
+            recipe: recipe.name.clone(),
+            version: recipe.version.clone(),
+            outcome,
+            status,
+            seconds,
+            detail,
+            log: log_path.into(),
+            output: log.output.text(),
+        };
+        self.observer.ended(&attempt);
+        Ok(attempt)
+    }
+
+    /// The command's status, and how many seconds it took.
+    fn run(&self, target: &Target, log: &mut Log) -> Result<(i64, f64)> {
+        self.ready.warn_of_cards(target);
+        let view = self.sources.as_ref().map(|sources| View::of(sources, self.store)).transpose()?;
+        let started = Instant::now();
+        let status = self.ready.command().run_logged(&*self.ready.runner, target, view.as_ref(), log)?;
+        Ok((status, started.elapsed().as_secs_f64()))
+    }
+}
