@@ -152,10 +152,11 @@ impl Requirements {
 /// Continued lines joined and comments dropped, each with the number of the line that it starts on.
 fn logical_lines(text: &str) -> Vec<(usize, String)> {
     let (mut lines, mut is_continued) = (Vec::<(usize, String)>::new(), false);
-    for (number, line) in (1..).zip(text.lines().map(|line| line.replace('\t', " "))) {
+    let text = text.replace("\r\n", "\n").replace('\t', " ");
+    for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
         let is_comment = line.trim_start().starts_with('#');
         let start = line.trim_end().strip_suffix('\\').filter(|_| !is_comment);
-        let part = if is_comment { "" } else { start.unwrap_or(&line) };
+        let part = if is_comment { "" } else { start.unwrap_or(line) };
         match lines.last_mut().filter(|_| is_continued) {
             Some((_, last)) => *last += part,
             None => lines.push((number, part.to_owned())),
@@ -263,6 +264,11 @@ mod tests {
             format!("a==1 \\\r\n  --hash=sha256:{one} \\\r\n  --hash sha256:{two}\r\n  # via b \\\r\nb\r\n");
         let packages = parsed(&text).unwrap().packages;
         assert_eq!(packages.iter().map(|it| it.hashes.clone()).collect_vec(), [vec![one, two], vec![]]);
+    }
+
+    #[test]
+    fn a_carriage_return_alone_ends_a_comment() {
+        assert_eq!(parsed("# tools\ra\rb # ours\rc").unwrap().meaning, ["a", "b", "c"]);
     }
 
     #[test]
