@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use super::config::Config;
 use super::session::Session;
 use super::target::{GpuChoice, Needs, TargetRequest, open_runner};
-use crate::model::{Exit, Lock, report};
+use crate::model::{Exit, report};
 use crate::runtime::{
     Card, Display, GpuRequest, Host, InteractiveRun, Mps, RunOptions, Runner, RunnerKind, Selector, Target,
 };
@@ -38,7 +38,6 @@ pub(super) struct Ready<'a> {
 impl Run {
     /// Gives the command's exit status.
     pub fn run(mut self, config: &Config) -> Result<i64> {
-        Lock::preload_shipped();
         self.target.check()?;
         self.launch.options.check()?;
         let session = Session::open(config)?;

@@ -13,19 +13,16 @@ const FORMAT: u32 = 1;
 const MAX_BYTES: u64 = 16 << 20;
 const HEADING: &str = "# The pinned inputs of cudaimg. `cudaimg lock` writes this file.";
 
+/// `build.rs` turns `toolkits.lock` into JSON, which is several times quicker to parse.
 static SHIPPED: LazyLock<Lock> = LazyLock::new(|| {
-    Lock::parse(include_str!("../../../toolkits.lock")).expect("a test parses the shipped lock")
+    let json = include_str!(concat!(env!("OUT_DIR"), "/toolkits.json"));
+    serde_json::from_str(json).expect("a test parses the shipped lock")
 });
 
 impl Lock {
     /// The lock that is built into the program.
     pub fn shipped() -> Self {
         SHIPPED.clone()
-    }
-
-    /// Starts parsing it, for a command that has other things to wait for first.
-    pub fn preload_shipped() {
-        std::thread::spawn(|| LazyLock::force(&SHIPPED));
     }
 
     pub fn read(path: &Path) -> Result<Self> {

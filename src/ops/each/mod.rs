@@ -18,7 +18,7 @@ use super::config::Config;
 use super::run::{Launch, Ready};
 use super::session::Session;
 use crate::model::recipe::filter;
-use crate::model::{Exit, LoadedRecipe, Lock, Platform, Selection, report, text, without_secrets};
+use crate::model::{Exit, LoadedRecipe, Platform, Selection, report, text, without_secrets};
 use crate::runtime::{Sources, Target, View, cause, on_fatal_signal, one_line, shared_folder};
 use crate::store::Store;
 use contents::Contents;
@@ -56,7 +56,6 @@ struct Turns<'a> {
 
 impl Each {
     pub fn run(mut self, config: &Config, observer: &dyn Observer) -> Result<EachReport> {
-        Lock::preload_shipped();
         self.launch.options.check()?;
         if self.launch.display {
             self.selection.add_gl();
