@@ -24,8 +24,9 @@ fn sends_only_what_changed(bench: Bench) {
     let loaded =
         run(&mut bench.command("build load.toml --load -t cudaimg-load:second -t cudaimg-load:other"))
             .exits(0);
-    let said = |text| loaded.stderr.contains(text);
-    assert!((said("Loading 1 of") || said("Loading 2 of")) && !said("did not take"), "{}", loaded.stderr);
+    // The search ends once little is left, so the engine's other images decide whether cudart goes too.
+    let sent = loaded.stderr.lines().find(|line| line.starts_with("Loading")).unwrap();
+    assert!(sent.ends_with(" kB)") && !loaded.stderr.contains("did not take"), "{}", loaded.stderr);
 
     let next = loaded.stderr.split_once("Next: cudaimg ").unwrap().1;
     let script = "cat /note && test -e /usr/local/cuda/lib64/libcudart.so.13";
