@@ -64,7 +64,11 @@ impl Launch {
             ));
         }
         if cards.is_empty() && self.gpus.are_demanded() {
-            bail!(Exit::NotTried("this machine offers no GPU; `cudaimg doctor` says why".to_owned()));
+            bail!(Exit::NotTried(if host.cards.is_empty() {
+                "this machine offers no GPU; `cudaimg doctor` says why".to_owned()
+            } else {
+                "--gpus asks for a card, but this job was given none".to_owned()
+            }));
         }
         let mps = self.mps.then(Mps::find).transpose()?;
         let offload = !cards.is_empty() && host.is_optimus();
