@@ -21,6 +21,7 @@ mod runfiles;
 mod samples;
 mod sandbox;
 mod scanners;
+mod slurm;
 mod system;
 mod tampering;
 mod testing;
