@@ -2,6 +2,7 @@
 
 mod build;
 mod cache;
+mod cluster;
 mod completions;
 mod diff;
 mod doctor;

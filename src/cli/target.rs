@@ -1,4 +1,4 @@
-//! The options that `test` and `run` share.
+//! The options that `test`, `run` and `each` share.
 
 use crate::model::Selection;
 use crate::ops::{GpuChoice, TargetRequest};

@@ -2,11 +2,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
+use super::cluster::{ClusterOptions, TestRunner};
 use super::globals::Globals;
-use super::target::{GpuOptions, RunnerOption, TargetArgs};
+use super::target::{GpuOptions, TargetArgs};
 use super::terminal::{print, print_json};
 use crate::model::{Exit, files, report};
 use crate::ops::test::Test;
@@ -34,38 +35,36 @@ pub struct Args {
     /// How long each sample may run
     #[arg(long, default_value_t = 120, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
-    #[command(flatten)]
-    runner: RunnerOption,
+    /// What runs the samples [default: the first local runner that works]
+    #[arg(long, ignore_case = true, env = "CUDAIMG_RUNNER")]
+    runner: Option<TestRunner>,
     #[command(flatten)]
     gpus: GpuOptions,
     #[command(flatten)]
     target: TargetArgs,
+    #[command(flatten)]
+    cluster: ClusterOptions,
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
-    let Args {
-        samples,
-        arch,
-        compile_only,
-        output,
-        junit,
-        timeout,
-        runner: RunnerOption { runner },
-        gpus,
-        target,
-    } = args;
+    let Args { samples, arch, compile_only, output, junit, timeout, runner, gpus, target, cluster } = args;
     let time_limit = Duration::from_secs(timeout.into());
     let test = Test {
         target: target.into(),
         gpus: gpus.into(),
-        runner,
+        runner: runner.and_then(TestRunner::local),
         samples,
         arch,
         compile_only,
         output,
         time_limit,
     };
-    let report = test.run(&globals.config())?;
+    let report = if runner == Some(TestRunner::Kubernetes) {
+        cluster.around(test)?.run(&globals.config())?
+    } else {
+        cluster.refuse()?;
+        test.run(&globals.config())?
+    };
     show_failures(&report);
     if globals.json { print_json(&report) } else { print(&report) }?;
     if let Some(path) = &junit {
@@ -79,6 +78,9 @@ fn conclude(report: &TestReport, compile_only: bool) -> Result<ExitCode> {
     if report.findings().any(|finding| finding.outcome == Outcome::Failed) {
         return Ok(ExitCode::FAILURE);
     }
+    let untried = report.jobs.iter().filter(|job| !job.is_an_answer());
+    let untried = untried.map(|job| format!("{} ({})", report.card_name(job.gpu), job.verdict)).join(", ");
+    ensure!(untried.is_empty(), Exit::NotTried(format!("these cards were not tested: {untried}")));
     let why = if report.kernel_ran || compile_only && any(Outcome::Compiled) {
         return Ok(ExitCode::SUCCESS);
     } else if report.users_sample_passed {
@@ -104,7 +106,7 @@ fn show_failures(report: &TestReport) {
     for finding in failures.filter(|finding| !finding.output.trim().is_empty()) {
         let lines = finding.output.lines().tail(OUTPUT_LINES_SHOWN);
         let quoted = lines.map(|line| format!("\n  | {}", line.replace(char::is_control, " "))).join("");
-        report::note(format_args!("{} printed:{quoted}", finding.name));
+        report::note(format_args!("{} printed:{quoted}", report.title(finding)));
     }
 }
 

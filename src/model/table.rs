@@ -43,7 +43,8 @@ pub fn wrapped(text: &str, width: usize) -> String {
     table.trim_fmt()
 }
 
-fn aligned(rows: impl Iterator<Item = Vec<String>>) -> String {
+/// For columns whose number is not fixed. No cell is wrapped.
+pub fn aligned(rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).add_rows(rows).column_iter_mut().for_each(|column| {
         column.set_padding((0, GAP));

@@ -15,6 +15,8 @@ pub fn bytes(count: u64) -> impl Display {
     bytesize::ByteSize(count).display().si()
 }
 
+pub use super::table::aligned as grid;
+
 /// Rows under a heading, fitted to the terminal. For another reader, each row is one line.
 pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     super::table::table(super::report::width(), heading, rows)

@@ -27,6 +27,7 @@ mod session;
 mod subject;
 mod target;
 pub mod test;
+pub mod test_in_cluster;
 pub mod verify;
 
 pub use config::Config;

@@ -105,7 +105,7 @@ fn layer_names(image: &Image) -> HashMap<String, String> {
     names
 }
 
-fn finish(session: &Session, push: Push, image: &Image, attest: bool) -> Result<Pushed> {
+pub(super) fn finish(session: &Session, push: Push, image: &Image, attest: bool) -> Result<Pushed> {
     push.add_image(image, &layer_names(image))?;
     let mut referrers = Vec::new();
     for manifest in if attest { image.manifests()? } else { Vec::new() } {

@@ -10,7 +10,7 @@ use super::config::Config;
 use super::session::Session;
 use super::target::{GpuChoice, Needs, TargetRequest, open_runner};
 use crate::model::{Exit, report};
-use crate::oci;
+use crate::oci::{self, Image};
 use crate::runtime::{
     Arch, Card, ImageChecks, ImageToolkit, Runner, RunnerKind, SampleChoice, Selector, Suite, Target,
     TestReport, TestRun,
@@ -30,26 +30,38 @@ pub struct Test {
 
 impl Test {
     pub fn run(mut self, config: &Config) -> Result<TestReport> {
-        let choice = SampleChoice::parse(&self.samples)?;
-        self.target.check()?;
-        self.output.as_deref().map(oci::check_output_name).transpose()?;
-        if choice.needs_gl() {
-            self.target.selection.add_gl();
-        }
+        let choice = self.check()?;
         let session = Session::open(config)?;
         let runner = &*open_runner(self.runner, &session)?;
         let (host, cards) = self.gpus.choose(Selector::Free)?;
         let target = self.target.load(&session, runner, Needs::Digest)?;
-        let suite = match Suite::carried_by(&target.image)? {
+        let suite = match Suite::carried_by(&target.image.labels)? {
             Some(suite) => self.narrow(suite)?,
-            None => self.compile(&session, runner, &target, &choice, &cards)?,
+            None => {
+                let suite = self.compile(&session, runner, &target, &choice, &cards)?;
+                if self.output.is_some() {
+                    self.test_image(&session, runner, &target, &suite)?;
+                }
+                suite
+            }
         };
         let (time_limit, method) = (self.time_limit, self.gpus.attach);
         let run = TestRun { runner, host: &host, image: &target.image, suite: &suite, time_limit, method };
         run.run(if self.compile_only { &[] } else { &cards })
     }
 
-    fn compile(
+    /// Finds the mistakes that need no runner to be seen.
+    pub(super) fn check(&mut self) -> Result<SampleChoice> {
+        let choice = SampleChoice::parse(&self.samples)?;
+        self.target.check()?;
+        self.output.as_deref().map(oci::check_output_name).transpose()?;
+        if choice.needs_gl() {
+            self.target.selection.add_gl();
+        }
+        Ok(choice)
+    }
+
+    pub(super) fn compile(
         &self,
         session: &Session,
         runner: &dyn Runner,
@@ -72,6 +84,7 @@ impl Test {
             architectures,
             checks,
             samples: Vec::new(),
+            has_shell: true,
             files: Default::default(),
         };
         if choice.needs_compiler() {
@@ -95,22 +108,32 @@ impl Test {
                 suite.skip_framework(name);
             }
         }
+        Ok(suite)
+    }
+
+    /// It is saved too, if that was asked for.
+    pub(super) fn test_image(
+        &self,
+        session: &Session,
+        runner: &dyn Runner,
+        target: &Target,
+        suite: &Suite,
+    ) -> Result<Image> {
+        let whole = suite.needs_whole_image().then(|| self.target.image(session)).transpose()?;
+        if whole.is_some() {
+            report::note(
+                "Python and your own samples may read any file, so the test image holds the whole image.",
+            );
+        }
+        let image = suite.test_image(runner, target, whole, &session.store)?;
         if let Some(path) = &self.output {
-            let whole = suite.needs_whole_image().then(|| self.target.image(session)).transpose()?;
-            if whole.is_some() {
-                report::note(
-                    "Python and your own samples may read any file, so the test image holds the whole image.",
-                );
-            }
-            let image = suite.test_image(runner, target, whole, &session.store)?;
-            let names = [format!("cudaimg-test:{}", suite.toolkit.version)];
-            oci::save(&image, &names, path)?;
+            oci::save(&image, &[format!("cudaimg-test:{}", suite.toolkit.version)], path)?;
             report::note(format_args!(
                 "Saved the test image. On a machine with a GPU: cudaimg test oci:{}",
                 path.display()
             ));
         }
-        Ok(suite)
+        Ok(image)
     }
 
     fn architectures(&self, toolkit: &ImageToolkit, cards: &[Card]) -> Result<Vec<Arch>> {
@@ -122,17 +145,17 @@ impl Test {
                 toolkit.version
             )));
         }
-        let choices =
-            [self.arch.iter().cloned().sorted().dedup().collect(), Arch::of_cards(&toolkit.support, cards)];
+        if !self.arch.is_empty() {
+            return Ok(self.arch.iter().cloned().sorted().dedup().collect());
+        }
+        let of_cards = Arch::of_cards(&toolkit.support, cards);
         // The oldest architecture's PTX is what the most cards can take.
-        Ok(choices
-            .into_iter()
-            .find(|choice| !choice.is_empty())
-            .unwrap_or_else(|| vec![oldest.clone().into()]))
+        let is_unsure = of_cards.is_empty() || cards.iter().any(|card| card.capability.is_none());
+        Ok(is_unsure.then(|| oldest.clone().into()).into_iter().chain(of_cards).dedup().collect())
     }
 
     /// A test image's samples are compiled already, so only a choice among them is left.
-    fn narrow(&self, mut suite: Suite) -> Result<Suite> {
+    pub(super) fn narrow(&self, mut suite: Suite) -> Result<Suite> {
         ensure!(
             self.arch.is_empty() && self.output.is_none(),
             Exit::Usage(

@@ -9,6 +9,7 @@ mod engine;
 mod files;
 pub mod gpu;
 mod interactive;
+mod kubernetes;
 mod mps;
 mod options;
 mod runner;
@@ -24,6 +25,7 @@ pub use display::Display;
 pub use engine::Engine;
 pub use gpu::{Card, Driver, Finding, Fit, Host, Level, Requirements, Selector, Visible, fit};
 pub use interactive::{InteractiveRun, RunOptions, shared_folder};
+pub use kubernetes::{Cluster, ClusterChoice, ClusterRun, NodeLabel};
 pub use mps::Mps;
 pub use options::{EnvOption, ipc_mode, shm_size};
 pub use runner::{

@@ -10,7 +10,7 @@ use crate::model::report;
 use crate::runtime::display::Display;
 use crate::runtime::gpu::{Card, Host};
 use crate::runtime::runner::{AttachMethod, GpuRequest, Job, LoadedImage, RunError, Runner};
-use crate::runtime::samples::{Sample, SampleVerdict};
+use crate::runtime::samples::Sample;
 
 pub struct TestRun<'a> {
     pub runner: &'a dyn Runner,
@@ -27,20 +27,8 @@ impl TestRun<'_> {
     /// With no cards, it reports the checks and the compiling.
     pub fn run(mut self, cards: &[Card]) -> Result<TestReport> {
         let suite = self.suite;
-        let mut report = TestReport {
-            image: suite.image.clone(),
-            digest: suite.digest.clone(),
-            cuda: suite.toolkit.version.clone(),
-            architectures: suite.architectures.clone(),
-            engine: self.runner.to_string(),
-            gpus: cards.to_vec(),
-            driver: (!cards.is_empty()).then(|| self.host.driver.clone()),
-            attached: None,
-            kernel_ran: false,
-            users_sample_passed: false,
-            checks: suite.checks.clone(),
-            samples: Vec::new(),
-        };
+        let mut report = TestReport::of(suite, self.runner.to_string(), cards.to_vec());
+        report.driver = (!cards.is_empty()).then(|| self.host.driver.clone());
         cards.iter().filter_map(|card| suite.toolkit.caveat(card, &self.host.driver)).for_each(report::warn);
         for (sample, compiled) in &suite.samples {
             if compiled.outcome != Outcome::Compiled || cards.is_empty() {
@@ -50,11 +38,7 @@ impl TestRun<'_> {
             for card in cards {
                 let finding = TestResult { gpu: Some(card.index), ..self.run_sample(sample, card)? };
                 report.attached = report.attached.or(self.method.filter(|_| finding.seconds.is_some()));
-                let passed = finding.outcome == Outcome::Passed;
-                // Test images of 0.1.0 say of every user's sample that it runs a kernel.
-                report.kernel_ran |= passed && sample.runs_kernel && !sample.is_users();
-                report.users_sample_passed |= passed && sample.is_users();
-                report.samples.push(finding);
+                report.add(sample, finding);
             }
         }
         Ok(report)
@@ -75,10 +59,6 @@ impl TestRun<'_> {
                 Err(why) => return Ok(finding(Outcome::CannotRunHere, why.to_string())),
             }
         }
-        let hint = match self.suite.toolkit.caveat(card, &self.host.driver) {
-            Some(_) => "; the driver may still have been compiling PTX, so raise --timeout",
-            None => "",
-        };
         let cards = std::slice::from_ref(card);
         job.gpus =
             Some(GpuRequest { host: self.host, cards, display: sample.needs_display, method: self.method });
@@ -97,15 +77,10 @@ impl TestRun<'_> {
             finished => finished?,
         };
         self.method = finished.attached;
-        let judged = match finished.status.map(|status| sample.judge(status, &finished.output)) {
-            Some(SampleVerdict::Passed) => finding(Outcome::Passed, String::new()),
-            Some(SampleVerdict::Failed(why)) => finding(Outcome::Failed, why),
-            Some(SampleVerdict::CannotRunHere(why)) => finding(Outcome::CannotRunHere, why),
-            None => finding(
-                Outcome::Failed,
-                format!("it did not end within {} s{hint}", self.time_limit.as_secs()),
-            ),
-        };
+        let mut judged = TestResult::judged(sample, finished.status, &finished.output, self.time_limit);
+        if finished.status.is_none() && self.suite.toolkit.caveat(card, &self.host.driver).is_some() {
+            judged.detail += "; the driver may still have been compiling PTX, so raise --timeout";
+        }
         Ok(judged.with_run(finished.took, finished.output))
     }
 }

@@ -1,17 +1,18 @@
-//! The results of a test, as a table, JSON and JUnit XML.
+//! The results of a test, which are also its JSON.
 
 use std::fmt;
 use std::time::Duration;
 
-use anyhow::Result;
 use itertools::Itertools;
-use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Version, text};
+use super::job_result::JobResult;
+use super::suite::Suite;
+use crate::model::Version;
 use crate::runtime::arch::Arch;
 use crate::runtime::gpu::{Card, Driver};
 use crate::runtime::runner::AttachMethod;
+use crate::runtime::samples::{Sample, SampleVerdict};
 
 const MAX_DETAIL_CHARS: usize = 400;
 
@@ -58,6 +59,9 @@ pub struct TestReport {
     pub users_sample_passed: bool,
     pub checks: Vec<TestResult>,
     pub samples: Vec<TestResult>,
+    /// In a cluster, one for each of `gpus`, which are then kinds of card.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<JobResult>,
 }
 
 impl TestResult {
@@ -72,49 +76,67 @@ impl TestResult {
         }
     }
 
+    /// `status` is `None` if the sample ran into `time_limit`.
+    pub fn judged(sample: &Sample, status: Option<i64>, output: &str, time_limit: Duration) -> Self {
+        let (outcome, detail) = match status.map(|status| sample.judge(status, output)) {
+            Some(SampleVerdict::Passed) => (Outcome::Passed, String::new()),
+            Some(SampleVerdict::Failed(why)) => (Outcome::Failed, why),
+            Some(SampleVerdict::CannotRunHere(why)) => (Outcome::CannotRunHere, why),
+            None => (Outcome::Failed, format!("it did not end within {} s", time_limit.as_secs())),
+        };
+        Self::new(&sample.name, outcome, detail)
+    }
+
     pub fn with_run(self, took: Duration, output: String) -> Self {
         Self { seconds: Some(took.as_millis() as f64 / 1000.0), output, ..self }
     }
 }
 
 impl TestReport {
+    /// With the checks, and no sample yet.
+    pub fn of(suite: &Suite, engine: String, gpus: Vec<Card>) -> Self {
+        Self {
+            image: suite.image.clone(),
+            digest: suite.digest.clone(),
+            cuda: suite.toolkit.version.clone(),
+            architectures: suite.architectures.clone(),
+            engine,
+            gpus,
+            driver: None,
+            attached: None,
+            kernel_ran: false,
+            users_sample_passed: false,
+            checks: suite.checks.clone(),
+            samples: Vec::new(),
+            jobs: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, sample: &Sample, result: TestResult) {
+        let passed = result.outcome == Outcome::Passed;
+        // Test images of 0.1.0 say of every user's sample that it runs a kernel.
+        self.kernel_ran |= passed && sample.runs_kernel && !sample.is_users();
+        self.users_sample_passed |= passed && sample.is_users();
+        self.samples.push(result);
+    }
+
     pub fn findings(&self) -> impl Iterator<Item = &TestResult> {
         self.checks.iter().chain(&self.samples)
     }
 
-    pub fn junit(&self) -> Result<String> {
-        let mut report = quick_junit::Report::new("cudaimg test");
-        for (name, findings) in [("checks", &self.checks), ("samples", &self.samples)] {
-            let mut suite = TestSuite::new(name);
-            suite
-                .add_properties(self.heading().into_iter().map(|(name, value)| (name.to_lowercase(), value)));
-            suite.add_test_cases(findings.iter().map(|finding| self.test_case(name, finding)));
-            report.add_test_suite(suite);
-        }
-        Ok(report.to_string()?)
-    }
-
-    fn test_case(&self, suite: &str, finding: &TestResult) -> TestCase {
-        let mut status = match finding.outcome {
-            Outcome::Passed => TestCaseStatus::success(),
-            Outcome::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
-            _ => TestCaseStatus::skipped(),
-        };
-        status.set_message(format!("{}: {}", finding.outcome, finding.detail).trim_end_matches([':', ' ']));
-        let mut case = TestCase::new(self.title(finding), status);
-        case.set_classname(format!("cuda-{}.{suite}", self.cuda)).set_system_out(finding.output.as_str());
-        case.time = finding.seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        case
-    }
-
-    fn title(&self, finding: &TestResult) -> String {
-        match finding.gpu.filter(|_| self.gpus.len() > 1) {
-            Some(index) => format!("{} on GPU {index}", finding.name),
-            None => finding.name.clone(),
+    pub fn title(&self, finding: &TestResult) -> String {
+        match finding.gpu {
+            Some(index) if !self.jobs.is_empty() => format!("{} on {}", finding.name, self.card_name(index)),
+            Some(index) if self.gpus.len() > 1 => format!("{} on GPU {index}", finding.name),
+            _ => finding.name.clone(),
         }
     }
 
-    fn heading(&self) -> Vec<(&'static str, String)> {
+    pub fn card_name(&self, index: u32) -> &str {
+        self.gpus.iter().find(|card| card.index == index).map_or("", |card| &card.name)
+    }
+
+    pub(super) fn heading(&self) -> Vec<(&'static str, String)> {
         let known =
             |version: &Option<Version>| version.as_ref().map_or("unknown".to_owned(), Version::to_string);
         let card =
@@ -132,24 +154,6 @@ impl TestReport {
         let driver = |driver: &Driver| format!("{} (CUDA {})", known(&driver.version), known(&driver.cuda));
         lines.extend(self.driver.iter().map(|found| ("Driver", driver(found))));
         lines
-    }
-}
-
-impl fmt::Display for TestReport {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for (name, value) in self.heading() {
-            writeln!(f, "{name:8}{}", one_line(&value))?;
-        }
-        let row = |finding: &TestResult| {
-            let time = finding.seconds.map(|seconds| format!("{seconds:.1} s")).unwrap_or_default();
-            [one_line(&self.title(finding)), finding.outcome.to_string(), time, one_line(&finding.detail)]
-        };
-        writeln!(f, "\n{}\n", text::table(["TEST", "RESULT", "TIME", "DETAIL"], self.findings().map(row)))?;
-        let tally = |findings: &[TestResult]| {
-            let outcomes = findings.iter().map(|finding| finding.outcome).sorted().dedup_with_count();
-            outcomes.map(|(count, outcome)| format!("{count} {outcome}")).join(", ")
-        };
-        write!(f, "Checks: {}. Samples: {}.", tally(&self.checks), tally(&self.samples))
     }
 }
 
@@ -193,6 +197,7 @@ mod tests {
                 TestResult::new("ptx", Outcome::CannotRunHere, "too new"),
                 TestResult::new("vector-add", Outcome::Compiled, ""),
             ],
+            jobs: Vec::new(),
         }
     }
 

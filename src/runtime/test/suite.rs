@@ -36,12 +36,20 @@ pub struct Suite {
     pub checks: Vec<TestResult>,
     /// Each sample, and how its compilation ended.
     pub samples: Vec<(Sample, TestResult)>,
+    /// Whether its test image has the shell that runs the samples in a pod. Those of 0.1.0 have none.
+    #[serde(default)]
+    pub has_shell: bool,
     /// The folder of each compiled sample, by its name. A test image holds them itself.
     #[serde(skip)]
     pub files: BTreeMap<String, Files>,
 }
 
 impl Suite {
+    pub fn runs_without_display(&self) -> impl Iterator<Item = &Sample> {
+        let compiled = self.samples.iter().filter(|(_, result)| result.outcome == Outcome::Compiled);
+        compiled.map(|(sample, _)| sample).filter(|sample| !sample.needs_display)
+    }
+
     /// Compiles each sample in a container of its own; `sources` is the folder they were staged in.
     pub fn compile(
         &mut self,

@@ -1,6 +1,6 @@
 //! The test image: the compiled samples, on the libraries that they load or on the whole image.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{Read, Seek};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use oci_spec::image::{
 use super::suite::Suite;
 use crate::model::{Compression, ImagePath, LAYER_FORMAT, TEST_LABEL, recipe, report};
 use crate::oci::{self, Blobs, Body, Encoding, Entry, Image, Kind, Layer, LayerWriter, Meta, Tree, tarball};
-use crate::runtime::runner::{Collect, Job, LoadedImage, Runner};
+use crate::runtime::runner::{Collect, Job, Runner};
 use crate::runtime::target::Target;
 use crate::store::Store;
 
@@ -24,9 +24,9 @@ const TIME_LIMIT: Duration = Duration::from_secs(600);
 
 impl Suite {
     /// The suite that a test image carries; `None` for any other image.
-    pub fn carried_by(image: &LoadedImage) -> Result<Option<Self>> {
-        let Some(json) = image.labels.get(TEST_LABEL) else { return Ok(None) };
-        let format = image.labels.get(FORMAT_LABEL).map_or("unknown", String::as_str);
+    pub fn carried_by(labels: &BTreeMap<String, String>) -> Result<Option<Self>> {
+        let Some(json) = labels.get(TEST_LABEL) else { return Ok(None) };
+        let format = labels.get(FORMAT_LABEL).map_or("unknown", String::as_str);
         ensure!(
             format == FORMAT.to_string(),
             "the test image has format {format:?}, and this cudaimg reads {FORMAT}; \

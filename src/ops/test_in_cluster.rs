@@ -1,0 +1,97 @@
+//! Compiling samples here, and running them on each kind of card in a Kubernetes cluster.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::config::Config;
+use super::names::in_registry;
+use super::push;
+use super::session::Session;
+use super::subject::Subject;
+use super::target::{Needs, open_runner};
+use super::test::Test;
+use crate::model::{Exit, Reference, report};
+use crate::oci::{self, Image};
+use crate::runtime::{Cluster, ClusterChoice, ClusterRun, Suite, TestReport};
+
+const TAG_DIGITS: usize = 12;
+
+pub struct TestInCluster {
+    /// Its runner is the one that compiles.
+    pub test: Test,
+    pub cluster: ClusterChoice,
+    /// Where the test image goes.
+    pub registry: String,
+    pub start_limit: Duration,
+}
+
+impl TestInCluster {
+    pub fn run(self, config: &Config) -> Result<TestReport> {
+        let Self { mut test, cluster, registry, start_limit } = self;
+        let choice = test.check()?;
+        let repository = in_registry(&registry)?;
+        ensure!(
+            repository.digest.is_none(),
+            Exit::Usage("--registry names where the test image goes; leave out the digest".to_owned())
+        );
+        let cluster = Cluster::open(cluster)?;
+        let session = Session::open(config)?;
+        // A wrong password shows before anything is compiled.
+        drop(session.registry.start_push(std::slice::from_ref(&repository), &session.store)?);
+
+        let (suite, image) = match saved_test_image(&session, &test.target.name)? {
+            Some((suite, image)) => (test.narrow(suite)?, image),
+            None => {
+                let runner = &*open_runner(test.runner, &session)?;
+                let target = test.target.load(&session, runner, Needs::Digest)?;
+                let suite = test.compile(&session, runner, &target, &choice, &cluster.cards())?;
+                let image = test.test_image(&session, runner, &target, &suite)?;
+                (suite, image)
+            }
+        };
+        if suite.runs_without_display().next().is_none() {
+            report::note("No Job is started, since no sample is left that a pod can run.");
+            return Ok(ClusterRun::nothing_to_run(&cluster, &suite));
+        }
+        let settings = image.variant(&image.manifests()?[0])?.config;
+        let run = ClusterRun {
+            cluster: &cluster,
+            suite: &suite,
+            image: &pushed(&session, &image, repository)?,
+            platform: settings.architecture().to_string().parse()?,
+            user: settings.config().as_ref().and_then(|config| config.user().as_deref()),
+            time_limit: test.time_limit,
+            start_limit,
+        };
+        run.run()
+    }
+}
+
+/// Running one needs no local runner.
+fn saved_test_image(session: &Session, name: &str) -> Result<Option<(Suite, Image)>> {
+    let Subject::Image(name) = Subject::parse(name)? else { return Ok(None) };
+    let image = session.open_image(&name)?;
+    let [only] = &image.manifests()?[..] else { return Ok(None) };
+    let labels = image.variant(only)?.config.labels_of_config().cloned().into_iter().flatten().collect();
+    let Some(suite) = Suite::carried_by(&labels)? else { return Ok(None) };
+    ensure!(
+        suite.has_shell,
+        "{name} was saved by cudaimg 0.1.0, and lacks the shell that a pod needs; save it again with `cudaimg test -o`"
+    );
+    Ok(Some((suite, image)))
+}
+
+/// Its name by digest. A tag of its own keeps the registry from clearing it away, and other runs from replacing it.
+fn pushed(session: &Session, image: &Image, mut name: Reference) -> Result<Reference> {
+    let digest = oci::digest_of(&image.root)?;
+    name.tag.get_or_insert_with(|| format!("cudaimg-test-{:.TAG_DIGITS$}", digest.to_string()));
+    push::finish(
+        session,
+        session.registry.start_push(std::slice::from_ref(&name), &session.store)?,
+        image,
+        false,
+    )?;
+    report::note(format_args!("Pushed the test image as {name}"));
+    Ok(Reference { tag: None, digest: Some(digest), ..name })
+}

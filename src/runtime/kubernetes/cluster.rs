@@ -1,0 +1,175 @@
+//! A cluster that answers, in which the user may run Jobs, and the cards that it has.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use itertools::Itertools;
+use rayon::prelude::*;
+use serde_json::Value;
+
+use super::kinds::{Kind, Node, NodeLabel, RESOURCE};
+use super::kubectl::{Kubectl, Refusal};
+use super::manifest::Manifest;
+use crate::model::{Exit, Platform, files, report, text};
+use crate::runtime::gpu::Card;
+
+const RIGHTS: [&str; 5] = ["create jobs", "delete jobs", "list pods", "get pods", "get pods/log"];
+const MAX_PATCH_BYTES: u64 = 1 << 20;
+
+#[derive(Default)]
+pub struct ClusterChoice {
+    pub context: Option<String>,
+    pub namespace: Option<String>,
+    pub nodes: Vec<NodeLabel>,
+    pub job_patch: Option<PathBuf>,
+}
+
+pub struct Cluster {
+    pub(super) kubectl: Kubectl,
+    pub(super) kinds: Vec<Kind>,
+    pub(super) node_labels: Vec<NodeLabel>,
+    patch: Option<String>,
+}
+
+impl Cluster {
+    /// Finds what would stop every Job, before anything is compiled or pushed.
+    pub fn open(choice: ClusterChoice) -> Result<Self> {
+        let ClusterChoice { context, namespace, nodes, job_patch } = choice;
+        let patch = job_patch.as_deref().map(|path| files::read_text(path, MAX_PATCH_BYTES)).transpose()?;
+        let kubectl = pinned(Kubectl { context, namespace })?;
+        let mut cluster = Self { kubectl, kinds: Vec::new(), node_labels: nodes, patch };
+        cluster.check_rights()?;
+        cluster.kinds = cluster.find_kinds()?;
+        cluster.rehearse().map_err(|why| match &job_patch {
+            Some(path) => {
+                why.context(format!("the cluster takes no Job that is patched with {}", path.display()))
+            }
+            None => Exit::NotTried(format!("{cluster} takes no Job; {why}")).into(),
+        })?;
+        Ok(cluster)
+    }
+
+    /// One of each kind.
+    pub fn cards(&self) -> Vec<Card> {
+        self.kinds.iter().map(|kind| kind.card.clone()).collect()
+    }
+
+    /// The manifest as the user's patch leaves it.
+    pub(super) fn patched(&self, manifest: &Manifest) -> Result<String> {
+        let json = manifest.json().to_string();
+        let Some(patch) = &self.patch else { return Ok(json) };
+        let file = tempfile::NamedTempFile::new()?;
+        fs_err::write(file.path(), patch)?;
+        let arguments = [
+            "patch",
+            "--local",
+            "--filename=-",
+            "--output=json",
+            "--patch-file",
+            &file.path().to_string_lossy(),
+        ];
+        let mut job: Value = serde_json::from_str(&self.kubectl.call(&arguments, json.as_bytes())?)?;
+        // It is watched and removed by this name.
+        *job.pointer_mut("/metadata/name").context("the patch removes the Job's name")? =
+            manifest.name.into();
+        Ok(job.to_string())
+    }
+
+    fn check_rights(&self) -> Result<()> {
+        let granted: Result<Vec<_>, _> = RIGHTS.par_iter().map(|right| self.kubectl.may(right)).collect();
+        let granted = granted.map_err(|refusal| self.unusable(refusal))?;
+        let missing =
+            RIGHTS.iter().zip(granted).filter(|(_, granted)| !granted).map(|(right, _)| right).join(", ");
+        if !missing.is_empty() {
+            bail!(Exit::NotTried(format!(
+                "forbidden: in {self}, you lack the right to {missing}; choose another --namespace, or ask for a Role that grants it"
+            )));
+        }
+        Ok(())
+    }
+
+    fn find_kinds(&self) -> Result<Vec<Kind>> {
+        let selector = format!("--selector={}", self.node_labels.iter().join(","));
+        let lack = match self.kubectl.list::<Node>(&["nodes", &selector]) {
+            Ok(nodes) => {
+                let (offering, others): (Vec<_>, Vec<_>) = nodes.into_iter().partition(Node::offers_a_card);
+                let left_out =
+                    others.iter().filter(|node| node.names_a_card()).map(|node| node.name().to_owned());
+                if let Some(names) = Some(text::listed(&left_out.collect())).filter(|names| !names.is_empty())
+                {
+                    report::warn(format_args!(
+                        "these nodes name a card but offer no {RESOURCE}, and are left out: {names}"
+                    ));
+                }
+                if !offering.is_empty() {
+                    return Ok(Kind::of_nodes(offering));
+                }
+                format!("no node offers {RESOURCE}")
+            }
+            Err(refusal) if refusal.is_for_a_right() => "you lack the right to list nodes".to_owned(),
+            Err(refusal) => bail!(self.unusable(refusal)),
+        };
+        if self.node_labels.is_empty() {
+            bail!(Exit::NotTried(format!(
+                "in {self}, {lack}; with --nodes KEY=VALUE, one Job is started for whatever node has that label"
+            )));
+        }
+        let kind = Kind::unseen(&self.node_labels);
+        report::note(format_args!("One Job asks for a node with {}, although {lack}", kind.card.name));
+        Ok(vec![kind])
+    }
+
+    /// Has the server judge a Job without making it.
+    fn rehearse(&self) -> Result<()> {
+        let manifest = Manifest {
+            name: "cudaimg-test",
+            image: "cudaimg-test",
+            platform: Platform::host(),
+            user: None,
+            command: &[],
+            node_labels: &self.node_labels,
+            node_terms: &[],
+            deadline: Duration::from_secs(1),
+        };
+        self.kubectl
+            .call(&["create", "--filename=-", "--dry-run=server"], self.patched(&manifest)?.as_bytes())?;
+        Ok(())
+    }
+
+    fn unusable(&self, refusal: Refusal) -> Exit {
+        Exit::NotTried(format!("cannot use {self}; {refusal}"))
+    }
+}
+
+/// Names the context and namespace, so that a switch in another terminal does not strand the Jobs.
+fn pinned(asked: Kubectl) -> Result<Kubectl> {
+    let config = match asked.call(&["config", "view", "--minify", "--output=json"], &[]) {
+        Ok(config) => config,
+        // In a pod, kubectl needs no context.
+        Err(_) if asked.context.is_none() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() => {
+            return Ok(asked);
+        }
+        Err(refusal) => bail!(Exit::NotTried(format!(
+            "no cluster is chosen, by --context or as kubectl's current context; {refusal}"
+        ))),
+    };
+    let config: Value =
+        serde_json::from_str(&config).context("the answer of `kubectl config view` cannot be read")?;
+    let text = |pointer| config.pointer(pointer).and_then(Value::as_str).map(String::from);
+    Ok(Kubectl {
+        context: text("/contexts/0/name"),
+        namespace: asked.namespace.or(text("/contexts/0/context/namespace")),
+    })
+}
+
+impl fmt::Display for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Kubectl { context, namespace } = &self.kubectl;
+        let context =
+            context.as_ref().map_or("this pod's cluster".to_owned(), |name| format!("context {name}"));
+        let namespace = namespace.as_ref().map(|name| format!(", namespace {name}")).unwrap_or_default();
+        write!(f, "Kubernetes ({context}{namespace})")
+    }
+}

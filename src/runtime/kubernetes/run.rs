@@ -1,0 +1,163 @@
+//! Starting the Jobs, following them, and gathering their results.
+
+use std::hash::{BuildHasher, RandomState};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::cluster::Cluster;
+use super::job::{Job, Limits};
+use super::kinds::{Kind, Node};
+use super::manifest::Manifest;
+use super::pod::{Pod, Stage};
+use super::script::Script;
+use crate::model::{Platform, Reference, report};
+use crate::runtime::samples::Sample;
+use crate::runtime::test::{JobResult, Outcome, Suite, TestReport, TestResult, Verdict};
+
+const NO_DISPLAY: &str = "a pod has no display";
+const POLL: Duration = Duration::from_secs(1);
+/// How long the API server may fail to answer, as it does while it restarts.
+const OUTAGE: Duration = Duration::from_secs(60);
+
+pub struct ClusterRun<'a> {
+    pub cluster: &'a Cluster,
+    pub suite: &'a Suite,
+    /// The test image, in a registry.
+    pub image: &'a Reference,
+    pub platform: Platform,
+    pub user: Option<&'a str>,
+    /// For each sample.
+    pub time_limit: Duration,
+    pub start_limit: Duration,
+}
+
+impl ClusterRun<'_> {
+    pub fn run(&self) -> Result<TestReport> {
+        let run_name = format!("cudaimg-test-{:08x}", RandomState::new().hash_one(()) as u32);
+        let script = Script {
+            samples: self.suite.runs_without_display().collect(),
+            time_limit: self.time_limit,
+            mark: &run_name,
+        };
+        let mut jobs = Vec::new();
+        for kind in &self.cluster.kinds {
+            jobs.push(match self.obstacle(kind) {
+                Some(why) => Err(why),
+                None => Ok(self.start(&format!("{run_name}-{}", kind.card.index), kind, &script)?),
+            });
+        }
+        self.follow(jobs.iter_mut().flatten().collect());
+        Ok(self.gather(&jobs, &script))
+    }
+
+    /// The checks and the compiling alone.
+    pub fn nothing_to_run(cluster: &Cluster, suite: &Suite) -> TestReport {
+        let result = |(sample, compiled): &(Sample, TestResult)| match compiled.outcome {
+            Outcome::Compiled => TestResult::new(&sample.name, Outcome::CannotRunHere, NO_DISPLAY),
+            _ => compiled.clone(),
+        };
+        let report = TestReport::of(suite, cluster.to_string(), cluster.cards());
+        TestReport { samples: suite.samples.iter().map(result).collect(), ..report }
+    }
+
+    /// Why the image cannot run on any node of the kind.
+    fn obstacle(&self, kind: &Kind) -> Option<String> {
+        let on_each = kind.nodes.iter().map(|node| match node.runs(self.platform) {
+            true => self.suite.toolkit.obstacle(&kind.card, &node.driver()),
+            false => Some(format!(
+                "its nodes do not run {} images; test them with another --platform",
+                self.platform
+            )),
+        });
+        on_each.collect::<Option<Vec<_>>>()?.pop()
+    }
+
+    fn start(&self, name: &str, kind: &Kind, script: &Script) -> Result<Job> {
+        let caveat = |node: &Node| self.suite.toolkit.caveat(&kind.card, &node.driver());
+        kind.nodes.iter().find_map(caveat).into_iter().for_each(report::warn);
+        let limits = Limits { to_start: self.start_limit, to_run: script.longest() };
+        let manifest = self.cluster.patched(&Manifest {
+            name,
+            image: &self.image.to_string(),
+            platform: self.platform,
+            user: self.user,
+            command: &script.command(),
+            node_labels: &self.cluster.node_labels,
+            node_terms: &kind.terms,
+            // Later than our own limits, whose verdicts say more.
+            deadline: limits.to_start + limits.to_run + OUTAGE,
+        })?;
+        report::note(format_args!("Starting the Job {name} for {}", kind.card.name));
+        Job::create(&self.cluster.kubectl, name, &kind.card.name, &manifest, limits)
+    }
+
+    fn follow(&self, mut jobs: Vec<&mut Job>) {
+        let mut last_answer = Instant::now();
+        loop {
+            jobs.retain(|job| !job.has_ended());
+            if jobs.is_empty() {
+                return;
+            }
+            thread::sleep(POLL);
+            let selector = format!("--selector=job-name in ({})", jobs.iter().map(|job| &job.name).join(","));
+            match self.cluster.kubectl.list::<Pod>(&["pods", &selector]) {
+                Ok(pods) => {
+                    jobs.iter_mut().for_each(|job| job.follow(&pods));
+                    last_answer = Instant::now();
+                }
+                Err(refusal) if refusal.is_for_a_right() || last_answer.elapsed() > OUTAGE => {
+                    jobs.iter_mut().for_each(|job| job.give_up(&refusal));
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn gather(&self, jobs: &[Result<Job, String>], script: &Script) -> TestReport {
+        let mut report = TestReport::of(self.suite, self.cluster.to_string(), self.cluster.cards());
+        let logs = jobs.iter().map(|job| script.read(job.as_ref().map_or("", |job| &job.log))).collect_vec();
+        for ((kind, job), ended) in self.cluster.kinds.iter().zip(jobs).zip(&logs) {
+            let (verdict, detail) = match job.as_ref().map(|job| (&job.stage, &job.log)) {
+                Err(obstacle) => (Verdict::Unfit, obstacle.clone()),
+                Ok((Stage::Ended(Verdict::Ran, _), log)) if ended.len() < script.samples.len() => (
+                    Verdict::Stopped,
+                    format!(
+                        "the pod's log lacks some results, and ends with {:?}",
+                        log.lines().last().unwrap_or_default()
+                    ),
+                ),
+                Ok((Stage::Ended(verdict, detail) | Stage::Waiting(verdict, detail), _)) => {
+                    (*verdict, detail.clone())
+                }
+                Ok((Stage::Running, _)) => (Verdict::TimedOut, String::new()),
+            };
+            let (name, node) =
+                job.as_ref().map(|job| (Some(job.name.clone()), job.node.clone())).unwrap_or_default();
+            let driver = node.as_deref().and_then(|node| kind.driver_of(node));
+            report.jobs.push(JobResult { gpu: kind.card.index, name, node, driver, verdict, detail });
+        }
+        for (sample, compiled) in &self.suite.samples {
+            if compiled.outcome != Outcome::Compiled {
+                report.samples.push(compiled.clone());
+                continue;
+            }
+            for (job, ended) in report.jobs.clone().iter().zip(&logs) {
+                let result = match ended.get(sample.name.as_str()) {
+                    Some(ended) => TestResult::judged(sample, ended.status, &ended.output, self.time_limit)
+                        .with_run(ended.took, ended.output.clone()),
+                    None => not_run(sample, job),
+                };
+                report.add(sample, TestResult { gpu: Some(job.gpu), ..result });
+            }
+        }
+        report
+    }
+}
+
+fn not_run(sample: &Sample, job: &JobResult) -> TestResult {
+    let why = if sample.needs_display { NO_DISPLAY.to_owned() } else { job.summary() };
+    TestResult::new(&sample.name, Outcome::CannotRunHere, why)
+}

@@ -1,0 +1,20 @@
+# Runs samples one after the other. The lines that begin with the mark are for cudaimg, which reads the log.
+mark=$1 seconds=$2
+
+# sample NUMBER FOLDER PROGRAM ARGUMENT...
+sample() {
+  number=$1 folder=$2
+  shift 2
+  echo "$mark begin"
+  {
+    read -r began _ </proc/uptime
+    { cd "$folder" && exec timeout -k 5 "$seconds" "$@"; } </dev/null 2>&1 &
+    wait $!
+    status=$?
+    # What it left running would keep the pipe open. `timeout` leads a process group.
+    kill -KILL -$! 2>/dev/null
+    read -r ended _ </proc/uptime
+    printf '\n%s\n' "$mark end $number $status $began $ended"
+  # A kubelet hands out only the last 10 MiB of a log.
+  } | tail -c 200000 | tail -n 2000
+}
