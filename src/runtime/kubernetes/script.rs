@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use crate::model::text;
 use crate::runtime::samples::Sample;
-use crate::runtime::test::folder_of;
+use crate::runtime::test::{command_of, folder_of};
 
 /// What `timeout` ends with: after SIGTERM, and after SIGKILL.
 const TIMED_OUT: [i64; 2] = [124, 137];
@@ -33,7 +33,7 @@ pub struct Ended {
 impl Script<'_> {
     pub fn command(&self) -> Vec<String> {
         let call = |(number, sample): (usize, &&Sample)| {
-            let words = [vec![folder_of(sample)], sample.command()].concat();
+            let words = [vec![folder_of(sample)], command_of(sample)].concat();
             format!("sample {number} {}\n", words.iter().map(text::quoted).join(" "))
         };
         let calls = self.samples.iter().enumerate().map(call).join("");

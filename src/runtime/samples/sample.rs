@@ -40,11 +40,6 @@ impl Sample {
         self.folder.starts_with(USER_FOLDER)
     }
 
-    /// As it is called in its folder.
-    pub fn command(&self) -> Vec<String> {
-        [vec![format!("./{}", self.program)], self.arguments.clone()].concat()
-    }
-
     /// Whether it may read more of an image than the libraries that it is linked to.
     pub fn reads_any_file(&self) -> bool {
         self.is_users() || self.folder.starts_with(FRAMEWORK_FOLDER)

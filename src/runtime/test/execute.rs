@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::results::{Outcome, TestReport, TestResult};
-use super::suite::{Suite, folder_of};
+use super::suite::{Suite, command_of, folder_of};
 use crate::model::report;
 use crate::runtime::display::Display;
 use crate::runtime::gpu::{Card, Host};
@@ -49,9 +49,7 @@ impl TestRun<'_> {
         if let Some(obstacle) = self.suite.toolkit.obstacle(card, &self.host.driver) {
             return Ok(finding(Outcome::CannotRunHere, obstacle));
         }
-        let folder = folder_of(sample);
-        let command = [vec![format!("{folder}/{}", sample.program)], sample.arguments.clone()].concat();
-        let mut job = Job { user: None, ..Job::isolated(self.image, command, &folder) };
+        let mut job = Job { user: None, ..Job::isolated(self.image, command_of(sample), &folder_of(sample)) };
         job.archives.extend(self.suite.files.get(&sample.name).map(|files| files.tar()).transpose()?);
         if sample.needs_display {
             match Display::of_this_session(self.host.is_optimus()) {

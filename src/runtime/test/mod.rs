@@ -16,4 +16,4 @@ pub use execute::TestRun;
 pub use image_checks::ImageChecks;
 pub use job_result::{JobResult, Verdict};
 pub use results::{Outcome, TestReport, TestResult, one_line};
-pub use suite::{Suite, folder_of};
+pub use suite::{Suite, command_of, folder_of};

@@ -123,3 +123,7 @@ impl Suite {
 pub fn folder_of(sample: &Sample) -> String {
     Path::new(ROOT).join(&sample.folder).components().as_path().display().to_string()
 }
+
+pub fn command_of(sample: &Sample) -> Vec<String> {
+    [vec![format!("{}/{}", folder_of(sample), sample.program)], sample.arguments.clone()].concat()
+}
