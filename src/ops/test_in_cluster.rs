@@ -52,7 +52,7 @@ impl TestInCluster {
         };
         if suite.runs_without_display().next().is_none() {
             report::note("No Job is started, since no sample is left that a pod can run.");
-            return Ok(ClusterRun::nothing_to_run(&cluster, &suite));
+            return Ok(cluster.nothing_to_run(&suite));
         }
         let settings = image.variant(&image.manifests()?[0])?.config;
         let run = ClusterRun {

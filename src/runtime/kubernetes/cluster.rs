@@ -1,5 +1,6 @@
 //! A cluster that answers, in which the user may run Jobs, and the cards that it has.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -95,10 +96,13 @@ impl Cluster {
         let lack = match self.kubectl.list::<Node>(&["nodes", &selector]) {
             Ok(nodes) => {
                 let (offering, others): (Vec<_>, Vec<_>) = nodes.into_iter().partition(Node::offers_a_card);
-                let left_out =
-                    others.iter().filter(|node| node.names_a_card()).map(|node| node.name().to_owned());
-                if let Some(names) = Some(text::listed(&left_out.collect())).filter(|names| !names.is_empty())
-                {
+                let left_out: BTreeSet<_> = others
+                    .iter()
+                    .filter(|node| node.names_a_card())
+                    .map(|node| node.name().to_owned())
+                    .collect();
+                if !left_out.is_empty() {
+                    let names = text::listed(&left_out);
                     report::warn(format_args!(
                         "these nodes name a card but offer no {RESOURCE}, and are left out: {names}"
                     ));
@@ -106,7 +110,8 @@ impl Cluster {
                 if !offering.is_empty() {
                     return Ok(Kind::of_nodes(offering));
                 }
-                format!("no node offers {RESOURCE}")
+                let such = if self.node_labels.is_empty() { "" } else { " such" };
+                format!("no{such} node offers {RESOURCE}")
             }
             Err(refusal) if refusal.is_for_a_right() => "you lack the right to list nodes".to_owned(),
             Err(refusal) => bail!(self.unusable(refusal)),
@@ -152,7 +157,7 @@ fn pinned(asked: Kubectl) -> Result<Kubectl> {
             return Ok(asked);
         }
         Err(refusal) => bail!(Exit::NotTried(format!(
-            "no cluster is chosen, by --context or as kubectl's current context; {refusal}"
+            "cannot tell which cluster to use (--context, or kubectl's current one); {refusal}"
         ))),
     };
     let config: Value =

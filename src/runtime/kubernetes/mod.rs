@@ -1,6 +1,7 @@
 //! Running a test image in a Kubernetes cluster, in one Job for each kind of card.
 
 mod cluster;
+mod gather;
 mod job;
 mod kinds;
 mod kubectl;

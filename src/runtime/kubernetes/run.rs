@@ -1,4 +1,4 @@
-//! Starting the Jobs, following them, and gathering their results.
+//! Starting the Jobs, and following them to their end.
 
 use std::hash::{BuildHasher, RandomState};
 use std::thread;
@@ -11,13 +11,11 @@ use super::cluster::Cluster;
 use super::job::{Job, Limits};
 use super::kinds::{Kind, Node};
 use super::manifest::Manifest;
-use super::pod::{Pod, Stage};
+use super::pod::Pod;
 use super::script::Script;
 use crate::model::{Platform, Reference, report};
-use crate::runtime::samples::Sample;
-use crate::runtime::test::{JobResult, Outcome, Suite, TestReport, TestResult, Verdict};
+use crate::runtime::test::{Suite, TestReport};
 
-const NO_DISPLAY: &str = "a pod has no display";
 const POLL: Duration = Duration::from_secs(1);
 /// How long the API server may fail to answer, as it does while it restarts.
 const OUTAGE: Duration = Duration::from_secs(60);
@@ -50,17 +48,7 @@ impl ClusterRun<'_> {
             });
         }
         self.follow(jobs.iter_mut().flatten().collect());
-        Ok(self.gather(&jobs, &script))
-    }
-
-    /// The checks and the compiling alone.
-    pub fn nothing_to_run(cluster: &Cluster, suite: &Suite) -> TestReport {
-        let result = |(sample, compiled): &(Sample, TestResult)| match compiled.outcome {
-            Outcome::Compiled => TestResult::new(&sample.name, Outcome::CannotRunHere, NO_DISPLAY),
-            _ => compiled.clone(),
-        };
-        let report = TestReport::of(suite, cluster.to_string(), cluster.cards());
-        TestReport { samples: suite.samples.iter().map(result).collect(), ..report }
+        Ok(self.cluster.gather(self.suite, &jobs, &script))
     }
 
     /// Why the image cannot run on any node of the kind.
@@ -115,49 +103,4 @@ impl ClusterRun<'_> {
             }
         }
     }
-
-    fn gather(&self, jobs: &[Result<Job, String>], script: &Script) -> TestReport {
-        let mut report = TestReport::of(self.suite, self.cluster.to_string(), self.cluster.cards());
-        let logs = jobs.iter().map(|job| script.read(job.as_ref().map_or("", |job| &job.log))).collect_vec();
-        for ((kind, job), ended) in self.cluster.kinds.iter().zip(jobs).zip(&logs) {
-            let (verdict, detail) = match job.as_ref().map(|job| (&job.stage, &job.log)) {
-                Err(obstacle) => (Verdict::Unfit, obstacle.clone()),
-                Ok((Stage::Ended(Verdict::Ran, _), log)) if ended.len() < script.samples.len() => (
-                    Verdict::Stopped,
-                    format!(
-                        "the pod's log lacks some results, and ends with {:?}",
-                        log.lines().last().unwrap_or_default()
-                    ),
-                ),
-                Ok((Stage::Ended(verdict, detail) | Stage::Waiting(verdict, detail), _)) => {
-                    (*verdict, detail.clone())
-                }
-                Ok((Stage::Running, _)) => (Verdict::TimedOut, String::new()),
-            };
-            let (name, node) =
-                job.as_ref().map(|job| (Some(job.name.clone()), job.node.clone())).unwrap_or_default();
-            let driver = node.as_deref().and_then(|node| kind.driver_of(node));
-            report.jobs.push(JobResult { gpu: kind.card.index, name, node, driver, verdict, detail });
-        }
-        for (sample, compiled) in &self.suite.samples {
-            if compiled.outcome != Outcome::Compiled {
-                report.samples.push(compiled.clone());
-                continue;
-            }
-            for (job, ended) in report.jobs.clone().iter().zip(&logs) {
-                let result = match ended.get(sample.name.as_str()) {
-                    Some(ended) => TestResult::judged(sample, ended.status, &ended.output, self.time_limit)
-                        .with_run(ended.took, ended.output.clone()),
-                    None => not_run(sample, job),
-                };
-                report.add(sample, TestResult { gpu: Some(job.gpu), ..result });
-            }
-        }
-        report
-    }
-}
-
-fn not_run(sample: &Sample, job: &JobResult) -> TestResult {
-    let why = if sample.needs_display { NO_DISPLAY.to_owned() } else { job.summary() };
-    TestResult::new(&sample.name, Outcome::CannotRunHere, why)
 }

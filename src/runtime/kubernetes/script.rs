@@ -48,6 +48,11 @@ impl Script<'_> {
         (self.time_limit + Duration::from_secs(10)) * self.samples.len() as u32
     }
 
+    /// Whether the node gave the pod no device of NVIDIA's.
+    pub fn saw_no_device(&self, log: &str) -> bool {
+        log.contains(&format!("{} no device\n", self.mark))
+    }
+
     /// The samples that came to an end, by name.
     pub fn read(&self, log: &str) -> BTreeMap<&str, Ended> {
         let ended = |part: &str| {

@@ -1,5 +1,6 @@
 # Runs samples one after the other. The lines that begin with the mark are for cudaimg, which reads the log.
 mark=$1 seconds=$2
+[ -e /dev/nvidiactl ] || [ -e /dev/dxg ] || echo "$mark no device"
 
 # sample NUMBER FOLDER PROGRAM ARGUMENT...
 sample() {

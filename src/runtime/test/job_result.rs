@@ -20,6 +20,8 @@ pub enum Verdict {
     Unschedulable,
     PullRefused,
     NotStarted,
+    /// The pod ran, but its node attached no GPU to it.
+    NoCard,
     NodeLost,
     /// The pod was evicted, deleted or killed.
     Stopped,
@@ -60,6 +62,7 @@ impl fmt::Display for Verdict {
             Self::Unschedulable => "unschedulable",
             Self::PullRefused => "pull refused",
             Self::NotStarted => "not started",
+            Self::NoCard => "no card",
             Self::NodeLost => "node lost",
             Self::Stopped => "stopped",
             Self::TimedOut => "timed out",

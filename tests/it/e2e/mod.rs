@@ -4,6 +4,7 @@
 
 mod app;
 mod audit;
+mod cluster;
 mod cmake_library;
 mod completions;
 mod debian;
@@ -12,6 +13,7 @@ mod each;
 mod engines;
 mod export;
 mod finding;
+mod kubernetes;
 mod load;
 mod python;
 mod registry;

@@ -12,7 +12,7 @@ use crate::support::run;
 
 const UNPRIVILEGED: u32 = 4242;
 /// Its "programs" are their sources, so that a small image serves and no sample needs a GPU.
-const PAPER_NVCC: &str = r#"#!/bin/sh
+pub const PAPER_NVCC: &str = r#"#!/bin/sh
 [ "$1" != --version ] || exec echo "Cuda compilation tools, release 13.5, V13.5.0"
 while [ "$1" != -o ]; do shift; done
 ! grep error "$3" && cp "$3" "$2" && { grep -q inert "$3" || chmod +x "$2"; }

@@ -1,0 +1,89 @@
+//! One report from the Jobs' ends and logs.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::cluster::Cluster;
+use super::job::Job;
+use super::kinds::Kind;
+use super::pod::Stage;
+use super::script::{Ended, Script};
+use crate::runtime::gpu::CudaError;
+use crate::runtime::samples::Sample;
+use crate::runtime::test::{JobResult, Outcome, Suite, TestReport, TestResult, Verdict};
+
+const NO_DISPLAY: &str = "a pod has no display";
+const NO_CARD: &str = "the node attached no GPU to the pod; if NVIDIA's is not its default runtime, \
+                       set runtimeClassName with --job-patch";
+
+/// What one kind of card came to.
+struct Column<'a> {
+    job: JobResult,
+    samples: BTreeMap<&'a str, Ended>,
+}
+
+impl Cluster {
+    /// `jobs` has for each kind its Job, or why it has none.
+    pub(super) fn gather(&self, suite: &Suite, jobs: &[Result<Job, String>], script: &Script) -> TestReport {
+        let columns =
+            self.kinds.iter().zip(jobs).map(|(kind, job)| Column::of(kind, job, script)).collect_vec();
+        let mut report = TestReport::of(suite, self.to_string(), self.cards());
+        for (sample, compiled) in &suite.samples {
+            if compiled.outcome == Outcome::Compiled {
+                columns.iter().for_each(|column| report.add(sample, column.result_of(sample, script)));
+            } else {
+                report.samples.push(compiled.clone());
+            }
+        }
+        TestReport { jobs: columns.into_iter().map(|column| column.job).collect(), ..report }
+    }
+
+    /// The checks and the compiling alone.
+    pub fn nothing_to_run(&self, suite: &Suite) -> TestReport {
+        let result = |(sample, compiled): &(Sample, TestResult)| match compiled.outcome {
+            Outcome::Compiled => TestResult::new(&sample.name, Outcome::CannotRunHere, NO_DISPLAY),
+            _ => compiled.clone(),
+        };
+        let report = TestReport::of(suite, self.to_string(), self.cards());
+        TestReport { samples: suite.samples.iter().map(result).collect(), ..report }
+    }
+}
+
+impl<'a> Column<'a> {
+    fn of(kind: &Kind, job: &Result<Job, String>, script: &'a Script) -> Self {
+        let log = job.as_ref().map_or("", |job| &job.log);
+        let mut samples = script.read(log);
+        let (mut verdict, mut detail) = match job.as_ref().map(|job| job.stage.clone()) {
+            Err(obstacle) => (Verdict::Unfit, obstacle.clone()),
+            Ok(Stage::Ended(verdict, detail) | Stage::Waiting(verdict, detail)) => (verdict, detail),
+            Ok(Stage::Running) => (Verdict::TimedOut, String::new()),
+        };
+        let missed_a_card =
+            |ended: &Ended| ended.status != Some(0) && CudaError::named_in(&ended.output).is_some();
+        if script.saw_no_device(log) && samples.values().any(missed_a_card) {
+            samples.retain(|_, ended| !missed_a_card(ended));
+            (verdict, detail) = (Verdict::NoCard, NO_CARD.to_owned());
+        } else if verdict == Verdict::Ran && samples.len() < script.samples.len() {
+            let last_line = log.lines().last().unwrap_or_default();
+            (verdict, detail) =
+                (Verdict::Stopped, format!("the pod's log lacks some results, and ends with {last_line:?}"));
+        }
+        let (name, node) =
+            job.as_ref().map(|job| (Some(job.name.clone()), job.node.clone())).unwrap_or_default();
+        let driver = node.as_deref().and_then(|node| kind.driver_of(node));
+        Self { job: JobResult { gpu: kind.card.index, name, node, driver, verdict, detail }, samples }
+    }
+
+    fn result_of(&self, sample: &Sample, script: &Script) -> TestResult {
+        let not_run = |why: &str| TestResult::new(&sample.name, Outcome::CannotRunHere, why);
+        let result = match self.samples.get(sample.name.as_str()) {
+            Some(Ended { status, took, output }) => {
+                TestResult::judged(sample, *status, output, script.time_limit).with_run(*took, output.clone())
+            }
+            None if sample.needs_display => not_run(NO_DISPLAY),
+            None => not_run(&self.job.summary()),
+        };
+        TestResult { gpu: Some(self.job.gpu), ..result }
+    }
+}
