@@ -8,9 +8,9 @@ use crate::measure::{Way, compare, is_on_path, shell};
 use crate::setup::{EDIT, Setup, app_on};
 
 /// Its images have this time, so they share no layer with the engine's others, and are told apart by it.
-const EPOCH: i64 = 1_234_567;
+pub const EPOCH: i64 = 1_234_567;
 const IMAGE: &str = "cudaimg-bench:toolkit";
-const REMOVE_IMAGES: &str = r#""$BENCH" remove-images"#;
+pub const REMOVE_IMAGES: &str = r#""$BENCH" remove-images"#;
 
 /// One file of a recipe has changed.
 pub fn load(setup: &Setup) -> Result<()> {
@@ -55,11 +55,11 @@ pub fn sandbox(setup: &Setup) -> Result<()> {
     })
 }
 
-fn in_kept(script: &str) -> String {
+pub fn in_kept(script: &str) -> String {
     format!("cd ../kept; export CUDAIMG_CACHE=$PWD/cache SOURCE_DATE_EPOCH={EPOCH}\n{script}")
 }
 
-fn tidily(section: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn tidily(section: impl FnOnce() -> Result<()>) -> Result<()> {
     remove_images()?;
     section().and(remove_images())
 }

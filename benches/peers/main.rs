@@ -4,6 +4,7 @@
 //!
 //! All of it needs root, Docker, 55 GB of disk, and what `.ci/install` installs.
 
+mod each;
 mod engine;
 mod floor;
 mod larger;
@@ -35,6 +36,7 @@ struct Args {
 #[derive(Clone, Copy, ValueEnum)]
 enum Section {
     Sandbox,
+    Each,
     Load,
     CacheFrom,
     Download,
@@ -59,6 +61,7 @@ fn main() -> Result<()> {
     for section in if sections.is_empty() { Section::value_variants() } else { &sections } {
         let run = match section {
             Section::Sandbox => engine::sandbox,
+            Section::Each => each::six_versions,
             Section::Load => engine::load,
             Section::CacheFrom => transfers::cache_from,
             Section::Download => transfers::download,

@@ -45,17 +45,23 @@ impl Setup {
 
     /// The same for a section that is about one recipe.
     pub fn prepare_own(&self, recipe: &str) -> Result<String> {
-        let fetched = PathBuf::from(format!("inputs-{recipe}"));
+        self.prepare_several(recipe, &[recipe.to_owned()])?;
+        Ok(recipe.to_owned())
+    }
+
+    /// The same for several `images`, each a recipe and its options, whose inputs are kept under one name.
+    pub fn prepare_several(&self, name: &str, images: &[String]) -> Result<()> {
+        let fetched = PathBuf::from(format!("inputs-{name}"));
         if self.mirror.is_none() && !fetched.exists() {
-            shell(&format!(
-                "cudaimg fetch {recipe} {} -o inputs.new && mv inputs.new inputs-{recipe}",
-                self.options
-            ))?;
+            remove("inputs.new")?;
+            for image in images {
+                shell(&format!("cudaimg fetch {image} {} -o inputs.new", self.options))?;
+            }
+            fs_err::rename("inputs.new", &fetched)?;
         }
         link(self.mirror.as_ref().unwrap_or(&fetched), "mirror")?;
         remove("kept")?;
-        fs_err::create_dir("kept")?;
-        Ok(recipe.to_owned())
+        Ok(fs_err::create_dir("kept")?)
     }
 
     /// The options with which cudaimg takes its inputs from the folder.

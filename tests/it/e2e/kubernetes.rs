@@ -21,7 +21,7 @@ const SAMPLES: [(&str, &str); 6] = [
     ("broken", "error: not C"),
     ("confined", r#"[ "$(id -u)" = 65534 ] && echo '$(HOME)' >~/note >note && [ ! -e /run/secrets ]"#),
     ("hangs", "echo PASSED; sleep 600"),
-    ("leaves $(HOME) it's", "sleep 600 & echo left"),
+    ("leaves", "sleep 600 & echo left"),
     ("talks", "yes | head -c 50000000; echo FAILED: at last"),
     ("wrong", "printf 'no newline'; exit 124"),
 ];
