@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use super::config::Config;
 use super::session::Session;
+use super::subject::Subject;
 use super::target::{GpuChoice, Needs, TargetRequest, open_runner};
 use crate::model::{Exit, report};
 use crate::oci::{self, Image};
@@ -30,7 +31,7 @@ pub struct Test {
 
 impl Test {
     pub fn run(mut self, config: &Config) -> Result<TestReport> {
-        let choice = self.check()?;
+        self.check()?;
         let session = Session::open(config)?;
         let runner = &*open_runner(self.runner, &session)?;
         let (host, cards) = self.gpus.choose(Selector::Free)?;
@@ -38,7 +39,7 @@ impl Test {
         let suite = match Suite::carried_by(&target.image.labels)? {
             Some(suite) => self.narrow(suite)?,
             None => {
-                let suite = self.compile(&session, runner, &target, &choice, &cards)?;
+                let suite = self.compile(&session, runner, &target, &cards)?;
                 if self.output.is_some() {
                     self.test_image(&session, runner, &target, &suite)?;
                 }
@@ -51,14 +52,17 @@ impl Test {
     }
 
     /// Finds the mistakes that need no runner to be seen.
-    pub(super) fn check(&mut self) -> Result<SampleChoice> {
-        let choice = SampleChoice::parse(&self.samples)?;
+    pub(super) fn check(&mut self) -> Result<()> {
         self.target.check()?;
         self.output.as_deref().map(oci::check_output_name).transpose()?;
-        if choice.needs_gl() {
-            self.target.selection.add_gl();
+        // An image may be a test image, whose samples have names of their own.
+        let is_recipe = matches!(Subject::parse(&self.target.name)?, Subject::Recipe(_));
+        match SampleChoice::parse(&self.samples) {
+            Ok(choice) if choice.needs_gl() => self.target.selection.add_gl(),
+            Err(mistake) if is_recipe => return Err(mistake),
+            _ => {}
         }
-        Ok(choice)
+        Ok(())
     }
 
     pub(super) fn compile(
@@ -66,9 +70,9 @@ impl Test {
         session: &Session,
         runner: &dyn Runner,
         target: &Target,
-        choice: &SampleChoice,
         cards: &[Card],
     ) -> Result<Suite> {
+        let choice = SampleChoice::parse(&self.samples)?;
         let toolkit = target.toolkit.clone().with_context(|| {
             format!("{} is not a CUDA image: neither its labels nor CUDA_VERSION name a version that `cudaimg list` has", target.name)
         })?;

@@ -29,7 +29,7 @@ pub struct TestInCluster {
 impl TestInCluster {
     pub fn run(self, config: &Config) -> Result<TestReport> {
         let Self { mut test, cluster, registry, start_limit } = self;
-        let choice = test.check()?;
+        test.check()?;
         let repository = in_registry(&registry)?;
         ensure!(
             repository.digest.is_none(),
@@ -45,7 +45,7 @@ impl TestInCluster {
             None => {
                 let runner = &*open_runner(test.runner, &session)?;
                 let target = test.target.load(&session, runner, Needs::Digest)?;
-                let suite = test.compile(&session, runner, &target, &choice, &cluster.cards())?;
+                let suite = test.compile(&session, runner, &target, &cluster.cards())?;
                 let image = test.test_image(&session, runner, &target, &suite)?;
                 (suite, image)
             }
