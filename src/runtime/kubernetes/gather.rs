@@ -10,7 +10,7 @@ use super::kinds::Kind;
 use super::pod::Stage;
 use super::script::{Ended, Script};
 use crate::runtime::gpu::CudaError;
-use crate::runtime::samples::Sample;
+use crate::runtime::samples::{Sample, SampleVerdict};
 use crate::runtime::test::{JobResult, Outcome, Suite, TestReport, TestResult, Verdict};
 
 const NO_DISPLAY: &str = "a pod has no display";
@@ -59,10 +59,12 @@ impl<'a> Column<'a> {
             Ok(Stage::Ended(verdict, detail) | Stage::Waiting(verdict, detail)) => (verdict, detail),
             Ok(Stage::Running) => (Verdict::TimedOut, String::new()),
         };
-        let missed_a_card =
-            |ended: &Ended| ended.status != Some(0) && CudaError::named_in(&ended.output).is_some();
-        if script.saw_no_device(log) && samples.values().any(missed_a_card) {
-            samples.retain(|_, ended| !missed_a_card(ended));
+        let missed_a_card = |sample: &&Sample| {
+            samples.get(sample.name.as_str()).is_some_and(|ended| needed_a_card(sample, ended))
+        };
+        let in_vain = script.samples.iter().copied().filter(missed_a_card).collect_vec();
+        if script.saw_no_device(log) && !in_vain.is_empty() {
+            samples.retain(|name, _| in_vain.iter().all(|sample| sample.name != *name));
             (verdict, detail) = (Verdict::NoCard, NO_CARD.to_owned());
         } else if verdict == Verdict::Ran && samples.len() < script.samples.len() {
             let last_line = log.lines().last().unwrap_or_default();
@@ -86,4 +88,11 @@ impl<'a> Column<'a> {
         };
         TestResult { gpu: Some(self.job.gpu), ..result }
     }
+}
+
+/// Whether the lack of a card would explain how it ended. A user's own program may need none.
+fn needed_a_card(sample: &Sample, Ended { status, output, .. }: &Ended) -> bool {
+    let names_the_driver = CudaError::named_in(output).is_some() || output.contains("libcuda.so");
+    status.is_some_and(|status| sample.judge(status, output) != SampleVerdict::Passed)
+        && (names_the_driver || !sample.is_users())
 }
