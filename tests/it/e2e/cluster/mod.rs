@@ -64,6 +64,17 @@ impl Cluster {
     }
 }
 
+/// The containers of a killed node leave their empty cgroups on this machine.
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.nodes.clear();
+        let script = r#"cat node*/containerd.log | grep -oE '[0-9a-f]{64}' | sort -u | while read -r id; do
+            rmdir /sys/fs/cgroup/k8s.io/$id /sys/fs/cgroup/*/k8s.io/$id; done"#;
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        let _ = Command::new("sh").args(["-c", script]).current_dir(self.folder.path("")).output();
+    }
+}
+
 impl Script {
     fn start(folder: &Sandbox, name: &str, namespaces: &[&str], arguments: &[&str]) -> Self {
         let script = format!("{}/tests/it/e2e/cluster/{name}.sh", env!("CARGO_MANIFEST_DIR"));
