@@ -32,7 +32,7 @@ pub struct ClusterOptions {
     /// The namespace of the Jobs [default: the context's]
     #[arg(long, value_name = "NAME")]
     namespace: Option<String>,
-    /// Use only nodes with these labels
+    /// Use only nodes with these labels; of several values for one key, any will do
     #[arg(long, value_delimiter = ',', value_name = "KEY=VALUE")]
     nodes: Vec<NodeLabel>,
     /// A patch for each Job, in YAML or JSON, as `kubectl patch` takes

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
-use rayon::prelude::*;
 use serde_json::Value;
 
 use super::kinds::{Kind, Node, NodeLabel, RESOURCE};
@@ -79,7 +78,8 @@ impl Cluster {
     }
 
     fn check_rights(&self) -> Result<()> {
-        let granted: Result<Vec<_>, _> = RIGHTS.par_iter().map(|right| self.kubectl.may(right)).collect();
+        // One after the other, since the first may open a browser to log in.
+        let granted: Result<Vec<_>, _> = RIGHTS.iter().map(|right| self.kubectl.may(right)).collect();
         let granted = granted.map_err(|refusal| self.unusable(refusal))?;
         let missing =
             RIGHTS.iter().zip(granted).filter(|(_, granted)| !granted).map(|(right, _)| right).join(", ");
@@ -92,7 +92,9 @@ impl Cluster {
     }
 
     fn find_kinds(&self) -> Result<Vec<Kind>> {
-        let selector = format!("--selector={}", self.node_labels.iter().join(","));
+        let term = |(key, values): (&str, Vec<&str>)| format!("{key} in ({})", values.join(","));
+        let selector =
+            format!("--selector={}", NodeLabel::by_key(&self.node_labels).into_iter().map(term).join(","));
         let lack = match self.kubectl.list::<Node>(&["nodes", &selector]) {
             Ok(nodes) => {
                 let (offering, others): (Vec<_>, Vec<_>) = nodes.into_iter().partition(Node::offers_a_card);

@@ -124,6 +124,18 @@ impl Node {
     }
 }
 
+impl NodeLabel {
+    /// A node needs one of each key's values.
+    pub fn by_key(labels: &[Self]) -> BTreeMap<&str, Vec<&str>> {
+        labels
+            .iter()
+            .map(|label| (label.key.as_str(), label.value.as_str()))
+            .into_group_map()
+            .into_iter()
+            .collect()
+    }
+}
+
 impl FromStr for NodeLabel {
     type Err = anyhow::Error;
 

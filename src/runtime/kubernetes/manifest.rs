@@ -1,6 +1,5 @@
 //! The Job for one kind of card. Its pod meets the `restricted` security standard.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -45,10 +44,11 @@ impl Manifest<'_> {
     }
 
     fn pod(&self) -> Value {
-        let selector: BTreeMap<_, _> =
-            self.node_labels.iter().map(|label| (&label.key, &label.value)).collect();
-        let platform = json!({"key": ARCHITECTURE, "operator": "In", "values": [self.platform.oci_arch()]});
-        let terms = [self.node_terms, &[platform]].concat();
+        let one_of =
+            |(key, values): (&str, Vec<&str>)| json!({"key": key, "operator": "In", "values": values});
+        let mut terms = self.node_terms.to_vec();
+        terms.extend(NodeLabel::by_key(self.node_labels).into_iter().map(one_of));
+        terms.push(one_of((ARCHITECTURE, vec![&self.platform.oci_arch().to_string()])));
         let lost = |key| json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": LOST_NODE_SECONDS});
         let (user, group) = self.ids();
         // Kubernetes reads `$(NAME)` in a command, and `$$` as `$`.
@@ -58,7 +58,6 @@ impl Manifest<'_> {
             "terminationGracePeriodSeconds": 1,
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
-            "nodeSelector": selector,
             "affinity": {"nodeAffinity": {
                 "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchExpressions": terms}]},
             }},

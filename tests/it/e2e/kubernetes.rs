@@ -89,7 +89,9 @@ impl Lab<'_> {
         );
         self.no_job_is_left();
 
-        let table = run(&mut self.test("oci:paper.tar --samples confined")).exits(0).stdout;
+        let table = run(&mut self.test("oci:paper.tar --samples confined --nodes pool=first,pool=second"))
+            .exits(0)
+            .stdout;
         assert!(table.contains("SAMPLE    H100    l4\nconfined  passed  passed"), "{table}");
         self.no_job_is_left();
     }
