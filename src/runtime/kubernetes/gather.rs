@@ -28,7 +28,7 @@ impl Cluster {
     pub(super) fn gather(&self, suite: &Suite, jobs: &[Result<Job, String>], script: &Script) -> TestReport {
         let columns =
             self.kinds.iter().zip(jobs).map(|(kind, job)| Column::of(kind, job, script)).collect_vec();
-        let mut report = TestReport::of(suite, self.to_string(), self.cards());
+        let mut report = suite.report(self.to_string(), self.cards());
         for (sample, compiled) in &suite.samples {
             if compiled.outcome == Outcome::Compiled {
                 columns.iter().for_each(|column| report.add(sample, column.result_of(sample, script)));
@@ -45,7 +45,7 @@ impl Cluster {
             Outcome::Compiled => TestResult::new(&sample.name, Outcome::CannotRunHere, NO_DISPLAY),
             _ => compiled.clone(),
         };
-        let report = TestReport::of(suite, self.to_string(), self.cards());
+        let report = suite.report(self.to_string(), self.cards());
         TestReport { samples: suite.samples.iter().map(result).collect(), ..report }
     }
 }

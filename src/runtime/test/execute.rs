@@ -27,7 +27,7 @@ impl TestRun<'_> {
     /// With no cards, it reports the checks and the compiling.
     pub fn run(mut self, cards: &[Card]) -> Result<TestReport> {
         let suite = self.suite;
-        let mut report = TestReport::of(suite, self.runner.to_string(), cards.to_vec());
+        let mut report = suite.report(self.runner.to_string(), cards.to_vec());
         report.driver = (!cards.is_empty()).then(|| self.host.driver.clone());
         cards.iter().filter_map(|card| suite.toolkit.caveat(card, &self.host.driver)).for_each(report::warn);
         for (sample, compiled) in &suite.samples {

@@ -7,7 +7,6 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::job_result::JobResult;
-use super::suite::Suite;
 use crate::model::Version;
 use crate::runtime::arch::Arch;
 use crate::runtime::gpu::{Card, Driver};
@@ -93,25 +92,6 @@ impl TestResult {
 }
 
 impl TestReport {
-    /// With the checks, and no sample yet.
-    pub fn of(suite: &Suite, engine: String, gpus: Vec<Card>) -> Self {
-        Self {
-            image: suite.image.clone(),
-            digest: suite.digest.clone(),
-            cuda: suite.toolkit.version.clone(),
-            architectures: suite.architectures.clone(),
-            engine,
-            gpus,
-            driver: None,
-            attached: None,
-            kernel_ran: false,
-            users_sample_passed: false,
-            checks: suite.checks.clone(),
-            samples: Vec::new(),
-            jobs: Vec::new(),
-        }
-    }
-
     pub fn add(&mut self, sample: &Sample, result: TestResult) {
         let passed = result.outcome == Outcome::Passed;
         // Test images of 0.1.0 say of every user's sample that it runs a kernel.

@@ -11,10 +11,11 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::compile_error;
-use super::results::{Outcome, TestResult};
+use super::results::{Outcome, TestReport, TestResult};
 use crate::model::report;
 use crate::runtime::arch::Arch;
 use crate::runtime::files::Files;
+use crate::runtime::gpu::Card;
 use crate::runtime::runner::{Collect, Job, LoadedImage, Runner};
 use crate::runtime::samples;
 use crate::runtime::samples::Sample;
@@ -45,6 +46,25 @@ pub struct Suite {
 }
 
 impl Suite {
+    /// With the checks, and no sample yet.
+    pub fn report(&self, engine: String, gpus: Vec<Card>) -> TestReport {
+        TestReport {
+            image: self.image.clone(),
+            digest: self.digest.clone(),
+            cuda: self.toolkit.version.clone(),
+            architectures: self.architectures.clone(),
+            engine,
+            gpus,
+            driver: None,
+            attached: None,
+            kernel_ran: false,
+            users_sample_passed: false,
+            checks: self.checks.clone(),
+            samples: Vec::new(),
+            jobs: Vec::new(),
+        }
+    }
+
     pub fn runs_without_display(&self) -> impl Iterator<Item = &Sample> {
         let compiled = self.samples.iter().filter(|(_, result)| result.outcome == Outcome::Compiled);
         compiled.map(|(sample, _)| sample).filter(|sample| !sample.needs_display)
