@@ -13,8 +13,8 @@ mount --make-rshared /
 for folder in /run /var/lib /var/log; do mount -t tmpfs tmpfs $folder; done
 for folder in /proc/sys/kernel /proc/sys/vm; do mount --bind -o ro $folder $folder; done
 for setting in /proc/sys/{vm/{overcommit_memory,panic_on_oom},kernel/{panic,panic_on_oops,keys/root_max{keys,bytes}}}; do
-    cat $setting >"${setting##*/}"
-    mount --bind "${setting##*/}" $setting
+    cat "$setting" >"${setting##*/}"
+    mount --bind "${setting##*/}" "$setting"
 done
 
 mkdir cni
