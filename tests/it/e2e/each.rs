@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::cudaimg;
-use super::engines::signal;
+use super::engines::{interruptible, signal};
 use crate::support::{Sandbox, run};
 
 const RECIPES: &str = "../1.toml ../2.toml ../3.toml ../4.toml";
@@ -67,8 +67,8 @@ fn each_version_gets_a_clean_view_and_its_own_result() {
         .exits(0)
         .says("fails with ../1.toml and passes with ../3.toml");
 
-    let mut waiting = each(sandbox, "../1.toml --show-output -- sh -c 'echo started; sleep 600'");
-    let mut process = waiting.stderr(Stdio::piped()).spawn().unwrap();
+    let waiting = each(sandbox, "../1.toml --show-output -- sh -c 'echo started; sleep 600'");
+    let mut process = interruptible(&waiting).stderr(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(process.stderr.take().unwrap()).lines();
     assert!(lines.any(|line| line.unwrap() == "started"));
     signal(&process, "INT");

@@ -26,7 +26,8 @@ fn sends_only_what_changed(bench: Bench) {
             .exits(0);
     // The search ends once little is left, so the engine's other images decide whether cudart goes too.
     let sent = loaded.stderr.lines().find(|line| line.starts_with("Loading")).unwrap();
-    assert!(sent.ends_with(" kB)") && !loaded.stderr.contains("did not take"), "{}", loaded.stderr);
+    let is_small = sent.ends_with(" kB)") || sent.ends_with(" B)");
+    assert!(is_small && !loaded.stderr.contains("did not take"), "{}", loaded.stderr);
 
     let next = loaded.stderr.split_once("Next: cudaimg ").unwrap().1;
     let script = "cat /note && test -e /usr/local/cuda/lib64/libcudart.so.13";
