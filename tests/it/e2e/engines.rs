@@ -164,7 +164,7 @@ pub fn started_by(mut starter: Command, command: &Command) -> Command {
 
 /// A shell starts background jobs, and so perhaps these tests, with SIGINT turned off.
 pub fn interruptible(command: &Command) -> Command {
-    let mut env = Command::new("env");
+    let mut env = Command::new("/usr/bin/env");
     env.arg("--default-signal=INT").arg(command.get_program());
     started_by(env, command)
 }
