@@ -11,7 +11,7 @@ use super::globals::Globals;
 use super::run::LaunchOptions;
 use super::terminal::{print, print_json};
 use super::test::write_file;
-use crate::model::{Exit, Selection, printable, report};
+use crate::model::{Exit, Selection, printable, report, text};
 use crate::ops::each::{Attempt, Each, EachReport, Observer, Order, Outcome};
 use crate::runtime::one_line;
 
@@ -137,10 +137,7 @@ impl Observer for Progress {
         }
         tell_github("endgroup", "");
         if attempt.outcome != Outcome::Passed {
-            tell_github(
-                "error",
-                format!("{news}: {}", one_line(&attempt.detail)).trim_end_matches([':', ' ']),
-            );
+            tell_github("error", &text::with_detail(news, &one_line(&attempt.detail)));
         }
     }
 }

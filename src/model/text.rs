@@ -33,6 +33,11 @@ pub fn listed(items: &BTreeSet<String>) -> String {
     }
 }
 
+/// `verdict: detail`, or the verdict alone if there is no detail.
+pub fn with_detail(verdict: impl Display, detail: &str) -> String {
+    format!("{verdict}: {detail}").trim_end_matches([':', ' ']).to_owned()
+}
+
 /// As one word for a shell.
 pub fn quoted(word: impl AsRef<OsStr>) -> String {
     let word = word.as_ref().to_string_lossy();

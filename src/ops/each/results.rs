@@ -91,7 +91,7 @@ impl Attempt {
             Outcome::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
             Outcome::NotTried => TestCaseStatus::skipped(),
         };
-        status.set_message(format!("{}: {}", self.verdict(), self.detail).trim_end_matches([':', ' ']));
+        status.set_message(text::with_detail(self.verdict(), &self.detail));
         let mut case = TestCase::new(format!("CUDA {}", self.recipe), status);
         case.set_classname("cudaimg.each").set_system_out(self.output.as_str());
         case.time = self.seconds.map(Duration::from_secs_f64);

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::model::text;
 use crate::runtime::gpu::Driver;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -48,7 +49,7 @@ impl JobResult {
     }
 
     pub fn summary(&self) -> String {
-        format!("{}: {}", self.verdict, self.detail).trim_end_matches([':', ' ']).to_owned()
+        text::with_detail(self.verdict, &self.detail)
     }
 }
 

@@ -7,6 +7,7 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use super::job_result::{JobResult, Verdict};
 use super::results::{Outcome, TestReport, TestResult};
+use crate::model::text;
 
 impl TestReport {
     pub fn junit(&self) -> Result<String> {
@@ -32,7 +33,7 @@ impl TestReport {
             Outcome::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
             _ => TestCaseStatus::skipped(),
         };
-        status.set_message(format!("{}: {}", finding.outcome, finding.detail).trim_end_matches([':', ' ']));
+        status.set_message(text::with_detail(finding.outcome, &finding.detail));
         let mut case = TestCase::new(self.title(finding), status);
         case.set_classname(format!("cuda-{}.{suite}", self.cuda)).set_system_out(finding.output.as_str());
         case.time = finding.seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
