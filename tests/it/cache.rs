@@ -98,7 +98,7 @@ fn prune_waits_for_a_running_build_while_show_and_check_do_not() {
     sandbox.ok("verify oci:out --lock fixture.lock --mirror mirror --offline");
 }
 
-/// Made by hand from the description in docs/cache.md. If this fails, the format needs a new number.
+/// Made by hand from the description in docs/locks.md. If this fails, the format needs a new number.
 #[test]
 fn a_cache_of_format_1_is_read() {
     let sandbox = Sandbox::with_wheels();
@@ -145,7 +145,7 @@ fn a_build_writes_format_1_as_described() {
                 assert_eq!(sealed["sha256"].get().trim_matches('"'), sha256(sealed["record"].get()));
                 records += 1;
             }
-            _ => panic!("docs/cache.md has no word of {name}"),
+            _ => panic!("docs/locks.md has no word of {name}"),
         }
     }
     assert!(blobs > 0 && records > 0);

@@ -8,7 +8,7 @@ use super::engines::Bench;
 use super::{cudaimg, in_container, nvcc_image, tool};
 use crate::support::{Sandbox, run};
 
-/// The differences that `docs/bases.md` explains, as the starts of paths.
+/// The differences that `docs/images.md` explains, as the starts of paths.
 const EXPLAINED: &str = "dev/ proc/ run/ usr/share/doc/ usr/share/info/ usr/share/lintian/ usr/share/locale/ usr/share/man/
     etc/hostname etc/resolv.conf etc/fstab etc/shells etc/environment etc/ld.so.cache etc/apt/sources.list etc/pam.d/common-
     etc/.pwd.lock etc/group- etc/passwd- etc/shadow etc/gshadow- etc/rc etc/systemd/ var/lib/systemd/

@@ -2,7 +2,7 @@ use serde::Serialize;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
-    /// A name for scripts; docs/doctor.md lists them.
+    /// A name for scripts; docs/troubleshooting.md lists them.
     pub id: &'static str,
     pub level: Level,
     pub text: String,
