@@ -12,9 +12,7 @@ pub const PREDICATE_TYPE: &str = "https://slsa.dev/provenance/v1";
 
 pub fn of(subject: &RecordedImage) -> Result<Value> {
     let digest = oci::digest_of(&subject.variant.descriptor)?;
-    let format = if subject.plan.old_record.is_some() { 1 } else { RECORD_FORMAT };
-    // A record of format 1 holds the recipe's addresses as they were written.
-    let mut plan = subject.plan.record_json()?;
+    let mut plan = serde_json::to_value(&subject.plan.record)?;
     hide_secrets(&mut plan);
     Ok(json!({
         "_type": "https://in-toto.io/Statement/v1",
@@ -22,7 +20,7 @@ pub fn of(subject: &RecordedImage) -> Result<Value> {
         "predicateType": PREDICATE_TYPE,
         "predicate": {
             "buildDefinition": {
-                "buildType": format!("urn:cudaimg:plan:v{format}"),
+                "buildType": format!("urn:cudaimg:plan:v{RECORD_FORMAT}"),
                 "externalParameters": { "plan": plan },
                 "resolvedDependencies": inputs(&subject.plan),
             },

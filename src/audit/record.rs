@@ -1,151 +1,118 @@
-//! The record that an image carries, and what it takes to rebuild from it.
+//! The record that an image carries. Whoever made the image wrote it, so nothing is built from it.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::compare::Side;
-use crate::build::make_plan;
 use crate::model::{
-    BaseImage, BaseName, ImageName, ImageRequest, Local, Lock, Plan, RECORD_FIELD, Record, Reference,
-    Selection, Sha256, recipe, report, text,
+    BaseName, Exit, ImageRequest, Input, LAYER_FORMAT, LoadedRecipe, Lock, Plan, RECORD_FIELD, Record,
+    Selection, SourceKind, Version, recipe, text,
 };
-use crate::oci;
-use crate::sources::{Listing, OwnFiles, installed};
-use crate::store::Store;
-use itertools::Itertools;
 
 /// `None` for an image that another tool made, or that stands on top of one of ours.
 pub fn recorded_plan(side: Side) -> Result<Option<Plan>> {
-    let mut config: serde_json::Map<_, _> = side.image.parse(side.variant.manifest.config())?;
-    let plan = config.remove(RECORD_FIELD).map(Plan::of_record).transpose();
+    let plan = record_json(side)?.map(Plan::of_record).transpose();
     plan.map_err(|error| anyhow::anyhow!(text::printable(&error.to_string())))
         .context("the image's record of its recipe is damaged, or from a later cudaimg")
 }
 
-/// The plan's base, unless a shipped recipe stands on that repository or the user named its registry.
-pub fn foreign_base(plan: &Plan, named: &[Reference]) -> Result<Option<Reference>> {
-    let Some(BaseImage::Registry(base)) = &plan.system.image else { return Ok(None) };
-    let base = &base.reference;
-    let images = recipe::shipped_bases()?.into_iter().flat_map(|base| base.images.into_values());
-    let is_known = named.iter().any(|named| named.registry == base.registry)
-        || images
-            .filter_map(|image| image.parse::<Reference>().ok())
-            .any(|image| image.name() == base.name());
-    Ok((!is_known).then(|| base.clone()))
+fn record_json(side: Side) -> Result<Option<Value>> {
+    let mut config: serde_json::Map<_, _> = side.image.parse(side.variant.manifest.config())?;
+    Ok(config.remove(RECORD_FIELD))
 }
 
-/// Pairs the files that the user gave with the inputs that the plans know only by their hashes.
-pub fn supply(plans: &mut [Plan], given: &Selection, store: &Store) -> Result<()> {
-    let mut offers = BTreeMap::new();
-    if let Some(Ok(ImageName::Layout(place))) = given.base.as_deref().map(str::parse) {
-        offers.insert(oci::digest_of(&oci::open_local(&place)?.root)?, PathBuf::from(place));
-    }
-    let inputs = || plans.iter().flat_map(|plan| &plan.toolkit.inputs);
-    for path in given.from.iter().chain(&given.app) {
-        let mut hashes = Vec::new();
-        if inputs().any(|input| input.folder.is_some()) && installed::version(path).is_ok() {
-            hashes.push(installed::listing(path)?.fingerprint(store)?);
-        }
-        if plans.iter().any(|plan| !plan.files.is_empty() || plan.app.is_some()) {
-            let excludes = plans.iter().flat_map(|plan| &plan.files).map(|file| &file.exclude[..]);
-            for exclude in excludes.chain([&[][..]]).unique().filter(|_| plans[0].old_record.is_none()) {
-                hashes.push(OwnFiles::list(path, exclude, None, store)?.listing.fingerprint(store)?);
-            }
-            if plans[0].old_record.is_some() {
-                hashes.push(Listing::of(path)?.fingerprint(store)?);
-            }
-        }
-        if fs_err::metadata(path)?.is_file() {
-            hashes.push(Sha256::of_file(path)?.0);
-        }
-        let pins = inputs().flat_map(|input| &input.pins).filter_map(|pin| pin.sha256);
-        if !plans
-            .iter()
-            .flat_map(locals)
-            .map(|(_, local)| local.sha256)
-            .chain(pins)
-            .any(|used| hashes.contains(&used))
-        {
-            report::warn(format_args!("the image was not built from {}", path.display()));
-        }
-        offers.extend(hashes.into_iter().map(|hash| (hash, path.clone())));
-    }
-    for plan in plans {
-        if let Some((what, Local { sha256 })) =
-            locals(plan).into_iter().find(|(_, it)| !offers.contains_key(&it.sha256))
-        {
-            let others = if offers.is_empty() && given.from.is_empty() {
-                ""
-            } else {
-                ", and none of those given is the same"
-            };
-            bail!(
-                "the image was built from a local input{others}; supply {what} again (fingerprint {sha256})"
-            );
-        }
-        plan.locations.local = offers.clone();
-    }
-    Ok(())
-}
-
-/// Each local input, and how a message asks for it.
-fn locals(plan: &Plan) -> Vec<(String, Local)> {
-    let folders = plan.toolkit.inputs.iter().filter_map(|input| input.folder);
-    let mut locals =
-        Vec::from_iter(folders.map(|folder| ("the installed toolkit with --from".into(), folder)));
-    if let Some(BaseImage::Layout(layout)) = plan.system.image {
-        locals.push(("the base with --base oci:PATH".into(), layout));
-    }
-    locals.extend(plan.files.iter().map(|file| (format!("what became /{} with --from", file.to), file.from)));
-    locals.extend(plan.app.iter().map(|app| ("the program with --app".into(), app.from)));
-    locals
-}
-
-/// The parts of a plan that no selection from the shipped recipe, with these pins, would give.
-/// An image can agree with its own record and still hold anything; this says where to look.
-pub fn departures(plan: &Plan, lock: &Lock, store: &Store) -> Result<Vec<String>> {
-    let loaded = recipe::load(&plan.version.series())?;
-    let folders = plan.toolkit.inputs.iter().filter_map(|input| input.folder);
-    let base = Some(plan.system.name.to_string()).filter(|_| plan.system.name != BaseName::Custom);
-    let selection = Selection {
-        flavor: Some(plan.flavor),
-        components: plan.toolkit.selected.keys().cloned().collect(),
-        source: Some(plan.toolkit.source),
-        from: folders.map(|folder| plan.path_of(folder).map(Into::into)).collect::<Result<_>>()?,
-        platforms: vec![plan.platform],
-        // A name from the record must not be taken for a path or a reference.
-        base: base.filter(|name| !name.contains([':', '/'])),
-        compression: Some(plan.compression),
-        ..Selection::default()
+/// A release writes one layer format, so it can say nothing of an image of another.
+pub fn ensure_own_format(side: Side) -> Result<()> {
+    let release = match record_json(side)?.and_then(|record| record["layer_format"].as_u64()) {
+        Some(1 | 2) => "cudaimg 0.1.0",
+        Some(format) if format > LAYER_FORMAT.into() => "a later cudaimg",
+        _ => return Ok(()),
     };
-    let wanted = ImageRequest::all(&loaded, &selection)?.pop().context("the recipe has no such platform")?;
-    let shipped = serde_json::to_value(Record {
-        epoch: plan.epoch,
-        layer_format: plan.layer_format,
-        ..make_plan(&wanted, lock, store)?.record
-    })?;
-    let mut parts = Vec::new();
-    differing_parts("", &shipped, &serde_json::to_value(&plan.record)?, &mut parts);
-    Ok(parts)
+    bail!(Exit::NotTried(format!(
+        "the image says that {release} built it, and only that release rebuilds its layers. \
+         Verify it with that release, or build it again with this one"
+    )))
 }
 
-/// Names the fields that differ, two levels deep.
-fn differing_parts(name: &str, shipped: &Value, recorded: &Value, parts: &mut Vec<String>) {
-    match recorded.as_object() {
-        _ if shipped == recorded => {}
-        Some(fields) if shipped.is_object() && !name.contains('.') => {
-            for (field, value) in fields {
-                differing_parts(
-                    format!("{name}.{field}").trim_start_matches('.'),
-                    &shipped[field],
-                    value,
-                    parts,
-                );
+/// The selection from a shipped recipe that comes nearest to the records, one for each platform.
+/// The user's options win. A record only chooses among the recipe's own names and the lock's pins.
+pub fn nearest_selection(
+    records: &[Record],
+    loaded: &LoadedRecipe,
+    lock: &Lock,
+    given: &Selection,
+) -> Result<Selection> {
+    let (record, given) = (&records[0], given.clone());
+    let base = record.system.name.to_string();
+    let is_shipped =
+        record.system.name == BaseName::Scratch || recipe::shipped_base_names().contains(&base.as_str());
+    let source = records.iter().map(|record| record.toolkit.source).all_equal_value().ok();
+    let mut selection = Selection {
+        flavor: given.flavor.or(Some(record.flavor)),
+        source: given
+            .source
+            .or(source.filter(|source| *source != SourceKind::Folder && given.from.is_empty())),
+        base: given.base.or(is_shipped.then_some(base)),
+        compression: given.compression.or(Some(record.compression)),
+        with: Vec::new(),
+        ..given
+    };
+    let plain = ImageRequest::all(loaded, &selection)?.remove(0);
+    let known = loaded.components();
+    let mut selected: BTreeSet<_> = record.toolkit.selected.keys().cloned().collect();
+    selected.retain(|name| known.contains_key(name));
+    let word = |name: &String| match record.toolkit.own_input(name) {
+        Some(input) if known[name].is_addon() => addon_word(name, input, &plain, lock),
+        _ => name.clone(),
+    };
+    if let Some(app) = &record.app {
+        selection.with = app.opens.intersection(&selected).map(word).collect();
+    } else if plain.components.is_subset(&selected) {
+        selection.with = selected.difference(&plain.components).map(word).collect();
+    } else if selection.components.is_empty() {
+        let needed: BTreeSet<_> = selected.iter().flat_map(|name| known[name].needs.clone()).collect();
+        selection.components = selected.difference(&needed).map(word).collect();
+    }
+    selection.with.extend(given.with);
+    Ok(selection)
+}
+
+/// `cudnn`, or `cudnn=9.10` if the lock pins the recorded file under that release.
+fn addon_word(name: &str, input: &Input, request: &ImageRequest, lock: &Lock) -> String {
+    let addon = &request.loaded.components()[name];
+    let is_recorded = |request: &ImageRequest| {
+        request.addon_pin(name, addon, lock).is_some_and(|pin| input.pins.contains(pin))
+    };
+    let numbers = input.pins.first().map_or(Vec::new(), |pin| pin.version.split('.').take(4).collect());
+    let mut releases = (1..=numbers.len()).filter_map(|count| numbers[..count].join(".").parse().ok());
+    let pinned = releases.find(|release: &Version| {
+        let mut chosen = request.clone();
+        chosen.releases.insert(name.to_owned(), release.clone());
+        is_recorded(&chosen)
+    });
+    pinned.filter(|_| !is_recorded(request)).map_or(name.to_owned(), |release| format!("{name}={release}"))
+}
+
+/// The fields, two levels deep, in which an image's record is not the planned one.
+pub fn departures(planned: &Record, recorded: &Record) -> Result<Vec<String>> {
+    let planned = Record { compression: recorded.compression, epoch: recorded.epoch, ..planned.clone() };
+    let mut fields = Vec::new();
+    differing_fields("", &serde_json::to_value(planned)?, &serde_json::to_value(recorded)?, &mut fields);
+    Ok(fields)
+}
+
+fn differing_fields(name: &str, planned: &Value, recorded: &Value, fields: &mut Vec<String>) {
+    match planned.as_object().zip(recorded.as_object()) {
+        _ if planned == recorded => {}
+        Some((ours, theirs)) if !name.contains('.') => {
+            for field in ours.keys().chain(theirs.keys()).unique() {
+                let name = format!("{name}.{field}");
+                differing_fields(name.trim_start_matches('.'), &planned[field], &recorded[field], fields);
             }
         }
-        _ => parts.push(name.into()),
+        _ => fields.push(name.into()),
     }
 }

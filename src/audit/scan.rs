@@ -74,11 +74,7 @@ impl Scan {
         if let Some(scan) = store.record(RECORD_KIND, key) {
             return Ok(scan);
         }
-        let scan = match Self::of(image, layer) {
-            Ok(scan) => scan,
-            // The notes of 0.1.0 lack the ambiguities, and so serve only where the blob is gone.
-            Err(error) => return store.record("scans", key).ok_or(error),
-        };
+        let scan = Self::of(image, layer)?;
         if let Some(fault) = &scan.fault {
             bail!("the layer {} is damaged: {fault}", layer.digest());
         }

@@ -13,7 +13,7 @@ use super::packages;
 use super::scan;
 use super::scan::Scan;
 use super::settings::SettingChange;
-use crate::model::{LAYER_FORMAT, RECORD_FIELD};
+use crate::model::RECORD_FIELD;
 use crate::store::Store;
 
 /// Ordered from best to worst.
@@ -24,7 +24,7 @@ pub enum Verdict {
     Identical,
     /// The same configuration and uncompressed layers, as after `docker save` or recompression.
     Repacked,
-    /// Another layer format, with the same files and settings.
+    /// Another compression, with the same files and settings.
     SameFiles,
     Differs,
 }
@@ -44,7 +44,7 @@ pub fn verify(store: &Store, rebuilt: Side, given: Side) -> Result<Verification>
         given.layers().par_iter().map(|layer| read_layer(rebuilt, given, layer)).collect::<Result<_>>()?;
     let faults = faults(rebuilt, given, &read);
     let mut settings = rebuilt.settings()?.changes_to(&given.settings()?);
-    let across_formats = settings.iter().any(is_about_format);
+    let across_formats = settings.iter().any(is_about_compression);
     // Engines drop a manifest's annotations.
     settings.retain(|setting| !(setting.name.starts_with("annotations.") && setting.new.is_none()));
 
@@ -63,13 +63,13 @@ pub fn verify(store: &Store, rebuilt: Side, given: Side) -> Result<Verification>
     let read =
         given.layers().iter().zip(read).map(|(layer, read)| completed(read, scans.get(layer))).collect_vec();
     let (expected, found) = (FileSystem::of(scans.of(rebuilt.layers()))?, FileSystem::of(&read)?);
-    // Those of a pinned base image are the recipe's own.
+    // What is ambiguous in a pinned base image belongs to the recipe.
     ambiguities.extend(unshared(&found.ambiguities, &expected.ambiguities));
     let files = files::changes(&expected, &found, true);
     let mut layers = layer_changes(rebuilt, given);
     if across_formats {
         layers.clear();
-        settings.retain(|setting| !is_about_format(setting) && setting.name != "history");
+        settings.retain(|setting| !is_about_compression(setting) && setting.name != "history");
     }
     layers.retain(|layer| {
         layer.change != Change::Added || faults.iter().all(|(place, _)| place + 1 != layer.number)
@@ -125,12 +125,8 @@ fn completed(read: Option<Scan>, expected: Option<&Scan>) -> Scan {
     scan
 }
 
-/// Only a format that a release has written earns the comparison by files.
-fn is_about_format(setting: &SettingChange) -> bool {
-    let is_known = |value: &serde_json::Value| match setting.name.strip_prefix(RECORD_FIELD) {
-        Some(".layer_format") => (1..=LAYER_FORMAT).any(|format| *value == format),
-        Some(".compression") => *value == "gzip" || *value == "zstd",
-        _ => false,
-    };
-    [&setting.old, &setting.new].into_iter().all(|value| value.as_ref().is_some_and(is_known))
+fn is_about_compression(setting: &SettingChange) -> bool {
+    let is_known = |value: &serde_json::Value| *value == "gzip" || *value == "zstd";
+    setting.name.strip_prefix(RECORD_FIELD) == Some(".compression")
+        && [&setting.old, &setting.new].into_iter().all(|value| value.as_ref().is_some_and(is_known))
 }

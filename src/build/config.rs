@@ -30,7 +30,7 @@ pub fn of(plan: &Plan, stack: &Stack) -> Result<serde_json::Value> {
         .history(history(stack, &created)?)
         .build()?;
     let mut json = serde_json::to_value(image)?;
-    json[RECORD_FIELD] = plan.record_json()?;
+    json[RECORD_FIELD] = serde_json::to_value(&plan.record)?;
     Ok(json)
 }
 

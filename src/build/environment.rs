@@ -42,7 +42,7 @@ pub fn of(
 
     let needs_32_bit_driver = plan.platform == Platform::I386;
     // PyTorch and CuPy would otherwise work it out from the first nvcc on PATH, which may be a launcher.
-    for name in ["CUDA_HOME", "CUDA_PATH"].into_iter().filter(|_| plan.layer_format > 1) {
+    for name in ["CUDA_HOME", "CUDA_PATH"] {
         env.set(name, "/usr/local/cuda");
     }
     env.set("CUDA_VERSION", &plan.version.to_string());

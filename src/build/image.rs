@@ -61,7 +61,7 @@ impl Builder<'_> {
     fn build_platform(&self, plan: &Plan) -> Result<BuildReport> {
         let selected = plan.components.iter().filter(|(name, _)| plan.toolkit.selected.contains_key(*name));
         let checks = Vec::from_iter(selected.map(|(_, it)| (&it.expect, &it.main_files, &it.plugins)));
-        let key = Encoding::of(plan).key(&(plan.record_json()?, checks, &plan.named))?;
+        let key = Encoding::of(plan).key(&(&plan.record, checks, &plan.named))?;
         // The layers' own records are noted only as each is looked up.
         if !self.network.cache.notes_records()
             && let Some(report) = self.cached(key)?
@@ -79,11 +79,9 @@ impl Builder<'_> {
         );
 
         let config = config::of(plan, &stack)?;
-        if plan.is_checked() {
-            let settings = serde_json::from_value(config["config"].clone())?;
-            let warnings = start::warnings(plan, &stack, &settings, self.network.cache)?;
-            stack.notes.warnings.extend(warnings);
-        }
+        let settings = serde_json::from_value(config["config"].clone())?;
+        let warnings = start::warnings(plan, &stack, &settings, self.network.cache)?;
+        stack.notes.warnings.extend(warnings);
         let config = self.put(MediaType::ImageConfig, &config)?;
         let manifest = ImageManifestBuilder::default()
             .schema_version(2_u32)

@@ -24,7 +24,7 @@ pub use app::{AppReport, read_program};
 pub use builder::{Builder, Computation};
 pub use export::{Environment, NewFolder};
 pub use image::{BuildReport, BuiltImage};
-pub use planner::make_plan;
+pub use planner::{make_plan, source_date_epoch};
 pub use role::LayerRole;
 pub use sizes::last_size;
 pub use stack::LayerReport;

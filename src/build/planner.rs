@@ -10,15 +10,12 @@ use serde::de::DeserializeOwned;
 
 use super::python::toolkit::{overruled_releases, take_over};
 use crate::model::{
-    App, BaseImage, Component, ImagePath, ImageRequest, LAYER_FORMAT, Local, Locations, Lock, Plan,
-    PlannedFile, Platform, RECORD_FORMAT, Recipe, Record, Settings, SourceKind, System, Toolkit, Version,
-    toolkit_root, without_secrets,
+    App, BaseImage, Component, DEFAULT_EPOCH, ImagePath, ImageRequest, LAYER_FORMAT, Local, Locations, Lock,
+    MAX_EPOCH, Plan, PlannedFile, Platform, RECORD_FORMAT, Recipe, Record, Settings, SourceKind, System,
+    Toolkit, Version, toolkit_root, without_secrets,
 };
 use crate::sources::{OwnFiles, base_image, chosen_compiler, package_groups, python, source_of};
 use crate::store::Store;
-
-/// The last second of the year 9999, after which no time can be written in RFC 3339.
-const MAX_EPOCH: u64 = 253_402_300_799;
 
 pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<Plan> {
     let ImageRequest { loaded, platform, base, .. } = request;
@@ -88,7 +85,7 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
         platform: *platform,
         flavor: request.flavor,
         compression: request.compression,
-        epoch: epoch()?,
+        epoch: source_date_epoch()?.unwrap_or(DEFAULT_EPOCH),
         support: request.support(lock),
         system,
         toolkit: Toolkit::new(request.source, inputs, layouts, &components, (&selected, &request.headers)),
@@ -110,7 +107,6 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
         locations,
         components,
         named: request.named.clone(),
-        old_record: None,
         warnings,
         form: Default::default(),
     })
@@ -126,12 +122,12 @@ fn published_secrets(recipe: &Recipe) -> Vec<String> {
     secrets.map(|(name, _)| format!("{name} holds a login, which anyone with the image can read; pass it when the container starts")).collect()
 }
 
-fn epoch() -> Result<u64> {
+pub fn source_date_epoch() -> Result<Option<u64>> {
     let Some(text) = std::env::var_os("SOURCE_DATE_EPOCH").filter(|text| !text.is_empty()) else {
-        return Ok(0);
+        return Ok(None);
     };
     let seconds = text.to_str().and_then(|text| text.parse().ok()).filter(|&seconds| seconds <= MAX_EPOCH);
-    seconds.with_context(|| {
+    seconds.map(Some).with_context(|| {
         format!("SOURCE_DATE_EPOCH is {text:?}; it must be a whole number of seconds since 1970")
     })
 }

@@ -66,8 +66,7 @@ impl Stack {
         check::main_files(plan, &linked, &mut stack.notes)?;
         let filled = stack.toolkit_layers().map(|(component, _)| component.clone()).collect();
         check::named(plan, &linked, &filled, &mut stack.notes)?;
-        let (first_copy, original) =
-            (stack.layers.len(), (plan.is_checked() && !plan.files.is_empty()).then(|| linked.clone()));
+        let (first_copy, original) = (stack.layers.len(), (!plan.files.is_empty()).then(|| linked.clone()));
         for file in &plan.files {
             let made = builder.file_layer(plan, file, &linked)?;
             if let Some((copy, original)) = made.layer.as_ref().zip(original.as_ref()) {
@@ -93,14 +92,12 @@ impl Stack {
         )?;
         stack.home = state.home;
         stack.notes.warnings.extend(state.warnings);
-        if plan.is_checked() {
-            files::check_kept(stack.layers[first_copy..].iter(), writer.own())?;
-            stack.notes.warnings.extend(package_conflicts(&stack.installed, plan)?);
-        }
+        files::check_kept(stack.layers[first_copy..].iter(), writer.own())?;
+        stack.notes.warnings.extend(package_conflicts(&stack.installed, plan)?);
         let made = builder.keep_unless_cached(writer.finish()?, &LayerRole::Settings)?;
         stack.push_made(LayerRole::Settings, made);
         // An app's own libraries are followed later, and it holds no others.
-        if plan.app.is_none() && plan.is_checked() {
+        if plan.app.is_none() {
             check::libraries(plan, &stack.tree, &state.folders, &mut stack.notes)?;
         }
         Ok(stack)

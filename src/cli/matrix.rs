@@ -22,7 +22,7 @@ pub struct Args {
     /// Only these platforms [default: the recipe's own, else all that each version has]
     #[arg(long = "platform", value_delimiter = ',', value_name = "P,P")]
     platforms: Vec<Platform>,
-    /// Only versions that have this source, built from it [default: wheels where they exist]
+    /// Only versions that have this source, built from it [default: as for build]
     #[arg(long, ignore_case = true)]
     source: Option<SourceKind>,
     /// Only images whose recipe or pins differ from those at this git revision

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use super::globals::Globals;
 use super::terminal::{print, print_json};
 use crate::audit::Verdict;
-use crate::model::{Selection, report};
+use crate::model::Selection;
 use crate::ops::verify::{PlatformFinding, Verified, verify};
 
 /// Past this many, a list of files says nothing more to a reader.
@@ -14,13 +14,14 @@ const MAX_FILES_SHOWN: usize = 100;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Without --recipe, the image's own record says what to build. --from, --app and --base then
-supply the local inputs that it was built from, and --platform narrows the check."
+    after_help = "Without --recipe, the image is held to the shipped recipe of its version, in the flavour and with the
+components that it states. Any other image gives status 3. Repeat the build's --lock, --base, --from and --app.
+--platform narrows the check."
 )]
 pub struct Args {
     /// oci:PATH, engine:NAME or a registry reference
     image: String,
-    /// Hold the image to this recipe and the selection, not to the record that it carries
+    /// Hold the image to this recipe and the selection [default: a shipped recipe]
     #[arg(long)]
     recipe: Option<String>,
     #[command(flatten)]
@@ -29,7 +30,7 @@ pub struct Args {
 
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let verified = verify(&globals.config(), &args.image, args.recipe.as_deref(), &args.selection)?;
-    let Verified { verdict, departures, platforms, is_whole, .. } = &verified;
+    let Verified { verdict, platforms, is_whole, .. } = &verified;
     if globals.json {
         print_json(&verified)?;
     } else {
@@ -37,13 +38,6 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
         let scope =
             (!is_whole).then(|| format!(" ({} only)", platforms.iter().map(|one| one.platform).join(", ")));
         print(conclusion(&verified) + &scope.unwrap_or_default())?;
-    }
-    if !departures.is_empty() {
-        report::warn(format_args!(
-            "the image was held to its own record, which departs from the shipped recipe and pins in: {}. \
-             Add --recipe to hold it to one that you trust",
-            departures.join(", ")
-        ));
     }
     Ok(ExitCode::from(u8::from(*verdict == Verdict::Differs)))
 }
@@ -65,14 +59,15 @@ fn show(findings: &[PlatformFinding]) -> Result<()> {
     Ok(())
 }
 
-fn conclusion(Verified { verdict, digest, rebuilt_digest: rebuilt, platforms, .. }: &Verified) -> String {
+fn conclusion(verified: &Verified) -> String {
+    let Verified { verdict, digest, rebuilt_digest: rebuilt, platforms, recipe, .. } = verified;
     match verdict {
-        Verdict::Identical => format!("verified: {digest} is what its recipe builds"),
+        Verdict::Identical => format!("verified: {digest} is what its recipe builds ({recipe})"),
         Verdict::Repacked => format!(
-            "verified by content: {digest} is {rebuilt} in another format, with the same files and settings"
+            "verified by content: {digest} is {rebuilt} in another format, with the same files and settings ({recipe})"
         ),
         Verdict::SameFiles => {
-            format!("verified by content: {digest} has the files and settings of {rebuilt}")
+            format!("verified by content: {digest} has the files and settings of {rebuilt} ({recipe})")
         }
         Verdict::Differs
             if digest == rebuilt

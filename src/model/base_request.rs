@@ -62,7 +62,6 @@ impl BaseRequest {
         };
         if image.is_some() && spec.archive.is_none() && spec.packages.is_empty() {
             spec.packages = recipe.host.packages.clone();
-            spec.added_later = spec.packages.values().flatten().cloned().collect();
         }
         let python = [PYTHON, PYTHON_HEADERS].into_iter().filter(|_| recipe.python.is_some());
         for (group, names) in python.clone() {
@@ -75,9 +74,7 @@ impl BaseRequest {
                 .or_insert_with(|| names.iter().map(|&name| name.into()).collect());
         }
         let compiler = loaded.gcc_max().map_or("g++".to_owned(), |max| format!("{COMPILER}-{max}"));
-        for package in
-            spec.packages.values_mut().flatten().chain(&mut spec.added_later).filter(|it| *it == COMPILER)
-        {
+        for package in spec.packages.values_mut().flatten().filter(|it| *it == COMPILER) {
             package.clone_from(&compiler);
         }
 

@@ -24,10 +24,8 @@ pub struct Choice<'a> {
 pub struct Chosen {
     /// With all that they need, add-ons included.
     pub components: BTreeSet<String>,
-    /// Those of them whose headers are read at run time.
+    /// The components whose headers are read at run time.
     pub headers: BTreeSet<String>,
-    /// Those that are there for no other reason.
-    pub only_for_headers: BTreeSet<String>,
 }
 
 impl Choice<'_> {
@@ -60,9 +58,8 @@ impl Choice<'_> {
         let asked_for = self.named.iter().filter(|name| is_for_building(name));
         let headers: BTreeSet<_> =
             of_readers.chain(asked_for).filter(|name| is_offered(name)).cloned().collect();
-        let only_for_headers = &(&headers - &components) - self.named;
         components.extend(headers.clone());
-        Ok(Chosen { components, headers, only_for_headers })
+        Ok(Chosen { components, headers })
     }
 
     fn starting_points(&self, known: &BTreeMap<String, Component>) -> Result<Vec<String>> {

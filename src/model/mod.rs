@@ -51,8 +51,9 @@ pub use recipe::{
     Support,
 };
 pub use record::{
-    App, Claims, FALLBACK_COMPONENT, Input, LAYER_FORMAT, PackageGroup, PlannedFile, Python, RECORD_FIELD,
-    RECORD_FORMAT, Record, Settings, System, Toolkit, VENV, claims_of, toolkit_root,
+    App, Claims, DEFAULT_EPOCH, FALLBACK_COMPONENT, Input, LAYER_FORMAT, MAX_EPOCH, PackageGroup,
+    PlannedFile, Python, RECORD_FIELD, RECORD_FORMAT, Record, Settings, System, Toolkit, VENV, claims_of,
+    toolkit_root,
 };
 pub use reference::{DOCKER_HUB, Reference, registry_name};
 pub use report::Reporter;

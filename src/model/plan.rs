@@ -13,7 +13,7 @@ use super::image_name::Local;
 use super::python::PythonRequest;
 use super::recipe;
 use super::recipe::{Component, LoadedRecipe, PackageArchive};
-use super::record::{RECORD_FORMAT, Record};
+use super::record::Record;
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -23,8 +23,6 @@ pub struct Plan {
     pub components: BTreeMap<String, Component>,
     /// The components, and parts of components, that were asked for by name.
     pub named: BTreeSet<String>,
-    /// The record as an image of an earlier format has it. A rebuild must write the same.
-    pub old_record: Option<Value>,
     /// What planning found to warn of. It comes from this disk, so no cache keeps it.
     pub warnings: Vec<String>,
     pub form: LayerForm,
@@ -60,40 +58,18 @@ impl Deref for Plan {
 }
 
 impl Plan {
-    /// The plan of the record that an image carries. Only shipped recipes give it addresses,
-    /// so a stranger's image cannot aim a request.
+    /// The record that an image carries, with the shipped recipe's addresses. It is described and never built.
     pub fn of_record(json: Value) -> Result<Self> {
         let record = Record::read(&json)?;
-        let suites = record.system.suites.clone();
-        // One pool serves all of a distribution's releases, and only Ubuntu's versions name it.
-        let is_ubuntu = record.system.pins().any(|pin| pin.version.contains("ubuntu"));
-        let of_distribution = recipe::shipped_archive(&[if is_ubuntu { "noble" } else { "bookworm" }.into()]);
-        let archive = recipe::shipped_archive(&suites)?.or(of_distribution?).unwrap_or_default();
-        let locations = Locations {
-            recipe: recipe::load(&record.version.series()).ok().map(Arc::new),
-            archive: PackageArchive { suites, ..archive },
-            ..Locations::default()
-        };
-        let old_record = (json["format"] != RECORD_FORMAT).then_some(json);
+        let recipe = recipe::load(&record.version.series()).ok().map(Arc::new);
         Ok(Self {
             record,
-            locations,
+            locations: Locations { recipe, ..Locations::default() },
             components: BTreeMap::new(),
             named: BTreeSet::new(),
-            old_record,
             warnings: Vec::new(),
             form: LayerForm::Blob,
         })
-    }
-
-    /// The record as the image carries it.
-    pub fn record_json(&self) -> Result<Value> {
-        self.old_record.clone().map_or_else(|| Ok(serde_json::to_value(&self.record)?), Ok)
-    }
-
-    /// Whether it comes from a recipe. A rebuild from an image's record must give that image, faults and all.
-    pub fn is_checked(&self) -> bool {
-        !self.components.is_empty()
     }
 
     pub fn path_of(&self, Local { sha256 }: Local) -> Result<&Path> {

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::base_request::{BaseRequest, COMPILER};
+use super::base_request::BaseRequest;
 use super::chosen::{Choice, Chosen, other_sources};
 use super::exit::Exit;
 use super::lock;
@@ -32,10 +32,8 @@ pub struct ImageRequest {
     pub from: Vec<PathBuf>,
     /// With all that they need, add-ons included.
     pub components: BTreeSet<String>,
-    /// Those of them whose headers are read at run time.
+    /// The components whose headers are read at run time.
     pub headers: BTreeSet<String>,
-    /// Those that are there for no other reason.
-    only_for_headers: BTreeSet<String>,
     /// The components, and parts of components, that were asked for by name.
     pub named: BTreeSet<String>,
     /// Whether all of the flavour is wanted beside those.
@@ -62,25 +60,17 @@ impl ImageRequest {
         selection: &Selection,
         app: Option<&Program>,
     ) -> Result<Vec<Self>> {
-        let default_flavor = if app.is_some() { Flavor::Runtime } else { Flavor::Devel };
-        let flavor = selection.flavor.or(loaded.recipe.flavor).unwrap_or(default_flavor);
-        let source = source(loaded, selection)?;
+        let flavor = selection.flavor_of(&loaded.recipe);
+        let asked_source = asked_source(selection)?;
         let named = named_components(loaded, selection).map(|name| loaded.component_named(name));
         let named: BTreeSet<_> = named.collect::<Result<_>>()?;
-        let default = app.and_then(Program::platform).unwrap_or(Platform::host());
-        let platforms = platforms(loaded, selection, default, source)?;
-        let fullest = loaded.recipe.fullest_flavor(source);
+        let platforms =
+            platforms(loaded, selection, app.and_then(Program::platform).unwrap_or(Platform::host()));
         ensure!(
-            flavor <= fullest,
-            "--source {} has no nvcc for CUDA {}; add --flavor {}, or take {}",
-            source.name(),
-            loaded.version.series(),
-            fullest.name(),
-            other_sources(loaded, source, |_| true)
+            asked_source != Some(SourceKind::Folder) || platforms.len() == 1,
+            Exit::Usage("an installed toolkit is for one platform; name only that one".into())
         );
         let is_whole = selection.components.is_empty() && loaded.recipe.components.is_empty();
-        let Chosen { components, headers, only_for_headers } =
-            Choice { loaded, flavor, source, named: &named, is_whole, app }.resolve()?;
         let plain = |word: &String| word.split('=').next().unwrap_or_default().trim().to_lowercase();
         let base = selection.base.as_deref().or(loaded.recipe.base.as_deref());
         let shared = Arc::new(loaded.clone());
@@ -93,6 +83,11 @@ impl ImageRequest {
         );
         let python = python.map(|section| PythonRequest::read(section, loaded).map(Arc::new)).transpose()?;
         let for_platform = |platform| {
+            let source =
+                asked_source.unwrap_or(loaded.recipe.source_for(flavor, platform, &selection.pinned_sources));
+            ensure_offered(loaded, source, flavor, platform)?;
+            let Chosen { components, headers } =
+                Choice { loaded, flavor, source, named: &named, is_whole, app }.resolve()?;
             Ok(Self {
                 loaded: shared.clone(),
                 platform,
@@ -100,8 +95,7 @@ impl ImageRequest {
                 source,
                 from: selection.from.clone(),
                 components: components.clone(),
-                headers: headers.clone(),
-                only_for_headers: only_for_headers.clone(),
+                headers,
                 is_whole,
                 named: named_components(loaded, selection).map(plain).collect(),
                 releases: releases(loaded, named_components(loaded, selection))?,
@@ -113,31 +107,6 @@ impl ImageRequest {
             })
         };
         platforms.into_iter().map(for_platform).collect()
-    }
-
-    /// The same components from another source, if that has them all.
-    pub fn with_source(&self, source: SourceKind) -> Option<Self> {
-        let (loaded, flavor) = (&*self.loaded, self.flavor);
-        let has_them = loaded.recipe.platforms_of(source).contains(&self.platform)
-            && flavor <= loaded.recipe.fullest_flavor(source);
-        let named = if self.is_whole && self.app.is_none() { &BTreeSet::new() } else { &self.components };
-        let choice = Choice { loaded, flavor, source, named, is_whole: named.is_empty(), app: None };
-        let Chosen { components, headers, only_for_headers } = choice.resolve().ok().filter(|_| has_them)?;
-        Some(Self { source, components, headers, only_for_headers, ..self.clone() })
-    }
-
-    /// The same without the downloads that the shipped recipes have gained since 0.1.0, which its locks and
-    /// mirror folders lack; and their names. `None` if it has none of those.
-    pub fn without_additions(&self) -> Option<(Self, Vec<String>)> {
-        let mut earlier = self.clone();
-        let headers = std::mem::take(&mut earlier.only_for_headers);
-        earlier.components.retain(|name| !headers.contains(name));
-        earlier.headers.retain(|name| !headers.contains(name));
-        let packages = earlier.base.leave_out(|name| self.base.spec.added_later.contains(name));
-        let packages =
-            packages.into_iter().map(|name| if name.starts_with(COMPILER) { "g++".into() } else { name });
-        let names = headers.into_iter().chain(packages).collect_vec();
-        (!names.is_empty()).then_some((earlier, names))
     }
 
     /// The toolkit's source and those of the add-ons, each with the components that it gives.
@@ -169,50 +138,54 @@ impl ImageRequest {
     }
 }
 
-fn source(loaded: &LoadedRecipe, selection: &Selection) -> Result<SourceKind> {
+/// The source that `--source` or `--from` names.
+fn asked_source(selection: &Selection) -> Result<Option<SourceKind>> {
     for path in &selection.from {
         fs_err::metadata(path)?;
     }
     let usage = |message: &str| Err(Exit::Usage(message.to_owned()).into());
     match (selection.from.as_slice(), selection.source) {
-        ([], asked) => Ok(asked.unwrap_or(loaded.recipe.default_source())),
+        ([], asked) => Ok(asked),
         ([_, ..], Some(SourceKind::Wheels | SourceKind::Redist)) => usage(
             "--from takes runfiles or an installed toolkit; for a folder of wheels or archives, use --mirror",
         ),
-        ([folder], _) if folder.is_dir() => Ok(SourceKind::Folder),
+        ([folder], _) if folder.is_dir() => Ok(Some(SourceKind::Folder)),
         (paths, _) if paths.iter().any(|path| path.is_dir()) => {
             usage("--from takes either runfiles or one folder")
         }
-        _ => Ok(SourceKind::Runfile),
+        _ => Ok(Some(SourceKind::Runfile)),
     }
 }
 
-fn platforms(
-    loaded: &LoadedRecipe,
-    selection: &Selection,
-    default: Platform,
-    kind: SourceKind,
-) -> Result<BTreeSet<Platform>> {
-    let default = vec![default];
+fn platforms(loaded: &LoadedRecipe, selection: &Selection, default: Platform) -> BTreeSet<Platform> {
     let asked = [&selection.platforms, &loaded.recipe.platforms].into_iter().find(|list| !list.is_empty());
-    let asked: BTreeSet<_> = asked.unwrap_or(&default).iter().copied().collect();
-    if selection.from.iter().any(|path| path.is_dir()) {
-        ensure!(
-            asked.len() == 1,
-            Exit::Usage("an installed toolkit is for one platform; name only that one".into())
-        );
-        return Ok(asked);
+    asked.map_or([default].into(), |asked| asked.iter().copied().collect())
+}
+
+fn ensure_offered(
+    loaded: &LoadedRecipe,
+    source: SourceKind,
+    flavor: Flavor,
+    platform: Platform,
+) -> Result<()> {
+    if source == SourceKind::Folder {
+        return Ok(());
     }
-    let (series, offered) = (loaded.version.series(), loaded.recipe.platforms_of(kind));
-    ensure!(!offered.is_empty(), "CUDA {series} has no {}; leave out --source", kind.name());
-    if let Some(lacking) = asked.iter().find(|platform| !offered.contains(platform)) {
-        bail!(
-            "CUDA {series} has no {} for {lacking}; its platforms are {}. Choose one with --platform",
-            kind.name(),
-            offered.iter().join(", ")
-        );
-    }
-    Ok(asked)
+    let (series, name) = (loaded.version.series(), source.name());
+    let (offered, fullest) = (loaded.recipe.platforms_of(source), loaded.recipe.fullest_flavor(source));
+    ensure!(!offered.is_empty(), "CUDA {series} has no {name}; leave out --source");
+    ensure!(
+        offered.contains(&platform),
+        "CUDA {series} has no {name} for {platform}; its platforms are {}. Choose one with --platform",
+        offered.iter().join(", ")
+    );
+    ensure!(
+        flavor <= fullest,
+        "--source {name} has no nvcc for CUDA {series}; add --flavor {}, or take {}",
+        fullest.name(),
+        other_sources(loaded, source, |_| true)
+    );
+    Ok(())
 }
 
 fn named_components<'a>(

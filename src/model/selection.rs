@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::platform::Platform;
-use super::recipe::Flavor;
+use super::recipe::{Flavor, Recipe};
 use super::source_kind::SourceKind;
 
 /// The choices made on the command line; each overrides the recipe's own.
@@ -19,7 +19,7 @@ pub struct Selection {
     /// Add-ons: cudnn, nccl, cusparselt, cutensor, nvshmem, gl; cudnn=9.10 chooses a release
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     pub with: Vec<String>,
-    /// Which of NVIDIA's downloads to use [default: wheels for 13.0 and 13.5, else runfile]
+    /// Which of NVIDIA's downloads to use [default: the lock's; else runfile up to 11.7, then wheels, or redist for nvcc before 13.0]
     #[arg(long, ignore_case = true)]
     pub source: Option<SourceKind>,
     /// A runfile on disk (repeat for patches and SDK), or the folder of an installed toolkit
@@ -40,9 +40,20 @@ pub struct Selection {
     /// Where the image is written, which is therefore never copied into it.
     #[arg(skip)]
     pub output: Option<PathBuf>,
+    /// The sources that the recipe's own lock pins. They are preferred, so that a lock keeps its toolkit.
+    #[arg(skip)]
+    pub pinned_sources: Vec<SourceKind>,
 }
 
 impl Selection {
+    pub fn flavor_of(&self, recipe: &Recipe) -> Flavor {
+        self.flavor.or(recipe.flavor).unwrap_or(if self.app.is_some() {
+            Flavor::Runtime
+        } else {
+            Flavor::Devel
+        })
+    }
+
     pub fn add_gl(&mut self) {
         if !self.with.iter().any(|name| name.eq_ignore_ascii_case("gl")) {
             self.with.push("gl".to_owned());

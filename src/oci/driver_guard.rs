@@ -28,8 +28,6 @@ const DRIVER_PARTS: [(&str, &str); 13] = [
 /// Link stubs hold no driver code, `libcuda.so.7` is a man page, and the container toolkit is no driver.
 const LOOK_ALIKES: [&str; 3] =
     ["**/stubs/lib{cuda,nvidia-ml}.so", "**/man7/libcuda.so.7{,.gz}", "**/libnvidia-container*"];
-/// Layer format 1 also took these, and a rebuild of such an image must do the same.
-const ALSO_IN_FORMAT_1: &str = "**/{nvidia-*.ko,nvidia-*.ko.*,usr/src/nvidia*,libglx.so,libglx.so.*,gsp.bin,gsp_*.bin,firmware/nvidia,libnvidia-container*.so,libnvidia-container*.so.*,nvidia.icd,nvidia_icd.json,10_nvidia.json}";
 
 static DRIVER: LazyLock<Globs<&str>> =
     LazyLock::new(|| Globs::new(DRIVER_PARTS.map(|(what, glob)| (glob, what))).expect("the globs are valid"));
@@ -40,14 +38,6 @@ static HARMLESS: LazyLock<Globs<()>> =
 pub fn driver_part(path: &ImagePath) -> Option<&'static str> {
     let (what, _) = DRIVER.covering(path).next()?;
     (!is_look_alike(path)).then_some(what)
-}
-
-/// As `driver_part`, for a layer of this format.
-pub fn driver_part_in(format: u32, path: &ImagePath) -> Option<&'static str> {
-    static ALSO: LazyLock<Globs<()>> =
-        LazyLock::new(|| Globs::new([(ALSO_IN_FORMAT_1, ())]).expect("the glob is valid"));
-    driver_part(path)
-        .or_else(|| (format == 1 && ALSO.covering(path).next().is_some()).then_some("driver part"))
 }
 
 /// Whether this is the link `libcuda.so.1` beside the stub `libcuda.so`, which holds no more than that does.

@@ -4,8 +4,7 @@ use anyhow::Result;
 
 use super::names;
 use super::session::{Planned, Session};
-use crate::build::read_program;
-use crate::model::{ImageRequest, Reference, Selection, recipe, report, text};
+use crate::model::{Reference, Selection, recipe, report, text};
 use crate::net::{BuildCache, EarlierImage};
 
 #[derive(Clone, Copy)]
@@ -17,7 +16,7 @@ pub struct Reuse<'a> {
 }
 
 impl<'a> Reuse<'a> {
-    /// Who names an image to borrow from wants the next build to do so too, attestations or not.
+    /// With `--cache-from`, a push always includes the layer records.
     pub fn for_push(cache_from: Option<&'a str>, attest: bool) -> Self {
         Self { cache_from, lends: attest || cache_from.is_some() }
     }
@@ -30,8 +29,7 @@ impl<'a> Reuse<'a> {
             cache = cache.noting_records();
         }
         if let Some(name) = self.cache_from {
-            let program = selection.app.as_deref().map(read_program).transpose()?;
-            let flavor = ImageRequest::for_program(&loaded, selection, program.as_ref())?[0].flavor;
+            let flavor = selection.flavor_of(&loaded.recipe);
             let reference = names::in_registry(&names::filled(name, &loaded.version, flavor))?;
             if let Some(earlier) = open(session, &reference) {
                 cache = cache.borrowing_from(earlier);

@@ -48,7 +48,14 @@ fn words(wanted: &ImageRequest, selection: &Selection) -> Vec<String> {
     words.extend(
         selection
             .source
-            .filter(|&source| source != wanted.loaded.recipe.default_source())
+            .filter(|&source| {
+                source
+                    != wanted.loaded.recipe.source_for(
+                        wanted.flavor,
+                        wanted.platform,
+                        &selection.pinned_sources,
+                    )
+            })
             .map(|source| source.name().to_owned()),
     );
     words.extend(selection.from.iter().any(|path| path.is_dir()).then(|| "installed".to_owned()));

@@ -93,7 +93,7 @@ fn unpack_toolkit(
         bail!(Exit::Usage("--base and --app are for images; a folder holds the toolkit alone".into()));
     }
     loaded.recipe.packages.clear();
-    (loaded.recipe.source, loaded.recipe.python) = (Some(loaded.recipe.default_source()), None);
+    loaded.recipe.python = None;
     let selection = Selection { base: Some("scratch".into()), ..selection.clone() };
     let Ok(plan) = session.plan_loaded(&loaded, &selection)?.plans.into_iter().exactly_one() else {
         bail!(Exit::Usage("a folder holds one platform; choose it with --platform".into()));

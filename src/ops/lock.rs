@@ -1,14 +1,13 @@
 //! Pinning a recipe's inputs, or checking that recipes and lock agree.
 
 use anyhow::{Result, ensure};
-use itertools::Itertools;
 use serde::Serialize;
 
 use super::config::Config;
 use super::pins::{MissingPins, Relock};
 use super::session::Session;
 use crate::model::lock::changes;
-use crate::model::{Exit, Lock, Locks, PinChange, Selection, recipe, report};
+use crate::model::{Exit, Lock, Locks, PinChange, Selection, recipe};
 
 #[derive(Serialize)]
 pub struct Locked {
@@ -34,27 +33,6 @@ pub fn lock(
     only_check: bool,
     update: bool,
 ) -> Result<Locked> {
-    let whole = relock(config, recipe, selection, (only_check, update), false)?;
-    if whole.agrees || !only_check || update || recipe.is_none() {
-        return Ok(whole);
-    }
-    let as_released = relock(config, recipe, selection, (only_check, update), true)?;
-    if as_released.agrees {
-        let added = whole.unpinned.iter().map(|gap| &gap.what).unique().join(" and ");
-        report::warn(format_args!(
-            "the lock predates {added}, which builds leave out; `cudaimg lock` adds them"
-        ));
-    }
-    Ok(if as_released.agrees { as_released } else { whole })
-}
-
-fn relock(
-    config: &Config,
-    recipe: Option<&str>,
-    selection: &Selection,
-    (only_check, update): (bool, bool),
-    as_released: bool,
-) -> Result<Locked> {
     let Selection { from, platforms, .. } = selection;
     let usage = |message: &str| Exit::Usage(message.to_owned());
     ensure!(
@@ -78,7 +56,7 @@ fn relock(
     );
     let locks = Locks::for_writing(loaded.as_ref(), config.lock.as_deref(), config.locked)?;
     let relock = match &loaded {
-        Some(loaded) => Relock::recipe(loaded, selection, locks, !only_check, as_released)?,
+        Some(loaded) => Relock::recipe(loaded, selection, locks, !only_check)?,
         None => Relock::shipped(locks)?,
     };
     let (new, unpinned) = if !from.is_empty() {

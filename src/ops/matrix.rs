@@ -40,23 +40,15 @@ pub fn matrix(config: &Config, asked: &Matrix) -> Result<Vec<Job>> {
     for loaded in filter::recipes(&asked.filters)? {
         let locks = config.locks(&loaded)?;
         let lock = locks.merged().clone();
-        for job in asked.jobs(&loaded) {
+        for job in asked.jobs(&loaded, &locks.pinned_sources(&loaded.version)) {
             offered += 1;
-            let Job { flavor, platform, source, .. } = job;
-            let selection = Selection {
-                flavor: Some(flavor),
-                source: Some(source),
-                platforms: vec![platform],
-                ..Selection::default()
-            };
-            for wanted in ImageRequest::all(&loaded, &selection)? {
+            for wanted in ImageRequest::all(&loaded, &job.selection())? {
                 let changed = match &mut revision {
                     Some(revision) => revision.has_changed(&wanted, locks.own_path())?,
                     None => true,
                 };
                 let pinned = |store| {
-                    let earlier = wanted.without_additions().map(|(earlier, _)| earlier);
-                    make_plan(earlier.as_ref().unwrap_or(&wanted), &lock, store)
+                    make_plan(&wanted, &lock, store)
                         .is_ok_and(|plan| plan.pins().all(|pin| pin.sha256.is_some()))
                 };
                 if changed && store.as_ref().is_none_or(pinned) {
@@ -70,36 +62,41 @@ pub fn matrix(config: &Config, asked: &Matrix) -> Result<Vec<Job>> {
     Ok(jobs)
 }
 
+impl Job {
+    fn selection(&self) -> Selection {
+        Selection {
+            flavor: Some(self.flavor),
+            source: Some(self.source),
+            platforms: vec![self.platform],
+            ..Selection::default()
+        }
+    }
+}
+
 impl Matrix {
-    fn jobs(&self, loaded: &LoadedRecipe) -> Vec<Job> {
-        let source = self.source.unwrap_or(loaded.recipe.default_source());
-        let asked = [&self.platforms, &loaded.recipe.platforms].into_iter().find(|asked| !asked.is_empty());
-        let mut platforms = loaded.recipe.platforms_of(source);
-        platforms.retain(|platform| asked.is_none_or(|asked| asked.contains(platform)));
-        let builds = |flavor: &Flavor| {
-            let selection = Selection {
-                flavor: Some(*flavor),
-                source: Some(source),
-                platforms: platforms.clone(),
-                ..Selection::default()
-            };
-            // A recipe that names nvcc has no other flavour.
-            *flavor == loaded.recipe.fullest_flavor(source) || ImageRequest::all(loaded, &selection).is_ok()
-        };
-        let flavors = match (self.flavors.as_slice(), loaded.recipe.flavor) {
-            ([], Some(own)) => vec![own],
-            ([], None) => Flavor::ALL.into_iter().filter(builds).collect(),
-            (asked, _) => asked.iter().copied().sorted().dedup().collect(),
-        };
-        let job = |(flavor, platform): (Flavor, Platform)| Job {
+    fn jobs(&self, loaded: &LoadedRecipe, pinned: &[SourceKind]) -> Vec<Job> {
+        let recipe = &loaded.recipe;
+        let asked = [&self.platforms, &recipe.platforms].into_iter().find(|asked| !asked.is_empty());
+        let platforms =
+            Platform::ALL.into_iter().filter(|platform| asked.is_none_or(|asked| asked.contains(platform)));
+        let named = if self.flavors.is_empty() { recipe.flavor.as_slice() } else { &self.flavors[..] };
+        let flavors = Flavor::ALL.into_iter().filter(|flavor| named.is_empty() || named.contains(flavor));
+        let jobs = iproduct!(flavors, platforms).map(|(flavor, platform)| Job {
             name: format!("{}-{}-{}", stem(loaded), flavor.name(), platform.oci_arch()),
             recipe: loaded.name.clone(),
             version: loaded.version.clone(),
             flavor,
             platform,
-            source,
+            source: self.source.unwrap_or(recipe.source_for(flavor, platform, pinned)),
+        });
+        // A recipe that names nvcc has only its fullest flavour.
+        let has_flavor = |job: &Job| {
+            !named.is_empty()
+                || job.flavor == recipe.fullest_flavor(job.source)
+                || ImageRequest::all(loaded, &job.selection()).is_ok()
         };
-        iproduct!(flavors, platforms).map(job).collect()
+        jobs.filter(|job| recipe.platforms_of(job.source).contains(&job.platform) && has_flavor(job))
+            .collect()
     }
 }
 

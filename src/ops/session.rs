@@ -75,8 +75,10 @@ impl Session {
 
     pub fn plan_loaded(&self, loaded: &recipe::LoadedRecipe, selection: &Selection) -> Result<Planned> {
         let program = selection.app.as_deref().map(read_program).transpose()?;
-        let mut wanted = ImageRequest::for_program(loaded, selection, program.as_ref())?;
         let mut locks = self.config.locks(loaded)?;
+        let selection =
+            &Selection { pinned_sources: locks.pinned_sources(&loaded.version), ..selection.clone() };
+        let mut wanted = ImageRequest::for_program(loaded, selection, program.as_ref())?;
         let mut missing = Missing::default();
         for wanted in &mut wanted {
             missing.0.extend(pinning::pin(&mut locks, wanted, self.network())?.0);
@@ -94,7 +96,7 @@ impl Session {
         Ok(Planned {
             name: DefaultName::of(&wanted[0], selection),
             recipe: loaded.name.clone(),
-            plans: wanted.iter().map(|wanted| pinning::plan(wanted, lock, self.network())).try_collect()?,
+            plans: wanted.iter().map(|wanted| make_plan(wanted, lock, &self.store)).try_collect()?,
             lacking: advice::what_is_lacking(&wanted[0]),
             private_pins: first_use::private_pins(&locks, &wanted),
         })

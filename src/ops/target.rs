@@ -132,7 +132,11 @@ impl TargetRequest {
             Subject::Image(_) => toolkit.version.series(),
         };
         let loaded = recipe::load(&recipe)?.recipe;
-        if loaded.fullest_flavor(selection.source.unwrap_or(loaded.default_source())) < Flavor::Devel {
+        if selection
+            .source
+            .or(loaded.source)
+            .is_some_and(|source| loaded.fullest_flavor(source) < Flavor::Devel)
+        {
             selection.source = Some(loaded.best_source());
         }
         build(session, runner, &recipe, &selection, Needs::Files)

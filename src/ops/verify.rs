@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
 use oci_spec::image::{Arch, Digest};
 use serde::Serialize;
@@ -11,8 +11,8 @@ use super::config::Config;
 use super::session::Session;
 use super::subject::image_name;
 use crate::audit::{self, Side, Verdict, Verification, record};
-use crate::model::{Exit, ImageName, Plan, Platform, Selection, report, text};
-use crate::net::registry;
+use crate::build::source_date_epoch;
+use crate::model::{Exit, MAX_EPOCH, Plan, Platform, Selection, recipe, text};
 use crate::oci::{Image, Variant};
 use crate::store::Check;
 
@@ -21,8 +21,8 @@ pub struct Verified {
     pub verdict: Verdict,
     pub digest: Digest,
     pub rebuilt_digest: Digest,
-    /// The parts of the image's own record that the shipped recipe and pins would not give.
-    pub departures: Vec<String>,
+    /// The recipe that the image was held to. A shipped one comes with the options that were found for it.
+    pub recipe: String,
     pub platforms: Vec<PlatformFinding>,
     /// Whether every platform of the image was checked.
     #[serde(skip)]
@@ -36,38 +36,25 @@ pub struct PlatformFinding {
     pub finding: Verification,
 }
 
-/// With no recipe, the image's own record says what to build.
+/// With no recipe, the image is held to the shipped one of its version.
 pub fn verify(config: &Config, name: &str, recipe: Option<&str>, selection: &Selection) -> Result<Verified> {
-    let Selection { flavor, components, with, source, compression, base, .. } = selection;
-    let chooses = flavor.is_some()
-        || source.is_some()
-        || compression.is_some()
-        || base.as_ref().is_some_and(|base| !base.contains([':', '/']))
-        || !components.is_empty()
-        || !with.is_empty();
-    ensure!(
-        recipe.is_some() || !chooses,
-        Exit::Usage("the image records its own selection; add --recipe to hold it to another".into())
-    );
-    let mut session = Session::open(config)?;
-    let name = image_name(name)?;
-    let image = session.open_image(&name)?;
+    let session = Session::open(config)?;
+    let image = session.open_image(&image_name(name)?)?;
     let variants = variants(&image, &selection.platforms)?;
-    let (plans, departures) = match recipe {
-        Some(recipe) => {
-            let platforms = variants.iter().map(|(platform, _)| *platform).collect();
-            let mut plans = session.plan(recipe, &Selection { platforms, ..selection.clone() })?.plans;
-            adopt_times(&mut plans, &image, &variants);
-            (plans, Vec::new())
-        }
-        None => {
-            let mut plans = recorded_plans(&image, &variants)?;
-            record::supply(&mut plans, selection, &session.store)?;
-            avoid_unnamed_registries(&mut session, &plans, name, selection)?;
-            let departures = departures(&session, &plans)?;
-            (plans, departures)
-        }
+    let sides = variants.iter().map(|(_, variant)| Side { image: &image, variant }).collect_vec();
+    sides.iter().copied().try_for_each(record::ensure_own_format)?;
+    let platforms = variants.iter().map(|(platform, _)| *platform).collect();
+    let selection = &Selection { platforms, ..selection.clone() };
+    let (mut plans, recipe) = match recipe {
+        Some(recipe) => (session.plan(recipe, selection)?.plans, recipe.to_owned()),
+        None => shipped_plans(&session, &sides, selection).map_err(untrusted)?,
     };
+    // No recipe says when an image was built.
+    if source_date_epoch()?.is_none()
+        && let Ok(Some(recorded)) = record::recorded_plan(sides[0])
+    {
+        plans.iter_mut().for_each(|plan| plan.record.epoch = recorded.epoch.min(MAX_EPOCH));
+    }
     let rebuilt = session.build(&plans, Check::Hash).context("cannot rebuild the image")?.image;
 
     let mut findings = Vec::new();
@@ -82,7 +69,7 @@ pub fn verify(config: &Config, name: &str, recipe: Option<&str>, selection: &Sel
     let verdict = findings.iter().map(|found| found.finding.verdict).fold(at_best, Verdict::max);
 
     let (digest, rebuilt_digest) = (image.root.digest().clone(), rebuilt.root.digest().clone());
-    Ok(Verified { verdict, digest, rebuilt_digest, departures, platforms: findings, is_whole })
+    Ok(Verified { verdict, digest, rebuilt_digest, recipe, platforms: findings, is_whole })
 }
 
 /// The image of each platform that is asked for, in the order in which a build lists them.
@@ -112,57 +99,43 @@ fn variants(image: &Image, asked: &[Platform]) -> Result<Vec<(Platform, Variant)
     Ok(variants)
 }
 
-/// No recipe says when an image was built, so its own word counts unless `SOURCE_DATE_EPOCH` gives another.
-fn adopt_times(plans: &mut [Plan], image: &Image, variants: &[(Platform, Variant)]) {
-    for (plan, (_, variant)) in plans.iter_mut().zip(variants).filter(|(plan, _)| plan.epoch == 0) {
-        if let Ok(Some(recorded)) = record::recorded_plan(Side { image, variant }) {
-            plan.record.epoch = recorded.epoch;
-        }
-    }
-}
-
-fn recorded_plans(image: &Image, variants: &[(Platform, Variant)]) -> Result<Vec<Plan>> {
-    let plan_of = |(platform, variant): &(Platform, Variant)| {
-        let mut plan = record::recorded_plan(Side { image, variant })?.context(
-            "the image carries no record of a recipe, so cudaimg did not build it as it is; name one with --recipe",
-        )?;
-        ensure!(
-            plan.platform == *platform,
-            "the image of {platform} carries the record of {}",
-            plan.platform
-        );
-        plan.record.vet().context("the image's record cannot be rebuilt from")?;
-        Ok(plan)
+/// The plans of the shipped recipe that has the image's records, and that recipe with its options.
+fn shipped_plans(session: &Session, sides: &[Side], given: &Selection) -> Result<(Vec<Plan>, String)> {
+    let record_of = |side: &Side| {
+        anyhow::Ok(record::recorded_plan(*side)?.context("the image carries no record of a recipe")?.record)
     };
-    variants.iter().map(plan_of).collect()
+    let records: Vec<_> = sides.iter().map(record_of).try_collect()?;
+    let loaded = recipe::load(&records[0].version.series())?;
+    let selection =
+        record::nearest_selection(&records, &loaded, session.config.locks(&loaded)?.merged(), given)?;
+    let plans = session.plan_loaded(&loaded, &selection)?.plans;
+    let departures = plans.iter().zip(&records).map(|(plan, recorded)| record::departures(plan, recorded));
+    let departures: Vec<String> = departures.flatten_ok().try_collect()?;
+    ensure!(
+        departures.is_empty(),
+        "the image departs from the shipped recipe {} and its pins in: {}",
+        loaded.name,
+        text::printable(&departures.iter().unique().join(", "))
+    );
+    let Selection { components, with, base, .. } = selection;
+    let options = [
+        ("flavor", plans[0].flavor.name().to_owned()),
+        ("components", components.join(",")),
+        ("with", with.join(",")),
+        ("source", selection.source.map_or("", |source| source.name()).to_owned()),
+        ("base", base.unwrap_or_default()),
+    ];
+    let options = options.iter().filter(|(_, value)| !value.is_empty());
+    let options = options.map(|(option, value)| format!(" --{option} {value}")).join("");
+    Ok((plans, format!("{}{options}", loaded.name)))
 }
 
-/// Keeps the rebuild away from servers that only the image's maker has named.
-fn avoid_unnamed_registries(
-    session: &mut Session,
-    plans: &[Plan],
-    image: ImageName,
-    selection: &Selection,
-) -> Result<()> {
-    let base = selection.base.as_deref().map(str::parse).transpose()?;
-    let in_registry = |name| match name {
-        ImageName::Registry { reference, .. } => Some(reference),
-        _ => None,
-    };
-    let named = std::iter::once(image).chain(base).filter_map(in_registry).collect_vec();
-    let bases: BTreeSet<_> =
-        plans.iter().map(|plan| record::foreign_base(plan, &named)).flatten_ok().try_collect()?;
-    for base in &bases {
-        report::note(format_args!(
-            "only the image names its base, so that is sought as with --offline; `--base {base}` allows pulling it"
-        ));
-        session.registry = registry::Client::new(&session.config.registry, true);
+fn untrusted(error: anyhow::Error) -> anyhow::Error {
+    if error.is::<Exit>() {
+        return error;
     }
-    Ok(())
-}
-
-fn departures(session: &Session, plans: &[Plan]) -> Result<Vec<String>> {
-    let of = |plan: &Plan| record::departures(plan, &session.config.merged_lock()?, &session.store);
-    let unlike = |error| vec![text::printable(&format!("ways that cannot be compared ({error:#})"))];
-    Ok(plans.iter().flat_map(|plan| of(plan).unwrap_or_else(unlike)).unique().collect())
+    anyhow!(Exit::NotTried(format!(
+        "not verified: {error:#}\nName a recipe that you trust with --recipe FILE. An image of a shipped \
+         recipe needs the --lock, --base, --from or --app that it was built with."
+    )))
 }

@@ -62,12 +62,10 @@ impl OwnFiles {
         Ok(Self { listing, outputs: earlier.map(|path| path.display().to_string()).collect() })
     }
 
-    /// Lists a local input of `plan` again. 0.1.0 left nothing out.
+    /// Lists a local input of `plan` again.
     pub fn again(plan: &Plan, input: Local, exclude: &[String], store: &Store) -> Result<Listing> {
-        let list = |from: &Path| match plan.old_record {
-            Some(_) => Listing::of(from),
-            None => Ok(Self::list(from, exclude, plan.locations.output.as_deref(), store)?.listing),
-        };
+        let list =
+            |from: &Path| Ok(Self::list(from, exclude, plan.locations.output.as_deref(), store)?.listing);
         Listing::again(plan, input, list, store)
     }
 

@@ -151,6 +151,11 @@ fn source_date_epoch_is_the_time_of_the_image() {
     };
     build("86400").exits(0);
     assert_eq!(BuiltImage::read(sandbox.path("out")).config["created"], "1970-01-02T00:00:00Z");
+    build("0").exits(0);
+    assert_eq!(BuiltImage::read(sandbox.path("out")).config["created"], "1970-01-01T00:00:00Z");
+    // Zip has no time before 1980, and the last time zone is twelve hours behind.
+    build("").exits(0);
+    assert_eq!(BuiltImage::read(sandbox.path("out")).config["created"], "1980-01-02T00:00:00Z");
     build("yesterday").exits(1).says("SOURCE_DATE_EPOCH");
 }
 

@@ -150,14 +150,3 @@ fn a_library_that_a_patch_has_and_the_image_lacks_stops_the_build() {
     sandbox.fails(&arguments()).says("lacks lib64/libcublas.so.*").says("no rule for payload/lib64");
     assert!(!sandbox.path("out").exists());
 }
-
-/// The rebuilt image has the old soname link, as the released one did, so the two differ from this one.
-#[test]
-fn an_image_of_layer_format_1_is_rebuilt_as_it_was_released() {
-    let sandbox = sandbox(&[patch(Some(COPY_ALL), (NEW, cublas()), false)]);
-    sandbox.ok(&arguments());
-    let mut image = Editable::open(&sandbox.path("out"));
-    image.config["cudaimg.plan"]["layer_format"] = json!(1);
-    image.save();
-    sandbox.fails("verify oci:out --offline --mirror mirror").says(OLD);
-}

@@ -1,20 +1,6 @@
-//! What a release has offered, every later one offers. cudaimg 0.1.0 itself wrote `tests/data/0.1.0`.
+//! What users stored with cudaimg 0.1.0 still opens. That release itself wrote `tests/data/0.1.0`.
 
 use crate::support::*;
-
-#[test]
-fn every_released_option_is_still_there() {
-    let sandbox = Sandbox::new();
-    for line in include_str!("../data/released-options.txt").lines().filter(|line| !line.starts_with('#')) {
-        let (command, options) = line.split_once(':').unwrap();
-        let help = sandbox.ok(&format!("{command} --help")).stdout;
-        let headings = help.lines().map(str::trim).filter(|line| line.starts_with('-'));
-        let offered: Vec<_> = headings.flat_map(|line| line.split([' ', ',']).take(3)).collect();
-        for option in options.split_whitespace() {
-            assert!(offered.contains(&option), "`cudaimg {command}` has lost {option}");
-        }
-    }
-}
 
 #[test]
 fn a_recipe_with_every_key_of_format_1_is_read() {
@@ -27,10 +13,12 @@ fn a_recipe_with_every_key_of_format_1_is_read() {
 }
 
 #[test]
-fn a_released_image_is_verified_by_its_own_record() {
+fn a_released_image_opens_and_verify_names_the_release_that_rebuilds_it() {
     let sandbox = Sandbox::with_released_files();
-    let report = sandbox.ok("verify oci:out --mirror mirror --offline --from notes.txt --json").json();
-    assert_eq!(report["verdict"], "identical");
+    for recipe in ["", "--recipe recipe.toml"] {
+        let mut verify = sandbox.command(&format!("verify oci:out --mirror mirror --offline {recipe}"));
+        run(&mut verify).exits(3).says("cudaimg 0.1.0 built it");
+    }
     sandbox.ok("inspect oci:out").says("13.5.0 base, from wheels");
     sandbox.ok("sbom oci:out").says("nvidia-cuda-runtime");
 }
@@ -49,31 +37,45 @@ fn a_released_lock_builds_every_file_again_from_a_released_mirror_or_cache() {
 }
 
 #[test]
-fn a_mirror_that_predates_the_run_time_headers_builds_without_them_and_says_so() {
-    let (sandbox, build) = (Sandbox::with_wheels(), format!("build current --flavor runtime {FIXTURE}"));
+fn a_mirror_that_lacks_a_file_gives_no_other_image() {
+    let sandbox = Sandbox::with_wheels();
     std::fs::remove_file(sandbox.path(wheel_file("cuda-cccl"))).unwrap();
-    sandbox.ok(&build).says("built without cccl").says("cudaimg fetch");
-    sandbox.ok(&format!("{build} --components nvrtc")).says("built without cccl, cudart");
-    sandbox.fails(&format!("{build} --with cccl")).says("nvidia_cuda_cccl");
-    std::fs::remove_file(sandbox.path(wheel_file("cublas"))).unwrap();
-    sandbox.fails(&format!("{build} --cache-dir empty")).says("nvidia_cublas").says("nvidia_cuda_cccl");
+    sandbox
+        .fails(&format!("build current --flavor runtime {FIXTURE}"))
+        .says("nvidia_cuda_cccl")
+        .says("cudaimg fetch");
+
+    let tzdata = deb::Deb::new("tzdata", "1");
+    let file = tzdata.file_name();
+    let sandbox = Sandbox::with_system("flavor = 'base'", &[tzdata]);
+    let recipe = std::fs::read_to_string(sandbox.path("recipe.toml")).unwrap();
+    let recipe = recipe.replace(r#"packages = ["tzdata"]"#, "").replace("base = [", "base = ['tzdata', ");
+    sandbox.write("recipe.toml", recipe + "added_later = ['tzdata']\n");
+    sandbox.ok(BUILD_ON_SYSTEM);
+    std::fs::remove_file(sandbox.path("mirror").join(&file)).unwrap();
+    sandbox.fails(&format!("{BUILD_ON_SYSTEM} --locked --cache-dir empty")).says(&file);
 }
 
 #[test]
-fn a_lock_that_predates_a_package_satisfies_locked_and_says_so() {
+fn a_lock_that_predates_a_package_says_to_lock_again() {
     let sandbox = Sandbox::with_system("flavor = 'base'", &[]);
     std::fs::rename(sandbox.path("fixture.lock"), sandbox.path("recipe.lock")).unwrap();
-    let build = "build recipe.toml --locked --offline --mirror mirror";
     sandbox.ok("lock recipe.toml --offline --mirror mirror");
-    let before = sandbox.ok(build).stdout;
     let recipe = std::fs::read_to_string(sandbox.path("recipe.toml")).unwrap();
     let recipe = recipe.replace("packages.base = [", "packages.base = ['tzdata', ");
-    sandbox.write("recipe.toml", &recipe);
-    sandbox.fails(build).says("tzdata");
     sandbox.write("recipe.toml", recipe + "added_later = ['tzdata']\n");
-    assert_eq!(
-        sandbox.ok(build).says("built without tzdata").says("cudaimg lock recipe.toml").stdout,
-        before
-    );
-    sandbox.ok("lock recipe.toml --check").says("predates the packages tzdata");
+    for locked in ["", "--locked"] {
+        let build = format!("build recipe.toml {locked} --offline --mirror mirror");
+        sandbox.fails(&build).says("tzdata").says("cudaimg lock recipe.toml");
+    }
+    sandbox.fails("lock recipe.toml --check").says("tzdata");
+}
+
+#[test]
+fn wheels_on_request_are_read_as_platforms() {
+    let sandbox = Sandbox::new();
+    sandbox.write("r.toml", "extends = '13.2'\n[wheels]\non_request = ['linux/arm64']");
+    let jobs = sandbox.ok("matrix r.toml --source wheels --flavor base").json();
+    assert_eq!(jobs["include"].as_array().unwrap().len(), 1);
+    assert_eq!(jobs["include"][0]["platform"], "linux/arm64");
 }

@@ -6,7 +6,7 @@ use crate::support::foreign::{Editable, read_tar, write_tar};
 use crate::support::tampering::BY_FILES;
 use crate::support::{FIXTURE, Sandbox, run, sha256};
 
-const BY_RECORD: &str = "--base oci:base --lock fixture.lock --mirror mirror --offline";
+const BY_DIGEST: &str = "--recipe small.toml --base oci:base --lock fixture.lock --mirror mirror --offline";
 
 type Files = Vec<(String, Vec<u8>)>;
 
@@ -74,23 +74,23 @@ fn a_manifest_must_read_the_same_to_every_engine() {
     ];
     for edit in edits {
         let mut image = sandbox.add_layers(&[]);
-        sandbox.ok(&format!("verify oci:out {BY_RECORD}"));
+        sandbox.ok(&format!("verify oci:out {BY_DIGEST}"));
         edit(&mut image.manifest);
         image.save();
-        sandbox.fails(&format!("verify oci:out {BY_RECORD}")).says("! engines may disagree");
+        sandbox.fails(&format!("verify oci:out {BY_DIGEST}")).says("! engines may disagree");
     }
 }
 
 #[test]
-fn only_a_released_format_is_compared_by_files() {
+fn another_layer_format_never_passes() {
     let sandbox = Sandbox::with_small_image();
-    for (format, status) in [(0, 1), (1, 0), (99, 1)] {
-        let mut image = sandbox.add_layers(&[vec![".wh.none="]]);
+    for (format, status) in [(0, 1), (1, 3), (2, 3), (99, 3)] {
+        let mut image = sandbox.add_layers(&[]);
         image.config["cudaimg.plan"]["layer_format"] = json!(format);
         image.save();
-        run(&mut sandbox.command(&format!("verify oci:out {}", BY_FILES.replace("zstd", "gzip"))))
-            .exits(status);
-        sandbox.fails(&format!("verify oci:out {BY_RECORD}"));
+        for options in [BY_FILES, BY_DIGEST] {
+            run(&mut sandbox.command(&format!("verify oci:out {options}"))).exits(status);
+        }
     }
 }
 
@@ -148,17 +148,17 @@ fn a_narrowed_check_still_sees_every_image_that_the_platform_could_get() {
     preferred["platform"] = json!({ "os": "linux", "architecture": "amd64", "variant": "v3" });
     sandbox
         .write("out/index.json", json!({ "schemaVersion": 2, "manifests": [sound, preferred] }).to_string());
-    sandbox.fails(&format!("verify oci:out {BY_RECORD} --platform amd64")).says("cannot have built");
+    sandbox.fails(&format!("verify oci:out {BY_DIGEST} --platform amd64")).says("cannot have built");
 }
 
-/// By its own record no edit passes. By files, `verify` passes just what `diff` finds the same.
+/// By digest no edit passes. By files, `verify` passes just what `diff` finds the same.
 #[test]
 fn random_edits_never_pass_unseen() {
     let (sandbox, mut passed) = (Sandbox::with_small_image(), 0);
     for seed in 0..24 {
         let (_, edit) = sandbox.tamper(seed);
         let status = |arguments: String| run(&mut sandbox.command(&arguments)).status;
-        assert_eq!(status(format!("verify oci:out {BY_RECORD}")), Some(1), "{edit}");
+        assert_eq!(status(format!("verify oci:out {BY_DIGEST}")), Some(1), "{edit}");
         let diff = sandbox.ok("diff oci:sound oci:out --times --json").json()["platforms"][0].take();
         let is_same = diff["files"] == json!([])
             && diff["ambiguities"] == json!([])

@@ -1,14 +1,11 @@
 use std::io::Write;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bstr::ByteSlice;
 use serde_json::json;
 
 use crate::support::foreign::{Editable, gzipped, tar_of};
 use crate::support::{
-    BuiltImage, Elf, FIXTURE, Registry, Reply, Sandbox, member_content, run, runfile, runfile_build,
-    serve_http,
+    BuiltImage, Elf, FIXTURE, Ran, Registry, Sandbox, member_content, run, runfile, runfile_build,
 };
 
 const INPUTS: &str = "--lock fixture.lock --mirror mirror --offline";
@@ -25,6 +22,11 @@ fn verify(options: &str) -> String {
     format!("verify oci:out {INPUTS} {options}")
 }
 
+#[track_caller]
+fn not_tried(sandbox: &Sandbox, arguments: &str) -> Ran {
+    run(&mut sandbox.command(arguments)).exits(3).says("--recipe FILE")
+}
+
 /// The place of libcudart's layer, and its tar with one byte of that file changed.
 fn tampered(image: &Editable) -> (usize, Vec<u8>) {
     let find = |place| {
@@ -37,19 +39,49 @@ fn tampered(image: &Editable) -> (usize, Vec<u8>) {
 }
 
 #[test]
-fn an_image_is_rebuilt_from_its_own_record_alone() {
+fn an_image_of_a_shipped_recipe_is_held_to_that_recipe_and_the_users_pins() {
     let sandbox = Sandbox::with_wheels();
     let mut build =
         sandbox.command(&format!("build current {FIXTURE} --components cublas --with cudnn -o out.tar"));
     let digest = run(build.env("SOURCE_DATE_EPOCH", "1700000000")).exits(0).stdout;
     let ran = sandbox.ok(&format!("verify oci:out.tar {INPUTS} --cache-dir empty"));
-    assert_eq!(ran.stdout, format!("verified: {digest} is what its recipe builds"));
-    assert!(!ran.stderr.contains("departs"), "{}", ran.stderr);
+    let recipe = "13.5 --flavor devel --components cudnn --source wheels --base scratch";
+    assert_eq!(ran.stdout, format!("verified: {digest} is what its recipe builds ({recipe})"));
 
-    std::fs::remove_file(sandbox.path("fixture.lock")).unwrap();
-    sandbox
-        .ok("verify oci:out.tar --mirror mirror --offline")
-        .says("departs from the shipped recipe and pins");
+    not_tried(&sandbox, "verify oci:out.tar --mirror mirror --offline").says("toolkit.inputs");
+    not_tried(&sandbox, &format!("verify oci:out.tar {INPUTS} --base debian12")).says("system.name");
+}
+
+#[test]
+fn every_selection_of_a_shipped_recipe_is_found_again() {
+    for selection in [
+        "",
+        "--flavor runtime --with nccl",
+        "--flavor runtime --components nvrtc",
+        "--flavor base --with cublas,cccl --compression zstd",
+        "--components nvcc,cupti",
+    ] {
+        assert_eq!(built(selection).ok(&verify("--json")).json()["verdict"], "identical", "{selection}");
+    }
+}
+
+#[test]
+fn settings_of_its_own_need_the_recipe() {
+    for (line, field) in [
+        ("env.LD_PRELOAD = '/x.so'", "settings.env"),
+        ("entrypoint = ['/x']", "settings.entrypoint"),
+        ("cmd = ['/x']", "settings.cmd"),
+        ("labels.a = 'b'", "settings.labels"),
+        ("user = '7'", "settings.user"),
+        ("workdir = '/w'", "settings.workdir"),
+        ("wheels.layout.write = [{ path = 'bin/x', text = 'x' }]", "toolkit.layouts"),
+    ] {
+        let sandbox = Sandbox::with_wheels();
+        sandbox.write("r.toml", format!("extends = 'current'\nflavor = 'base'\n{line}"));
+        sandbox.ok(&format!("build r.toml {FIXTURE} -o out"));
+        not_tried(&sandbox, &verify("")).says(field);
+        sandbox.ok(&verify("--recipe r.toml --base scratch"));
+    }
 }
 
 #[test]
@@ -118,9 +150,7 @@ fn across_formats_files_are_compared_and_it_says_so() {
         .ok(&verify("--recipe current --flavor base --base scratch --compression zstd"))
         .says("files were compared");
 
-    image.config["cudaimg.plan"]["layer_format"] = json!(1);
-    image.save();
-    let by_recipe = verify("--recipe current --flavor base --base scratch");
+    let by_recipe = verify("--recipe current --flavor base --base scratch --compression zstd");
     assert_eq!(sandbox.ok(&format!("{by_recipe} --json")).json()["verdict"], "same-files");
     let (place, tar) = tampered(&image);
     image.set_layer(place, &tar);
@@ -144,7 +174,7 @@ fn every_platform_is_verified() {
 }
 
 #[test]
-fn local_inputs_are_supplied_again() {
+fn a_recipes_files_are_compared() {
     let sandbox = Sandbox::with_wheels();
     sandbox.write("notes.txt", "first");
     sandbox.write(
@@ -152,12 +182,10 @@ fn local_inputs_are_supplied_again() {
         "extends = 'current'\nflavor = 'base'\nfiles = [{ from = 'notes.txt', to = '/opt/notes' }]",
     );
     sandbox.ok(&format!("build r.toml {FIXTURE} -o out"));
-    sandbox.fails(&verify("")).says("/opt/notes with --from");
-    sandbox.ok(&verify("--from notes.txt")).says("and pins in: files.");
+    not_tried(&sandbox, &verify("")).says("its pins in: files");
     sandbox.ok(&verify("--recipe r.toml --base scratch"));
 
     sandbox.write("notes.txt", "second");
-    sandbox.fails(&verify("--from notes.txt")).says("none of those given is the same");
     sandbox.fails(&verify("--recipe r.toml --base scratch")).says("~ /opt/notes (content");
 }
 
@@ -166,59 +194,35 @@ fn a_record_is_not_trusted() {
     for (pointer, value, cause) in [
         ("/toolkit/inputs/0/pins/0/name", json!("--index-url=x"), "a name or a version"),
         ("/toolkit/inputs/0/pins/0/file", json!("../fixture.lock"), "relative path"),
-        ("/toolkit/inputs/0/pins/0/file", json!("pool/%2e%2e/%2e%2e/secret"), "is malformed"),
-        ("/toolkit/inputs/0/pins/0/sha256", json!(null), "has no SHA-256"),
+        ("/toolkit/inputs/0/pins/0/file", json!("pool/%2e%2e/%2e%2e/secret"), "toolkit.inputs"),
+        ("/toolkit/inputs/0/pins/0/sha256", json!(null), "toolkit.inputs"),
         ("/toolkit/layouts", json!({}), "lacks the layout"),
         ("/format", json!(3), "reads up to 2"),
         ("/system/image", json!({ "registry": "localhost:1/base:moving" }), "not named by its digest"),
-        ("/platform", json!("linux/arm64"), "carries the record of"),
-        ("/epoch", json!(u64::MAX), "out of range"),
+        ("/platform", json!("linux/arm64"), "in: platform"),
+        ("/system/name", json!("oci:out"), "system.name"),
         ("/toolkit", json!(7), "record of its recipe is damaged"),
     ] {
         let sandbox = built("--flavor base");
         let mut image = Editable::open(&sandbox.path("out"));
         *image.config["cudaimg.plan"].pointer_mut(pointer).unwrap() = value;
         image.save();
-        sandbox.fails(&verify("")).says(cause);
+        not_tried(&sandbox, &verify("")).says(cause);
     }
 }
 
 #[test]
-fn a_record_cannot_aim_a_download() {
-    let asked = Arc::new(AtomicUsize::new(0));
-    let counter = asked.clone();
-    let host = serve_http(move |_, _| {
-        counter.fetch_add(1, Ordering::SeqCst);
-        Some(Reply::new(404))
-    });
-    let sandbox = Sandbox::with_released_files();
-    let mut image = Editable::open(&sandbox.path("out"));
-    let pin =
-        json!({ "name": "toolkit", "version": "1", "file": "a.run", "size": 1, "sha256": "0".repeat(64) });
-    let runfile = json!({ "pin": pin, "url": format!("http://{host}/a.run") });
-    let record = &mut image.config["cudaimg.plan"];
-    record["toolkit"]["source"] = json!({ "runfiles": [runfile] });
-    record["toolkit"]["selected"]["cudart"] = json!([]);
-    record["files"] = json!([]);
-    image.save();
-    sandbox.fails("verify oci:out --mirror mirror").says("cannot download a.run");
-    assert_eq!(asked.load(Ordering::SeqCst), 0);
-}
-
-#[test]
-fn a_foreign_image_or_a_stray_selection_is_explained() {
+fn a_foreign_image_needs_a_recipe() {
     let sandbox = Sandbox::new();
     Editable::create(&sandbox.path("out"), &[&["a=1"]]);
-    sandbox.fails("verify oci:out --offline").says("no record").says("--recipe");
-    for selection in ["--flavor base", "--base debian12"] {
-        run(&mut sandbox.command(&format!("verify oci:out --offline {selection}"))).exits(2).says("--recipe");
-    }
+    not_tried(&sandbox, "verify oci:out --offline").says("no record");
 }
 
 #[test]
 fn an_image_in_a_registry_needs_nothing_but_its_reference() {
     let (sandbox, registry) = (built("--flavor base"), Registry::start());
-    let command = |reference| format!("verify {reference} --mirror mirror --cache-dir empty");
+    let command =
+        |reference| format!("verify {reference} --lock fixture.lock --mirror mirror --cache-dir empty");
     sandbox
         .ok(&command(registry.serve_layout("cuda", &sandbox.path("out"))))
         .says("is what its recipe builds");
@@ -233,7 +237,7 @@ fn an_image_in_a_registry_needs_nothing_but_its_reference() {
 }
 
 #[test]
-fn a_base_is_pulled_only_from_a_registry_that_the_user_named() {
+fn a_base_is_pulled_only_if_the_user_names_it() {
     let (sandbox, registry) = (Sandbox::with_wheels(), Registry::start());
     Editable::create(&sandbox.path("base"), &[&["etc/", "etc/base=1"]]);
     let base = registry.serve_layout("base", &sandbox.path("base"));
@@ -242,12 +246,9 @@ fn a_base_is_pulled_only_from_a_registry_that_the_user_named() {
     sandbox.ok(&format!("build current {inputs} --flavor base --base {base} -o out"));
     registry.take_calls();
 
-    sandbox.ok(&format!("verify oci:out {inputs}"));
-    sandbox.fails(&format!("verify oci:out {inputs} --cache-dir a")).says(&format!("`--base {base}` allows"));
+    not_tried(&sandbox, &format!("verify oci:out {inputs} --cache-dir a")).says("system.image");
     assert_eq!(registry.take_calls().len(), 0);
     sandbox.ok(&format!("verify oci:out {inputs} --cache-dir b --base {base}"));
-    let beside_its_base = registry.serve_layout("cuda", &sandbox.path("out"));
-    sandbox.ok(&format!("verify {beside_its_base} {inputs} --cache-dir c"));
 }
 
 #[test]
@@ -257,21 +258,9 @@ fn a_local_base_is_supplied_again_wherever_it_now_lies() {
     Editable::create(&sandbox.path("other"), &[&["etc/", "etc/base=2"]]);
     sandbox.ok(&format!("build current {INPUTS} --flavor base --base oci:base -o out"));
     std::fs::rename(sandbox.path("base"), sandbox.path("moved")).unwrap();
-    sandbox.fails(&verify("")).says("supply the base with --base oci:PATH again");
-    sandbox.fails(&verify("--base oci:other")).says("none of those given is the same");
+    not_tried(&sandbox, &verify("")).says("system.image");
+    not_tried(&sandbox, &verify("--base oci:other")).says("system.image");
     sandbox.ok(&verify("--base oci:moved --cache-dir empty"));
-}
-
-#[test]
-fn a_record_cannot_name_a_local_file() {
-    let sandbox = Sandbox::with_wheels();
-    let secret = sandbox.write("secret", "1");
-    sandbox.write("r.toml", "extends = 'current'\nflavor = 'base'\nfiles = [{ from = 'secret', to = '/s' }]");
-    sandbox.ok(&format!("build r.toml {FIXTURE} -o out"));
-    let mut image = Editable::open(&sandbox.path("out"));
-    image.config["cudaimg.plan"]["files"][0]["from"]["path"] = json!(secret);
-    image.save();
-    sandbox.fails(&verify("--cache-dir empty")).says("unknown field `path`");
 }
 
 #[test]
@@ -289,9 +278,8 @@ fn an_app_is_supplied_again() {
     let sandbox = Sandbox::with_system("", &[]);
     sandbox.write("serve", Elf::program().needs("libc.so.6").bytes());
     sandbox.build_on_system("--app serve");
-    let verify = |options| format!("verify oci:out --mirror mirror --offline --cache-dir empty {options}");
-    sandbox.fails(&verify("")).says("supply the program with --app again");
-    sandbox.ok(&verify("--app serve")).says("verified: ");
+    not_tried(&sandbox, &verify("")).says("app");
+    sandbox.ok(&verify("--recipe recipe.toml --app serve --cache-dir empty")).says("verified: ");
 }
 
 #[test]
@@ -304,8 +292,8 @@ fn runfiles_are_supplied_again_under_any_name_and_in_any_order() {
         std::fs::rename(sandbox.path("mirror").join(name), sandbox.path(number.to_string())).unwrap();
         from += &format!(" --from {number}");
     }
-    let verify = "verify oci:out --offline --cache-dir empty --from runfiles.lock";
-    sandbox.fails(verify).says("was not built from runfiles.lock").says(&fixture.runfiles[0].0);
+    let verify = "verify oci:out --offline --cache-dir empty --lock runfiles.lock";
+    sandbox.fails(verify).says(&fixture.runfiles[0].0);
     sandbox.ok(&format!("{verify}{from}")).says("verified: ");
 }
 
@@ -317,9 +305,9 @@ fn an_installed_toolkit_is_supplied_again() {
     std::os::unix::fs::symlink(&library, sandbox.path("cuda/lib64/libcudart.so.12")).unwrap();
     sandbox.ok("build 12.4 --offline --base scratch --flavor base --from cuda -o out");
     let verify = "verify oci:out --offline --cache-dir empty";
-    sandbox.fails(verify).says("supply the installed toolkit with --from again");
+    not_tried(&sandbox, verify);
     let ran = sandbox.ok(&format!("{verify} --from cuda"));
     assert!(!ran.stderr.contains("warning"), "{}", ran.stderr);
     std::fs::write(library, "changed since").unwrap();
-    sandbox.fails(&format!("{verify} --from cuda")).says("none of those given is the same");
+    not_tried(&sandbox, &format!("{verify} --from cuda")).says("toolkit.inputs");
 }

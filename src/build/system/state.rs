@@ -28,16 +28,14 @@ pub fn write_state(
     env: &[(String, String)],
 ) -> Result<State> {
     let mut texts = linker_files(installed);
-    // Layer format 1 read the packages' own files even where the user's had replaced them.
-    for (path, _) in copies.iter().flat_map(|copy| &copy.nodes).filter(|_| plan.layer_format > 1) {
+    for (path, _) in copies.iter().flat_map(|copy| &copy.nodes) {
         texts.remove(path);
     }
     let mut root = RootFs::new(files, layers, texts);
     writer.own().iter().for_each(|(path, node)| root.tree.insert(path.clone(), node.clone()));
 
     let (mut home, mut warnings) = (None, Vec::new());
-    if plan.layer_format > 1
-        && plan.app.is_none()
+    if plan.app.is_none()
         && let Some(account) = account::provide(writer, &mut root, plan)?
     {
         let workdir = plan.settings.workdir.as_deref();
@@ -57,9 +55,7 @@ pub fn write_state(
         }
     }
     configure_packages(writer, &mut root, installed, plan)?;
-    if plan.layer_format > 1 {
-        discovery::write(writer, &mut root, plan)?;
-    }
+    discovery::write(writer, &mut root, plan)?;
     let folders = linker::configure(writer, &mut root, plan)?;
     if !plan.system.is_scratch() {
         login::configure(writer, &mut root, env)?;

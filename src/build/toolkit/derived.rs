@@ -159,7 +159,7 @@ impl Packer<'_> {
 
     /// `stubs/libcuda.so.1`, which the linker looks for when another library needs the driver.
     fn add_stub_sonames(&mut self) -> Result<()> {
-        for stub in self.layout.stubs.iter().filter(|_| self.plan.layer_format > 1) {
+        for stub in &self.layout.stubs {
             let path = self.locate(&stub.path)?;
             let link = path.parent().join(&stub.soname)?;
             if let Some(part) = self.parts.get(&path).filter(|_| !self.is_taken(&link)).cloned() {

@@ -202,9 +202,7 @@ impl<'a> Packer<'a> {
     /// The real path in the image that a rule gives to a download's path.
     pub(super) fn destination(&self, path: &ImagePath) -> Result<Option<ImagePath>> {
         match self.rules.place(path, "")? {
-            Placement::Placed(to, _)
-                if driver_guard::driver_part_in(self.plan.layer_format, &to).is_none() =>
-            {
+            Placement::Placed(to, _) if driver_guard::driver_part(&to).is_none() => {
                 self.locate(to.as_bytes()).map(Some)
             }
             _ => Ok(None),
@@ -282,11 +280,9 @@ impl<'a> Packer<'a> {
 
     /// Notes the outermost folder or file that makes `path` a driver part, if it is one.
     fn is_driver(&mut self, path: &ImagePath) -> bool {
-        let Some(what) = driver_guard::driver_part_in(self.plan.layer_format, path) else { return false };
-        let outermost = path
-            .prefixes()
-            .find(|prefix| driver_guard::driver_part_in(self.plan.layer_format, prefix).is_some())
-            .unwrap_or_default();
+        let Some(what) = driver_guard::driver_part(path) else { return false };
+        let outermost =
+            path.prefixes().find(|prefix| driver_guard::driver_part(prefix).is_some()).unwrap_or_default();
         let shown = outermost.strip_prefix(&self.root).unwrap_or(outermost);
         self.notes.driver.insert(format!("{shown} ({what})"));
         true

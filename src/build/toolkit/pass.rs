@@ -65,7 +65,7 @@ impl<'a> Pass<'a> {
         let packer = Packer::new(self.plan, layout, store, &self.lower, &self.parts)?;
         let mut sink = PatchingSink {
             packer,
-            patches: Patches::new(self.plan),
+            patches: Patches::default(),
             input: self.input,
             content: Content::Toolkit,
         };

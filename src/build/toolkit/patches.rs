@@ -10,7 +10,7 @@ use bstr::ByteSlice;
 
 use super::derived::library_name;
 use super::packer::Packer;
-use crate::model::{ImagePath, Plan, Version, files};
+use crate::model::{ImagePath, Version, files};
 use crate::oci::{Body, Entry, Kind, Meta};
 
 /// What the releases of one library share: `lib64/libcublas` and 9.1.
@@ -26,7 +26,6 @@ pub struct Patches {
     superseded: BTreeMap<ImagePath, ImagePath>,
     /// The patches' links to libraries. They come last, since only the toolkit's are sure to lead somewhere.
     links: Vec<(ImagePath, Meta)>,
-    format_1: Option<Format1>,
 }
 
 struct Library {
@@ -39,15 +38,8 @@ struct Library {
 type Processor = Option<[u8; 3]>;
 
 impl Patches {
-    pub fn new(plan: &Plan) -> Self {
-        Self { format_1: (plan.layer_format == 1).then(Format1::default), ..Self::default() }
-    }
-
     /// Takes an entry of a patch.
     pub fn add(&mut self, packer: &mut Packer, entry: Entry) -> Result<()> {
-        if let Some(format_1) = &mut self.format_1 {
-            return format_1.add(packer, entry);
-        }
         let is_file = matches!(entry.meta.kind, Kind::File { .. });
         let library = entry.path.name().split_once_str(".so").map(|(stem, _)| stem.to_str_lossy());
         packer.notes.patched_libraries.extend(library.clone().map(String::from));
@@ -70,15 +62,15 @@ impl Patches {
     /// Whether the patch that has just been read placed any file.
     pub fn end_patch(&mut self) -> bool {
         self.libraries.append(&mut self.incoming);
-        self.format_1.as_mut().map(Format1::end_patch).is_some() || mem::take(&mut self.placed_any)
+        mem::take(&mut self.placed_any)
     }
 
     /// Takes an entry of what the patches lie on.
     pub fn add_beneath(&mut self, packer: &mut Packer, entry: Entry) -> Result<()> {
-        match &mut self.format_1 {
-            Some(format_1) => format_1.add(packer, entry),
-            None if self.libraries.is_empty() => packer.add(entry),
-            None => self.add_unless_superseded(packer, entry).map(drop),
+        if self.libraries.is_empty() {
+            packer.add(entry)
+        } else {
+            self.add_unless_superseded(packer, entry).map(drop)
         }
     }
 
@@ -128,32 +120,5 @@ impl Patches {
             body: Body::Plain(&mut start.chain(rest)),
         })?;
         Ok(Some((series, Library { path: path.clone(), version, processor })))
-    }
-}
-
-/// Layer format 1 left a library out wherever a patch had a link of its soname.
-/// Images of that format are rebuilt so, to be verified.
-#[derive(Default)]
-struct Format1 {
-    sonames: BTreeMap<Vec<u8>, Vec<u8>>,
-    incoming: BTreeMap<Vec<u8>, Vec<u8>>,
-}
-
-impl Format1 {
-    fn add(&mut self, packer: &mut Packer, entry: Entry) -> Result<()> {
-        let name = entry.path.name();
-        let target = name.rsplit_once_str(".").and_then(|(soname, _)| self.sonames.get(soname));
-        match &entry.meta.kind {
-            Kind::File { .. } if target.is_some_and(|target| !target.ends_with(name)) => return Ok(()),
-            Kind::Symlink(target) if name.contains_str(".so.") => {
-                self.incoming.insert(name.to_vec(), target.0.clone());
-            }
-            _ => {}
-        }
-        packer.add(entry)
-    }
-
-    fn end_patch(&mut self) {
-        self.sonames.append(&mut self.incoming);
     }
 }

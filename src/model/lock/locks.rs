@@ -6,9 +6,12 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 
-use super::{Lock, PinSets};
+use super::{Lock, PinSets, release_set, runfile_set};
+use crate::model::platform::Platform;
 use crate::model::recipe::LoadedRecipe;
 use crate::model::report;
+use crate::model::source_kind::SourceKind;
+use crate::model::version::Version;
 
 /// The user's lock of first-use pins, under the shipped lock, under the recipe's own.
 pub struct Locks {
@@ -65,6 +68,19 @@ impl Locks {
     /// The file of `--lock`, or where the lock beside a user's recipe would be.
     pub fn own_path(&self) -> Option<&Path> {
         self.own.as_ref().map(|own| own.path.as_path())
+    }
+
+    /// The sources from which the own lock pins this toolkit.
+    pub fn pinned_sources(&self, version: &Version) -> Vec<SourceKind> {
+        let Some(OwnLock { lock, .. }) = &self.own else { return Vec::new() };
+        let sets = Platform::ALL.into_iter().flat_map(|platform| {
+            [
+                (SourceKind::Runfile, &lock.runfiles, runfile_set(version, platform)),
+                (SourceKind::Wheels, &lock.wheels, release_set(version, platform)),
+                (SourceKind::Redist, &lock.redist, release_set(version, platform)),
+            ]
+        });
+        sets.filter(|(_, table, set)| table.contains_key(set)).map(|(source, ..)| source).collect()
     }
 
     pub fn merged(&self) -> &Lock {

@@ -36,8 +36,6 @@ pub struct Base {
     /// The packages of each flavour and add-on. "?g++" is a compiler that nvcc accepts.
     /// "python" and "python-headers" replace those that `[python]` adds.
     pub packages: BTreeMap<String, Vec<String>>,
-    /// Those of `packages` that a build does without if its lock or mirror was made before they were listed.
-    pub added_later: Vec<String>,
     /// Links to make, by their absolute path, wherever the target exists and the path does not.
     pub links: BTreeMap<String, String>,
 }

@@ -66,6 +66,7 @@ impl Document {
         for (key, value) in parsed.get_mut().iter_mut() {
             numbers_as_text(key.get_ref(), value, &text);
         }
+        upgrade(parsed.get_mut());
         let own = Recipe::deserialize(Deserializer::from(parsed.clone())).map_err(explain)?;
         let mentions = Mentions::deserialize(Deserializer::from(parsed.clone())).map_err(explain)?;
         let table = toml::Table::deserialize(Deserializer::from(parsed)).map_err(explain)?;
@@ -79,6 +80,22 @@ impl Document {
     /// An error that shows a place in this file.
     pub fn error_at(&self, span: Option<Range<usize>>, message: impl std::fmt::Display) -> anyhow::Error {
         located(&self.name, &self.text, span, &format!("{message:#}"))
+    }
+}
+
+/// Reads the keys that only cudaimg 0.1.0 had: `wheels.on_request` and a base's `added_later`.
+fn upgrade(recipe: &mut DeTable) {
+    if let Some(DeValue::Table(wheels)) = recipe.get_mut("wheels").map(Spanned::get_mut)
+        && let Some(platforms) = wheels.remove("on_request")
+    {
+        wheels.entry(Spanned::new(platforms.span(), "platforms".into())).or_insert(platforms);
+    }
+    if let Some(DeValue::Table(bases)) = recipe.get_mut("bases").map(Spanned::get_mut) {
+        for (_, base) in bases.iter_mut() {
+            if let DeValue::Table(base) = base.get_mut() {
+                base.remove("added_later");
+            }
+        }
     }
 }
 

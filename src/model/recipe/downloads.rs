@@ -17,9 +17,7 @@ use crate::model::platform::Platform;
 pub struct WheelsSection {
     /// The platforms that `cuda-toolkit` of this version has wheels for.
     pub platforms: Vec<Platform>,
-    /// As `platforms`, but the runfile stays the default source.
-    pub on_request: Vec<Platform>,
-    /// The largest flavour that those of `on_request` can give.
+    /// The largest flavour that the wheels can give.
     pub flavor: Option<Flavor>,
     /// What a `devel` image from wheels lacks, in words.
     pub lacks: String,

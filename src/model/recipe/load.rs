@@ -73,7 +73,7 @@ pub fn shipped() -> Result<Vec<LoadedRecipe>> {
     catalog::versions().iter().map(|version| load(&version.to_string())).collect()
 }
 
-pub fn shipped_bases() -> Result<Vec<Base>> {
+fn shipped_bases() -> Result<Vec<Base>> {
     let bases = catalog::bases().map(|part| Ok(merged(catalog::find(part)?)?.0.bases.into_values()));
     bases.flatten_ok().collect()
 }

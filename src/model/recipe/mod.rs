@@ -19,6 +19,6 @@ pub use catalog::{shipped_file, versions};
 pub use downloads::RunfileUrls;
 pub use flavor::Flavor;
 pub use layout::{Edit, Layout, OneOrMany, Rule};
-pub use load::{LoadedRecipe, RecipeFile, load, shipped, shipped_archive, shipped_base_names, shipped_bases};
+pub use load::{LoadedRecipe, RecipeFile, load, shipped, shipped_archive, shipped_base_names};
 pub use python::PythonSection;
 pub use schema::{Component, Recipe, Support};

@@ -6,8 +6,6 @@ use itertools::Itertools;
 use super::catalog;
 use super::flavor::Flavor;
 use super::schema::Recipe;
-use crate::model::platform::Platform;
-use crate::model::source_kind::SourceKind;
 use crate::model::version::Version;
 
 /// The last parts of the repositories' names, in any registry.
@@ -79,9 +77,6 @@ impl NvidiaTag {
     fn options(&self, series: &Version, recipe: &Recipe) -> Vec<String> {
         let named = self.words.iter().find_map(|word| Flavor::from_str(word, true).ok());
         let flavor = named.unwrap_or(Flavor::Devel);
-        let has_wheels = recipe.platforms_of(SourceKind::Wheels).contains(&Platform::host())
-            && flavor <= recipe.fullest_flavor(SourceKind::Wheels);
-        let source = if has_wheels { SourceKind::Wheels } else { recipe.best_source() };
         let offers = |name: &str| {
             let addon = recipe.component.get(name);
             addon.is_some_and(|addon| addon.since.as_ref().is_none_or(|since| series >= since))
@@ -95,7 +90,6 @@ impl NvidiaTag {
         let addons = [cudnn, nccl, self.has_gl.then(|| "gl".to_owned())].into_iter().flatten().join(",");
         let options = [
             (flavor != Flavor::Devel).then(|| format!("--flavor {}", flavor.name())),
-            (source != recipe.default_source()).then(|| format!("--source {}", source.name())),
             self.ubuntu().map(|base| format!("--base {base}")),
             (!addons.is_empty()).then(|| format!("--with {addons}")),
         ];

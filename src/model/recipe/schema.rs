@@ -101,7 +101,6 @@ impl Recipe {
     pub fn platforms_of(&self, source: SourceKind) -> Vec<Platform> {
         match source {
             SourceKind::Runfile => self.runfile.urls.keys().copied().collect(),
-            SourceKind::Wheels if self.wheels.platforms.is_empty() => self.wheels.on_request.clone(),
             SourceKind::Wheels => self.wheels.platforms.clone(),
             SourceKind::Redist => self.redist.platforms.clone(),
             SourceKind::Archive | SourceKind::Folder => Vec::new(),
@@ -110,10 +109,7 @@ impl Recipe {
 
     /// The largest flavour that a source can give.
     pub fn fullest_flavor(&self, source: SourceKind) -> Flavor {
-        self.wheels
-            .flavor
-            .filter(|_| source == SourceKind::Wheels && self.wheels.platforms.is_empty())
-            .unwrap_or(Flavor::Devel)
+        self.wheels.flavor.filter(|_| source == SourceKind::Wheels).unwrap_or(Flavor::Devel)
     }
 
     /// The source that gives a compiler for the least download and work.
@@ -124,17 +120,26 @@ impl Recipe {
         [SourceKind::Wheels, SourceKind::Redist].into_iter().find(has_compiler).unwrap_or(SourceKind::Runfile)
     }
 
-    /// The source that is used unless another is asked for.
+    /// The source of the recipe's own flavour on this machine, with no lock.
     pub fn default_source(&self) -> SourceKind {
-        let has_wheels = !self.wheels.platforms.is_empty();
-        let usual = if has_wheels { SourceKind::Wheels } else { SourceKind::Runfile };
-        // Python packages bring the libraries, and a runfile would be gigabytes for the rest.
-        let beside_python = self.python.as_ref().map(|_| {
-            let wheels_suffice = !self.platforms_of(SourceKind::Wheels).is_empty()
-                && self.flavor.unwrap_or(Flavor::Devel) <= self.fullest_flavor(SourceKind::Wheels);
-            if wheels_suffice { SourceKind::Wheels } else { self.best_source() }
+        self.source_for(self.flavor.unwrap_or(Flavor::Devel), Platform::host(), &[])
+    }
+
+    /// The recipe's `source`, or else the best one that gives the flavour. One of `pinned` goes first.
+    pub fn source_for(&self, flavor: Flavor, platform: Platform, pinned: &[SourceKind]) -> SourceKind {
+        // Toolkits from before the wheels were tried as runfiles. Beside Python packages,
+        // which bring the libraries, a runfile would be gigabytes for the rest.
+        let mut sources = if self.wheels.platforms.is_empty() && self.python.is_none() {
+            [SourceKind::Runfile, SourceKind::Redist, SourceKind::Wheels]
+        } else {
+            [SourceKind::Wheels, SourceKind::Redist, SourceKind::Runfile]
+        };
+        sources.sort_by_key(|source| {
+            let platforms = self.platforms_of(*source);
+            let is_lacking = platforms.is_empty() || flavor > self.fullest_flavor(*source);
+            (is_lacking, !platforms.contains(&platform), !pinned.contains(source))
         });
-        self.source.or(beside_python).unwrap_or(usual)
+        self.source.unwrap_or(sources[0])
     }
 }
 

@@ -15,8 +15,14 @@ use crate::model::selection::Compression;
 use crate::model::version::Version;
 
 pub const RECORD_FORMAT: u32 = 2;
-/// Goes up whenever the same record would give other bytes. Every format from 1 on can still be written.
-pub const LAYER_FORMAT: u32 = 2;
+/// Goes up whenever the same record would give other bytes. cudaimg 0.1.0 wrote formats 1 and 2.
+pub const LAYER_FORMAT: u32 = 3;
+
+/// The time of every file unless `SOURCE_DATE_EPOCH` gives one: 1980-01-02 00:00 UTC.
+/// A zip file holds local times from 1980 on, and this is in 1980 in every time zone.
+pub const DEFAULT_EPOCH: u64 = 315_619_200;
+/// The last second of the year 9999, after which no time can be written in RFC 3339.
+pub const MAX_EPOCH: u64 = 253_402_300_799;
 
 /// The top-level field of an image's configuration that holds its record. Unlike a label,
 /// it is not passed on to images built on top, which the record would not describe.

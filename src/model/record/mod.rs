@@ -1,4 +1,4 @@
-//! What decides the bytes of an image, and nothing else. The image carries it, and is rebuilt from it.
+//! What decides the bytes of an image, and nothing else. The image carries it.
 
 mod fields;
 mod python;
@@ -6,8 +6,8 @@ mod read;
 mod toolkit;
 
 pub use fields::{
-    App, LAYER_FORMAT, PackageGroup, PlannedFile, RECORD_FIELD, RECORD_FORMAT, Record, Settings, System,
-    toolkit_root,
+    App, DEFAULT_EPOCH, LAYER_FORMAT, MAX_EPOCH, PackageGroup, PlannedFile, RECORD_FIELD, RECORD_FORMAT,
+    Record, Settings, System, toolkit_root,
 };
 pub use python::{Python, VENV};
 pub use toolkit::{Claims, FALLBACK_COMPONENT, Input, Toolkit, claims_of};

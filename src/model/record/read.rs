@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::fields::{LAYER_FORMAT, RECORD_FORMAT, Record};
+use super::fields::{RECORD_FORMAT, Record};
 use super::toolkit::{Input, Toolkit};
 use crate::model::image_name::Local;
 use crate::model::lock::Pin;
@@ -28,23 +28,6 @@ impl Record {
             .all(|source| layouts.contains_key(source));
         ensure!(has_layouts, "it lacks the layout of a source");
         Ok(record)
-    }
-
-    /// Readies a stranger's record for building: it may name only pinned files.
-    pub fn vet(&mut self) -> Result<()> {
-        // Reading a pin has checked its words and that its path is relative. apt would undo escapes in that path.
-        for Pin { file, sha256, .. } in self.pins() {
-            let is_escaped = file.contains('/') && file.contains('%');
-            ensure!(
-                !file.is_empty() && !is_escaped && !file.contains(char::is_control),
-                "the pin of {file:?} is malformed"
-            );
-            ensure!(sha256.is_some(), "the pin of {file} has no SHA-256");
-        }
-        if !(1..=LAYER_FORMAT).contains(&self.layer_format) {
-            self.layer_format = LAYER_FORMAT;
-        }
-        Ok(())
     }
 }
 

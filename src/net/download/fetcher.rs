@@ -47,12 +47,6 @@ impl Fetcher {
         &self.mirrors.folders
     }
 
-    /// Whether a file seems to need no download. Its content is not checked.
-    pub fn is_on_disk(&self, download: &Download) -> bool {
-        let is_cached = download.pin.sha256.is_some_and(|sha256| self.store.blob_path(sha256).exists());
-        is_cached || download.given.is_some() || self.mirrors.file_of(download).is_some()
-    }
-
     /// Where each file lies, in the same order. Every one has just been checked against its SHA-256.
     pub fn fetch(&self, downloads: &[Download]) -> Result<Vec<PathBuf>> {
         self.fetch_telling(downloads, 0, &|_| Ok(()))

@@ -10,18 +10,6 @@ use crate::model::{
 use crate::net::{Missing, Network, NotFound, registry};
 use crate::sources::Reason;
 
-/// A pin is lacking that a build may not make.
-#[derive(Debug)]
-pub struct Unpinned(String);
-
-impl std::fmt::Display for Unpinned {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Unpinned {}
-
 /// Makes sure that the needs of `wanted` that are `due` are pinned. Where they are already, nothing is touched.
 /// Offline, it gives what kept it from making a pin.
 pub fn first_use(
@@ -103,17 +91,14 @@ fn open_needs<'a>(
         let (what, command) = (&gap.what, lock_command(locks, wanted));
         match gap.why {
             _ if locks.locked => {
-                bail!(Unpinned(format!("--locked, and the lock lacks {what}; run `{command}`")))
+                bail!("--locked, and the lock lacks {what}; run `{command}`")
             }
             Reason::FirstUse if !is_hidden => open.push((need, gap)),
             Reason::Unpublished => bail!(
                 "no checksum is public, so the lock lacks {what}. `{command}` downloads the file and \
                  records it; with `--mirror DIR` it takes a copy that you trust"
             ),
-            _ => bail!(Unpinned(format!(
-                "the lock does not pin {what} for {}; run `{command}`",
-                wanted.platform
-            ))),
+            _ => bail!("the lock does not pin {what} for {}; run `{command}`", wanted.platform),
         }
     }
     Ok(open)
@@ -127,11 +112,13 @@ pub fn lock_command(locks: &Locks, wanted: &ImageRequest) -> String {
     if wanted.platform != Platform::host() && !recipe.platforms.contains(&wanted.platform) {
         add("--platform", wanted.platform.to_string());
     }
-    let usual = recipe.flavor.unwrap_or(Flavor::Devel);
-    if usual < wanted.flavor || usual > recipe.fullest_flavor(wanted.source) {
-        add("--flavor", wanted.flavor.name().to_owned());
+    let mut flavor = recipe.flavor.unwrap_or(Flavor::Devel);
+    if flavor < wanted.flavor || flavor > recipe.fullest_flavor(wanted.source) {
+        flavor = wanted.flavor;
+        add("--flavor", flavor.name().to_owned());
     }
-    if ![recipe.default_source(), SourceKind::Folder].contains(&wanted.source) {
+    let usual = recipe.source_for(flavor, wanted.platform, &locks.pinned_sources(&loaded.version));
+    if ![usual, SourceKind::Folder].contains(&wanted.source) {
         add("--source", wanted.source.name().to_owned());
     }
     let components = loaded.components();

@@ -84,15 +84,15 @@ impl Relock {
     }
 
     /// `will_write` keeps other processes from changing the user's lock meanwhile.
-    /// `as_released` leaves out what the shipped recipes have gained since 0.1.0.
     pub fn recipe(
         loaded: &LoadedRecipe,
         selection: &Selection,
         mut locks: Locks,
         will_write: bool,
-        as_released: bool,
     ) -> Result<Self> {
         let claim = (will_write && locks.own.is_none()).then(|| locks.claim_user_lock()).transpose()?;
+        let selection =
+            &Selection { pinned_sources: locks.pinned_sources(&loaded.version), ..selection.clone() };
         let merged = locks.merged().clone();
         let (scope, path, old) = match locks.own {
             Some(own) if own.is_beside_recipe => (Scope::BesideRecipe, own.path, own.lock),
@@ -110,9 +110,6 @@ impl Relock {
             });
             let also = platforms.map(|platform| Selection { platforms: vec![platform], ..selection.clone() });
             wanted.extend(also.filter_map(|selection| ImageRequest::all(loaded, &selection).ok()).flatten());
-        }
-        for request in wanted.iter_mut().filter(|_| as_released) {
-            request.without_additions().into_iter().for_each(|(earlier, _)| *request = earlier);
         }
         Ok(Self { path: Some(path), old, scope, needs: Need::all(&wanted), merged, _claim: claim })
     }

@@ -11,7 +11,7 @@ use oci_spec::image::{
 };
 
 use super::suite::Suite;
-use crate::model::{Compression, ImagePath, LAYER_FORMAT, TEST_LABEL, recipe, report};
+use crate::model::{Compression, DEFAULT_EPOCH, ImagePath, LAYER_FORMAT, TEST_LABEL, recipe, report};
 use crate::oci::{self, Blobs, Body, Encoding, Entry, Image, Kind, Layer, LayerWriter, Meta, Tree, tarball};
 use crate::runtime::runner::{Collect, Job, Runner};
 use crate::runtime::target::Target;
@@ -90,7 +90,7 @@ impl Suite {
             Encoding {
                 format: LAYER_FORMAT,
                 compression: Compression::Gzip,
-                epoch: 0,
+                epoch: DEFAULT_EPOCH,
                 form: Default::default(),
             },
         );

@@ -117,7 +117,7 @@ fn copy(from: &Path, to: &Path, kind: Kind) -> io::Result<()> {
         Kind::Folder => return fs_err::create_dir(to),
         Kind::Link => return fs_err::os::unix::fs::symlink(fs_err::read_link(from)?, to),
         Kind::File => fs_err::metadata(from)?.modified()?,
-        Kind::TrackedCompiled => SystemTime::UNIX_EPOCH + Duration::from_secs(1),
+        Kind::TrackedCompiled => SystemTime::UNIX_EPOCH + Duration::from_secs(crate::model::DEFAULT_EPOCH),
     };
     fs_err::copy(from, to)?;
     std::fs::File::open(to)?.set_modified(time)

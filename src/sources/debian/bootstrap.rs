@@ -86,22 +86,18 @@ pub fn is_template(path: &ImagePath) -> bool {
 }
 
 /// Copies into place the templates that a group's packages held.
-pub fn fill_in(writer: &mut LayerWriter, kept: &SmallFiles, layer_format: u32) -> Result<()> {
-    let mut templates = TEMPLATES.to_vec();
-    if layer_format > 1 {
-        // Its lists of accounts come first, and so win over the plain copies.
-        first_files::write(writer, kept)?;
-        templates.extend(first_files::TEMPLATES);
-    }
-    for (template, place) in templates {
+pub fn fill_in(writer: &mut LayerWriter, kept: &SmallFiles) -> Result<()> {
+    // The lists of accounts come first, and so win over the plain copies.
+    first_files::write(writer, kept)?;
+    for (template, place) in TEMPLATES.into_iter().chain(first_files::TEMPLATES) {
         if let Some(content) = kept.get(&ImagePath::new(template)?) {
             writer.add_file(ImagePath::new(place)?, content, false)?;
         }
     }
-    configure_pam(writer, kept, layer_format)
+    configure_pam(writer, kept)
 }
 
-fn configure_pam(writer: &mut LayerWriter, kept: &SmallFiles, layer_format: u32) -> Result<()> {
+fn configure_pam(writer: &mut LayerWriter, kept: &SmallFiles) -> Result<()> {
     const PERMIT: &str = "[default=1] pam_permit.so";
     for (stack, blank, rule) in PAM_STACKS {
         let Some(template) = kept.get(&ImagePath::new(format!("{PAM_TEMPLATES}{stack}"))?) else { continue };
@@ -115,7 +111,7 @@ fn configure_pam(writer: &mut LayerWriter, kept: &SmallFiles, layer_format: u32)
             .replace(format!("${blank}_additional\n"), additional);
         writer.add_file(ImagePath::new(format!("etc/pam.d/common-{stack}"))?, &filled, false)?;
         // Without its record, `pam-auth-update` takes the file for a user's own, and stops to ask.
-        let rule = if layer_format > 1 { rule.replace("success=1", "success=end") } else { rule.to_owned() };
+        let rule = rule.replace("success=1", "success=end");
         let record = format!("{record}Module: unix\n{rule}\n");
         writer.add_file(ImagePath::new(format!("var/lib/pam/{stack}"))?, record.as_bytes(), false)?;
     }

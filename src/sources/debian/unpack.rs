@@ -64,9 +64,7 @@ pub fn configure_packages(
     alternatives::install(writer, root, packages.iter().flat_map(|package| &package.alternatives))?;
     certificates::install_local(writer, root)?;
     let mut packages = packages.into_iter().cloned().collect_vec();
-    if plan.layer_format > 1 {
-        scripts::mark_configured(&mut packages, plan)?;
-    }
+    scripts::mark_configured(&mut packages, plan)?;
     dpkg::write_database(writer, root, &packages.iter().collect_vec())
 }
 
@@ -95,7 +93,7 @@ pub fn unpack_group(
         },
     )?;
     if is_whole_system {
-        bootstrap::fill_in(writer, &kept, plan.layer_format)?;
+        bootstrap::fill_in(writer, &kept)?;
     }
     certificates::install(writer, &kept)?;
     let linker_files = kept.into_iter().filter(|(path, _)| is_linker_file(path));
