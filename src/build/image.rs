@@ -123,7 +123,8 @@ impl Builder<'_> {
             LayerForm::Tree => {
                 let image = Image { root: report.manifest.clone(), blobs: self.store.clone() };
                 let diff_ids = image.variant(&image.root).and_then(|variant| variant.diff_ids());
-                diff_ids.is_ok_and(|all| all.into_iter().all(|diff_id| self.store.tree(diff_id).is_some()))
+                diff_ids
+                    .is_ok_and(|all| all.into_par_iter().all(|diff_id| self.store.tree(diff_id).is_some()))
             }
         };
         Ok(is_whole.then_some(report))

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufReader};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::SystemTime;
 
 use anyhow::Result;
@@ -12,11 +14,14 @@ use serde::{Deserialize, Serialize};
 
 use super::blobs::{Store, note_use};
 use super::scratch::Scratch;
-use crate::model::{ImagePath, Sha256};
+use crate::model::{ImagePath, Sha256, files, locked};
 
 /// Written last and removed first, so a tree that has it is whole.
 pub(super) const CONTENTS: &str = "contents.json";
 const FILES: &str = "files";
+
+/// The trees whose stamps this command has checked or made.
+static CHECKED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
 /// An unpacked layer in the cache.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,8 +35,10 @@ pub struct TreeContents {
     pub bytes: u64,
     /// What the layer deletes from those below. Whiteouts are not kept as files, since NFS has no form for them.
     pub deletions: BTreeSet<ImagePath>,
-    /// The hash of its `Checksums`.
+    /// The hash of the tree's `Checksums`.
     pub fingerprint: Sha256,
+    /// The hash of each file's name, mode, size and time, taken when the tree enters the cache.
+    pub stamp: Option<Sha256>,
 }
 
 /// The CRC-32 of each file's content and each link's target, and zero for a folder.
@@ -47,12 +54,30 @@ impl NewTree {
 }
 
 impl Store {
-    /// The tree of the layer with this diff ID. Asking counts as using it, when the cache is pruned.
+    /// The tree of the layer with this diff ID, unless a file of it has been added, changed or removed.
+    /// Asking counts as using the tree, when the cache is pruned.
     pub fn tree(&self, diff_id: Sha256) -> Option<StoredTree> {
         let folder = self.tree_folder(diff_id);
         let tree = StoredTree::at(&folder)?;
+        if !locked(&CHECKED).contains(&folder) {
+            match tree.contents.stamp {
+                Some(stamp) => tree.stamp().ok().filter(|found| *found == stamp)?,
+                None => tree.stamp_if_intact()?,
+            };
+            locked(&CHECKED).insert(folder.clone());
+        }
         note_use(&folder.join(CONTENTS), SystemTime::now());
         Some(tree)
+    }
+
+    /// Reads every file of a tree, if there is one, and has a damaged tree unpacked again at its next use.
+    pub fn discard_damaged_tree(&self, diff_id: Sha256) -> Result<()> {
+        match self.tree(diff_id) {
+            Some(tree) if !tree.is_intact().unwrap_or(false) => {
+                self.writing(fs_err::remove_file(self.tree_folder(diff_id).join(CONTENTS)))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn new_tree(&self) -> Result<NewTree> {
@@ -72,15 +97,17 @@ impl Store {
     ) -> Result<()> {
         let _open = self.gate.read();
         let (made, folder) = (scratch.join("tree"), self.tree_folder(diff_id));
-        self.writing(fs_err::write(made.join(CONTENTS), serde_json::to_vec(contents)?))?;
+        let stamp = Some(StoredTree { files: made.join(FILES), contents: contents.clone() }.stamp()?);
+        let contents = serde_json::to_vec(&TreeContents { stamp, ..contents.clone() })?;
+        self.writing(fs_err::write(made.join(CONTENTS), contents))?;
         self.writing(fs_err::create_dir_all(self.tree_dir()))?;
         if folder.exists() && self.tree(diff_id).is_none() {
-            // What an interrupted removal has left. Another command may be moving it too.
+            // Another command may be moving the damaged tree too.
             let _ = std::fs::rename(&folder, scratch.join("damaged"));
         }
-        match fs_err::rename(made, folder) {
+        match fs_err::rename(made, &folder) {
             Err(_) if self.tree(diff_id).is_some() => Ok(()),
-            renamed => self.writing(renamed),
+            renamed => self.writing(renamed).map(|()| drop(locked(&CHECKED).insert(folder))),
         }
     }
 
@@ -106,7 +133,7 @@ impl StoredTree {
         Some(Self { files: folder.join(FILES), contents })
     }
 
-    /// Every path in it, each folder before what it holds.
+    /// Every path in the tree, each folder before what it holds.
     pub fn walk(&self) -> impl Iterator<Item = Result<(ImagePath, walkdir::DirEntry)>> {
         walkdir::WalkDir::new(&self.files).min_depth(1).into_iter().map(|entry| {
             let entry = entry.map_err(io::Error::from)?;
@@ -114,8 +141,32 @@ impl StoredTree {
         })
     }
 
+    /// Folders count by their mode alone, since file systems differ in the sizes that they give them.
+    fn stamp(&self) -> Result<Sha256> {
+        let mut found = BTreeMap::new();
+        for item in self.walk() {
+            let (path, entry) = item?;
+            let file = entry.metadata()?;
+            found.insert(path, (file.mode(), (!file.is_dir()).then(|| (file.len(), file.mtime()))));
+        }
+        Sha256::of_json(&(found, &self.contents.deletions))
+    }
+
+    /// For a tree of cudaimg 0.1.0, which has no stamp.
+    fn stamp_if_intact(&self) -> Option<Sha256> {
+        let stamp = self.stamp().ok().filter(|_| self.is_intact().unwrap_or(false))?;
+        let contents =
+            serde_json::to_vec(&TreeContents { stamp: Some(stamp), ..self.contents.clone() }).ok()?;
+        // In a read-only cache, the next command reads the files again.
+        let _ = files::replace(&self.files.with_file_name(CONTENTS), &contents);
+        Some(stamp)
+    }
+
     /// Reads every file to see that the tree is as it was unpacked.
     pub(super) fn is_intact(&self) -> Result<bool> {
+        if self.contents.stamp.is_some() && self.contents.stamp != Some(self.stamp()?) {
+            return Ok(false);
+        }
         let mut checksums = Checksums::new();
         for found in self.walk() {
             let (path, entry) = found?;

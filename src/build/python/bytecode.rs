@@ -6,10 +6,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use oci_spec::image::{ImageConfigurationBuilder, ImageManifestBuilder, MediaType, Os, RootFsBuilder};
+use rayon::prelude::*;
 
 use crate::build::builder::{Builder, CachedLayer, Computation};
 use crate::build::role::LayerRole;
-use crate::model::{Plan, Python, report};
+use crate::model::{LayerForm, Plan, Python, report};
 use crate::oci::{Encoding, Entry, Image, Kind, Layer, LayerWriter, Tree, tarball};
 
 const SCRIPT: &str = include_str!("compile.py");
@@ -34,6 +35,16 @@ pub fn layer(
     if let Some(made) = builder.cached_layer(key, &name) {
         return Ok(made);
     }
+    // The compiler reads the layers' trees, and its output goes into the digest.
+    layers.par_iter().try_for_each(|layer| builder.store.discard_damaged_tree(layer.diff_id))?;
+    ensure!(
+        builder.form == LayerForm::Blob
+            || layers.iter().all(|layer| {
+                builder.store.tree(layer.diff_id).is_some()
+                    || builder.store.holds(layer.digest, builder.check)
+            }),
+        "an unpacked layer in the cache was damaged, and has been discarded; run the command again"
+    );
     let config = ImageConfigurationBuilder::default()
         .os(Os::Linux)
         .architecture(plan.platform.oci_arch())
@@ -45,7 +56,7 @@ pub fn layer(
         .layers(layers.iter().map(|layer| layer.descriptor()).collect_vec());
     let root = builder.put(MediaType::ImageManifest, &manifest.build()?)?;
 
-    // With -S it reads no `.pth` file, so nothing of the wheels is run.
+    // With -S Python reads no `.pth` file, so nothing of the wheels is run.
     let folders = [format!("/usr/lib/{}", python.name()), format!("/{}", python.site_packages())];
     let command =
         [&python.interpreter(), "-S", "-B", "-Xutf8", "-c", SCRIPT, RESULT, &folders[0], &folders[1]];

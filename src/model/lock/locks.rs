@@ -39,7 +39,11 @@ impl Locks {
                 loaded.name
             );
         }
-        Self::for_writing(Some(loaded), lock_flag, locked)
+        let mut locks = Self::for_writing(Some(loaded), lock_flag, locked)?;
+        if locks.beside_recipe().is_some() {
+            locks.user = Lock::default();
+        }
+        Ok(locks)
     }
 
     /// As `open`, where the own lock need not exist yet. With no recipe, the user's lock plays no part.
@@ -68,6 +72,12 @@ impl Locks {
     /// The file of `--lock`, or where the lock beside a user's recipe would be.
     pub fn own_path(&self) -> Option<&Path> {
         self.own.as_ref().map(|own| own.path.as_path())
+    }
+
+    /// The lock beside a user's recipe, if that file exists. A build then neither reads nor makes
+    /// first-use pins, which would give each machine another image.
+    pub fn beside_recipe(&self) -> Option<&OwnLock> {
+        self.own.as_ref().filter(|own| own.is_beside_recipe && own.path.exists())
     }
 
     /// The sources from which the own lock pins this toolkit.

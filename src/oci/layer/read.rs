@@ -70,7 +70,7 @@ pub fn ensure_intact(store: &Store, layer: &Layer) -> Result<()> {
 
 /// The layer's tree, if the cache has it in no other form.
 fn only_tree(store: &Store, layer: &Layer) -> Option<StoredTree> {
-    store.tree(layer.diff_id).filter(|_| !store.blob_path(layer.digest).exists())
+    if store.blob_path(layer.digest).exists() { None } else { store.tree(layer.diff_id) }
 }
 
 /// The file system that `layers` make, lowest first.
@@ -115,7 +115,7 @@ impl LayerFiles for Store {
         if let Some(known) = self.record::<String>("file", key) {
             return Ok(known.into_bytes());
         }
-        // A tree is not checked again, so nothing that is read from one is kept for other builds.
+        // A tree is checked only by its stamp, so nothing that is read from one is kept for other builds.
         if let Some(tree) = only_tree(self, layer) {
             return Ok(fs_err::read(tree.files.join(path.as_path()))?);
         }

@@ -93,6 +93,7 @@ impl Unpacker {
             bytes: self.tree.iter().map(|(_, node)| node.meta.size()).sum(),
             deletions: self.deletions,
             fingerprint: Sha256::of_json(&checksums)?,
+            stamp: None,
         })
     }
 

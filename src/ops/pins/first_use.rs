@@ -11,7 +11,7 @@ use crate::net::{Missing, Network, NotFound, registry};
 use crate::sources::Reason;
 
 /// Makes sure that the needs of `wanted` that are `due` are pinned. Where they are already, nothing is touched.
-/// Offline, it gives what kept it from making a pin.
+/// Offline, the result lists what was missing for a pin.
 pub fn first_use(
     locks: &mut Locks,
     wanted: &ImageRequest,
@@ -61,11 +61,10 @@ pub fn private_pins(locks: &Locks, wanted: &[ImageRequest]) -> Option<Lock> {
     needs.iter().any(|need| need.is_in(locks.user())).then(|| Need::excerpt(&needs, locks.merged()))
 }
 
-/// Without this, a newer cudaimg or another platform would quietly build from pins that nobody committed.
+/// Says which pins come from the shipped lock in place of the recipe's own, and so may move with a later cudaimg.
 pub fn warn_of_stale_lock(locks: &Locks, wanted: &ImageRequest) {
     let needs = Need::all([wanted]);
-    let beside = locks.own.as_ref().filter(|own| own.is_beside_recipe && own.path.exists() && !locks.locked);
-    let Some(own) = beside else { return };
+    let Some(own) = locks.beside_recipe().filter(|_| !locks.locked) else { return };
     let lacking = needs.iter().filter(|need| !need.is_in(&own.lock)).map(Need::name).collect_vec();
     if !lacking.is_empty() {
         let (path, command) = (own.path.display(), lock_command(locks, wanted));
@@ -93,7 +92,7 @@ fn open_needs<'a>(
             _ if locks.locked => {
                 bail!("--locked, and the lock lacks {what}; run `{command}`")
             }
-            Reason::FirstUse if !is_hidden => open.push((need, gap)),
+            Reason::FirstUse if !is_hidden && locks.beside_recipe().is_none() => open.push((need, gap)),
             Reason::Unpublished => bail!(
                 "no checksum is public, so the lock lacks {what}. `{command}` downloads the file and \
                  records it; with `--mirror DIR` it takes a copy that you trust"

@@ -7,6 +7,7 @@ mod audit;
 mod cluster;
 mod cmake_library;
 mod completions;
+mod damaged_cache;
 mod debian;
 mod doctor;
 mod each;
