@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufReader};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
@@ -11,6 +11,7 @@ use std::time::SystemTime;
 use anyhow::Result;
 use rustix::process::{getegid, geteuid};
 use serde::{Deserialize, Serialize};
+use walkdir::os::unix::MetadataExt;
 
 use super::blobs::{Store, note_use};
 use super::scratch::Scratch;

@@ -14,7 +14,6 @@ use crate::store::Store;
 /// Streams entries into one layer that stacks safely on `lower`: paths follow the links
 /// that are there already, and parent folders keep their owner and mode.
 pub struct LayerWriter<'a> {
-    format: u32,
     lower: &'a Tree,
     own: Tree,
     order: Vec<ImagePath>,
@@ -25,14 +24,7 @@ pub struct LayerWriter<'a> {
 impl<'a> LayerWriter<'a> {
     pub fn new(store: &'a Store, encoding: Encoding, lower: &'a Tree) -> Result<Self> {
         let encoder = Encoder::new(store, encoding)?;
-        Ok(Self {
-            format: encoding.format,
-            lower,
-            own: Tree::default(),
-            order: Vec::new(),
-            left_out: Vec::new(),
-            encoder,
-        })
+        Ok(Self { lower, own: Tree::default(), order: Vec::new(), left_out: Vec::new(), encoder })
     }
 
     /// Driver parts are left out. Of two entries for one path, the first stays. A hard link's file must be in this layer.
@@ -43,8 +35,8 @@ impl<'a> LayerWriter<'a> {
         if path.is_root() || self.holds(&path) {
             return Ok(());
         }
-        let is_stub = self.format > 1 && driver_guard::is_stub_soname(&path, &meta.kind);
-        if driver_guard::driver_part_in(self.format, &path).is_some() && !is_stub {
+        let is_stub = driver_guard::is_stub_soname(&path, &meta.kind);
+        if driver_guard::driver_part(&path).is_some() && !is_stub {
             self.left_out.push(path);
             return Ok(());
         }
