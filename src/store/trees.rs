@@ -108,7 +108,7 @@ impl Store {
         }
         match fs_err::rename(made, &folder) {
             Err(_) if self.tree(diff_id).is_some() => Ok(()),
-            renamed => self.writing(renamed).map(|()| drop(locked(&CHECKED).insert(folder))),
+            renamed => self.writing(renamed).map(|()| locked(&CHECKED).extend([folder])),
         }
     }
 

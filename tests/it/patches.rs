@@ -1,8 +1,5 @@
 //! Patches of every shape that we can think of, since nobody here has seen a real one.
 
-use serde_json::json;
-
-use crate::support::foreign::Editable;
 use crate::support::makeself::{Member, Payload};
 use crate::support::runfile_build::PINNED;
 use crate::support::{BuiltImage, Elf, Item, Ran, Sandbox};
