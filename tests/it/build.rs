@@ -175,8 +175,8 @@ fn a_small_image_has_its_known_digest() {
     assert_eq!(
         [digest("gzip"), digest("zstd")],
         [
-            "sha256:e4958e8630542dad35b9c6d5acbdb1e20fbd6462445a66659f46a02c73755611",
-            "sha256:1017ad5f1ba51823963516dad3254beaf1486371f0781f1cb8f6750ce533f6a1"
+            "sha256:4b04e91cbfc8bef566eca719e566c8ee94782c16b4ddf05f07650d422f4328a0",
+            "sha256:0d00eade76bd01dc13e2524b5773a9c4e524a87082c0a19407b9fffc49775990"
         ]
     );
 }

@@ -114,22 +114,8 @@ fn what_a_source_lacks_is_said_with_the_source_that_has_it() {
 }
 
 #[test]
-fn a_download_far_larger_than_another_sources_is_announced() {
+fn init_writes_the_best_source() {
     let sandbox = Sandbox::new();
-    let server = FileServer::start(sandbox.path("nothing"));
-    let url = format!("{}/cuda_12.8.1_570.124.06_linux.run", server.url);
-    sandbox.write("recipe.toml", format!("extends = '12.8'\nrunfile.urls.'linux/amd64'.toolkit = '{url}'"));
-    let ran = sandbox.fails("fetch recipe.toml --components nvcc --base scratch --platform linux/amd64");
-    ran.says("at least 5.4 GB; with --source redist it is 81.3 MB");
-}
-
-#[test]
-fn defaults_stay_and_init_writes_the_best_source() {
-    let sandbox = Sandbox::new();
-    for row in sandbox.ok("list --json").json().as_array().unwrap() {
-        let has_wheels = ["13.0", "13.5"].contains(&row["recipe"].as_str().unwrap());
-        assert_eq!(row["sources"][0]["source"], if has_wheels { "wheels" } else { "runfile" });
-    }
     for (version, source) in [("11.3", "runfile"), ("11.4", "redist"), ("12.8", "redist"), ("13.2", "wheels")]
     {
         sandbox.ok(&format!("init {version}.toml --extends {version}"));

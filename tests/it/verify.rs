@@ -74,7 +74,7 @@ fn settings_of_its_own_need_the_recipe() {
         ("labels.a = 'b'", "settings.labels"),
         ("user = '7'", "settings.user"),
         ("workdir = '/w'", "settings.workdir"),
-        ("wheels.layout.write = [{ path = 'bin/x', text = 'x' }]", "toolkit.layouts"),
+        ("wheels.layout.write = [{ path = 'bin/x', text = 'x', beside = 'include' }]", "toolkit.layouts"),
     ] {
         let sandbox = Sandbox::with_wheels();
         sandbox.write("r.toml", format!("extends = 'current'\nflavor = 'base'\n{line}"));
