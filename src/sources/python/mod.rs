@@ -4,6 +4,7 @@ mod install;
 mod origin;
 mod pins;
 mod pip;
+mod preferences;
 mod question;
 mod scripts;
 mod uv;

@@ -7,9 +7,9 @@ use itertools::Itertools;
 
 use super::origin::download_from;
 use super::question::Question;
-use super::{pip, uv};
+use super::{pip, preferences, uv};
 use crate::model::python::{OfferedWheel, PythonRequest, PythonTarget, Requirements, Wanted, check_fit};
-use crate::model::{ImagePath, ImageRequest, Lock, Pin, PinSet, Python, Table, Version, lock, report};
+use crate::model::{ImagePath, ImageRequest, Lock, Pin, PinSet, Python, Table, Version, report};
 use crate::net::download::client::is_not_installed;
 use crate::net::{Fetcher, Network};
 use crate::oci::layer;
@@ -46,8 +46,8 @@ pub fn resolve(request: &ImageRequest, lock: &Lock, network: Network, update: bo
             .wheels(&target, &python.exclude)
             .with_context(|| format!("cannot use {}", path.display()))?,
         Wanted::Requirements(requirements) => {
-            let preferred =
-                [toolkit_wheels(request, lock), if update { Vec::new() } else { earlier(request, lock) }];
+            let earlier = if update { Vec::new() } else { preferences::of_earlier_lock(request, lock) };
+            let preferred = [preferences::of_toolkit(request, lock), earlier];
             let (folder, fetcher) = (&python.folder, network.fetcher);
             let mut offered = ask(&Question { requirements, target: &target, folder, fetcher, preferred })?;
             offered.retain(|wheels| !python.exclude.contains(&wheels[0].pin.name));
@@ -117,20 +117,6 @@ fn completed(
     let files = fetcher.obtain(&open.iter().map(download).collect_vec())?;
     let pins = open.iter().zip(files).map(|(wheel, file)| file.completing(&wheel.pin));
     Ok(pins.chain(whole.into_iter().map(|wheel| wheel.pin)).sorted_by(|a, b| a.name.cmp(&b.name)).collect())
-}
-
-/// With these, a package that takes any CUDA 13 gets the recipe's.
-fn toolkit_wheels(request: &ImageRequest, lock: &Lock) -> Vec<Pin> {
-    let version = &request.loaded.version;
-    let set = lock.set(Table::Wheels, &lock::release_set(version, request.platform));
-    set.pins.iter().cloned().chain([Pin::new("cuda-toolkit", version, "")]).collect()
-}
-
-/// The pins of other requirements on the same base and platform.
-fn earlier(request: &ImageRequest, lock: &Lock) -> Vec<Pin> {
-    let (start, end) = (format!("{} ", request.base.name), format!(" {}", request.platform));
-    let sets = lock.python.iter().filter(|(name, _)| name.starts_with(&start) && name.ends_with(&end));
-    sets.flat_map(|(_, set)| set.pins.clone()).collect()
 }
 
 fn target(request: &ImageRequest, lock: &Lock, network: Network) -> Result<PythonTarget> {

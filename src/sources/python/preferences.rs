@@ -1,0 +1,46 @@
+//! The versions that the resolver takes wherever the requirements allow them.
+
+use itertools::Itertools;
+
+use crate::model::{ImageRequest, Lock, Pin, Table, lock};
+
+/// The toolkit's wheels, so that a package for any CUDA 12 gets the recipe's, and the chosen releases of add-ons.
+pub fn of_toolkit(request: &ImageRequest, lock: &Lock) -> Vec<Pin> {
+    let version = &request.loaded.version;
+    let release = lock::release_set(version, request.platform);
+    let (series, platform) = (format!("{}.", version.series()), format!(" {}", request.platform));
+    // A recipe may name a release with few pins of its own. Another release of its series is the next best.
+    let pins_of = |table| {
+        let sets = lock.table(table).iter();
+        let sets = sets.filter(|(name, _)| name.starts_with(&series) && name.ends_with(&platform));
+        sets.sorted_by_key(|(name, _)| **name != release).flat_map(|(_, set)| &set.pins)
+    };
+    // Before CUDA 13, no image needs the wheels of ptxas or CUPTI, so only their archives are pinned.
+    let of_archives = pins_of(Table::Redist)
+        .map(|pin| Pin::new(&wheel_of_archive(&pin.name, version.major()), &pin.version, ""));
+    let addons = request.releases.keys().flat_map(|addon| addon_pins(request, addon, lock));
+    let metapackage = Pin::new("cuda-toolkit", version, "");
+    pins_of(Table::Wheels).cloned().chain(of_archives).chain(addons).chain([metapackage]).collect()
+}
+
+/// The pins of earlier requirements on the same base and platform.
+pub fn of_earlier_lock(request: &ImageRequest, lock: &Lock) -> Vec<Pin> {
+    let (start, end) = (format!("{} ", request.base.name), format!(" {}", request.platform));
+    let sets = lock.python.iter().filter(|(name, _)| name.starts_with(&start) && name.ends_with(&end));
+    sets.flat_map(|(_, set)| set.pins.clone()).collect()
+}
+
+fn addon_pins(request: &ImageRequest, addon: &str, lock: &Lock) -> Vec<Pin> {
+    lock.set(Table::Wheels, &request.addon_set(addon)).pins.clone()
+}
+
+/// `nvidia-cuda-nvcc-cu12` for `cuda_nvcc`.
+fn wheel_of_archive(archive: &str, major: u32) -> String {
+    let stem = match archive {
+        "cuda_cudart" => "cuda_runtime",
+        "cuda_nvml_dev" => "nvml_dev",
+        "cuda_nvtx" => "nvtx",
+        other => other.trim_start_matches("lib"),
+    };
+    format!("nvidia-{}-cu{major}", stem.replace('_', "-"))
+}
