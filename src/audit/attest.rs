@@ -1,6 +1,6 @@
-//! The two documents that say what an image holds and what it was made from.
+//! An image's attestations: its SBOM and its provenance.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 use oci_spec::image::ANNOTATION_CREATED;
@@ -9,6 +9,8 @@ use serde_json::Value;
 use super::recorded_image::RecordedImage;
 use super::{provenance, sbom};
 use crate::net::{BuildCache, Referrer};
+
+const IN_TOTO: &str = "application/vnd.in-toto+json";
 
 impl RecordedImage {
     /// An SPDX 2.3 document.
@@ -23,23 +25,22 @@ impl RecordedImage {
 
     /// Both documents, byte for byte as `cudaimg sbom` prints them.
     pub fn referrers(&self, cache: &BuildCache) -> Result<[Referrer; 2]> {
-        let attach = |media_type, file_name, document: Value, annotations: &[(&str, &str)]| {
-            let annotations = annotations.iter().copied().chain([(ANNOTATION_CREATED, self.created())]);
-            let annotations: HashMap<_, _> =
-                annotations.map(|(name, value)| (name.into(), value.into())).collect();
-            Referrer::new(
-                &self.variant.descriptor,
-                media_type,
-                file_name,
-                format!("{document:#}\n").into(),
-                annotations,
-            )
+        let referrer = |media_type, file_name, document: &Value| {
+            let predicate_type =
+                document["predicateType"].as_str().map(|uri| ("in-toto.io/predicate-type", uri));
+            let annotations = [(ANNOTATION_CREATED, self.created())].into_iter().chain(predicate_type);
+            let annotations = annotations.map(|(name, value)| (name.into(), value.into())).collect();
+            let content = format!("{document:#}\n").into();
+            Referrer::new(&self.variant.descriptor, media_type, file_name, content, annotations)
         };
-        let predicate = [("in-toto.io/predicate-type", provenance::PREDICATE_TYPE)];
-        Ok([
-            attach("application/spdx+json", "sbom.spdx.json", self.sbom(cache)?, &[])?,
-            attach("application/vnd.in-toto+json", "provenance.json", self.provenance()?, &predicate)?,
-        ])
+        let (spdx, provenance) = (self.sbom(cache)?, self.provenance()?);
+        let mut sbom = referrer("application/spdx+json", "sbom.spdx.json", &spdx)?;
+        // GitLab rejects SPDX's media type, but accepts an SBOM as an in-toto statement, which is BuildKit's form.
+        let mut statement = provenance.clone();
+        statement["predicateType"] = "https://spdx.dev/Document".into();
+        statement["predicate"] = spdx;
+        sbom.fallback = Some(Arc::new(referrer(IN_TOTO, "sbom.intoto.json", &statement)?));
+        Ok([sbom, referrer(IN_TOTO, "provenance.json", &provenance)?])
     }
 }
 

@@ -34,11 +34,11 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn summarize(Pushed { references, blobs, is_attested, .. }: &Pushed) {
+pub fn summarize(Pushed { references, blobs, attestations, .. }: &Pushed) {
     report::note(format_args!(
         "Pushed {}{}: {} blobs uploaded ({}), {} mounted, {} there already.",
         references.join(", "),
-        if *is_attested { " with its SBOM and provenance" } else { "" },
+        if attestations.is_empty() { "" } else { " with its SBOM and provenance" },
         blobs.uploaded,
         text::bytes(blobs.uploaded_bytes),
         blobs.mounted,

@@ -17,7 +17,7 @@ use crate::audit::RecordedImage;
 use crate::build::{BuiltImage, LayerRole};
 use crate::model::{Exit, ImageName, Plan, Reference, Selection, report};
 use crate::net::Push;
-use crate::net::registry::{self, Tally};
+use crate::net::registry::{self, BlobCounts};
 use crate::oci::{self, Image, Layer, Variant};
 use crate::store::Check;
 
@@ -25,11 +25,8 @@ use crate::store::Check;
 pub struct Pushed {
     pub digest: Digest,
     pub references: Vec<String>,
-    pub blobs: Tally,
-    attestations: Vec<Attestation>,
-    /// Whether it has an SBOM and provenance, and the registries took all.
-    #[serde(skip)]
-    pub is_attested: bool,
+    pub blobs: BlobCounts,
+    pub attestations: Vec<Attestation>,
 }
 
 #[derive(Serialize)]
@@ -73,7 +70,7 @@ pub fn push(
     }
 }
 
-/// Each layer starts on its way as soon as it is made.
+/// Uploads each layer as soon as it is built.
 pub(super) fn build_and_push(
     session: &Session,
     plans: &[Plan],
@@ -95,7 +92,7 @@ fn parse(names: &[String]) -> Result<Vec<Reference>> {
 /// The names that the image's history gives its layers, for progress.
 fn layer_names(image: &Image) -> HashMap<String, String> {
     let mut names = HashMap::new();
-    // What cannot be read here is still pushed as it is.
+    // An image whose configuration cannot be parsed is still pushed.
     for Variant { manifest, config, .. } in image.variants().unwrap_or_default() {
         let lines = config.history().iter().flatten().filter(|line| line.empty_layer() != Some(true));
         let named =
@@ -114,16 +111,17 @@ pub(super) fn finish(session: &Session, push: Push, image: &Image, attest: bool)
         }
     }
     let references = push.references().iter().map(Reference::to_string).collect();
-    let statements = referrers.iter().map(|referrer| referrer.descriptor.clone()).collect_vec();
     match session.cache.referrer(&image.root) {
-        Some(Ok(records)) => referrers.push(Arc::new(records)),
+        // The layer records only speed up later builds.
+        Some(Ok(mut records)) => {
+            records.is_optional = true;
+            referrers.push(Arc::new(records));
+        }
         Some(Err(error)) => report::warn(format_args!("the image will not serve --cache-from: {error:#}")),
         None => {}
     }
-    let (blobs, mut accepted) = push.finish(image, &referrers)?;
-    accepted.retain(|referrer| statements.contains(&referrer.descriptor));
-    let is_attested = !statements.is_empty() && accepted.len() == statements.len();
-    let attestations = accepted.iter().map(|referrer| Attestation {
+    let (blobs, attached) = push.finish(image, &referrers)?;
+    let attestations = attached.iter().map(|referrer| Attestation {
         r#type: referrer.descriptor.artifact_type().clone(),
         digest: referrer.descriptor.digest().clone(),
         subject: referrer.subject.digest().clone(),
@@ -133,6 +131,5 @@ pub(super) fn finish(session: &Session, push: Push, image: &Image, attest: bool)
         references,
         blobs,
         attestations: attestations.collect(),
-        is_attested,
     })
 }

@@ -150,6 +150,24 @@ fn beyond_loopback_plain_http_needs_its_flag() {
 }
 
 #[test]
+fn a_login_goes_without_tls_only_to_a_token_service_that_was_allowed() {
+    // The registry also plays the proxy, and so the token service.
+    let (sandbox, registry) = (Sandbox::with_wheels(), Registry::guarded(TOKENS));
+    registry.on_call(|call| {
+        let challenge =
+            Reply::new(401).header("WWW-Authenticate", r#"Bearer realm="http://auth.test/token""#);
+        (call.path() == "/v2/").then_some(Mishap::Reply(challenge))
+    });
+    let proxy = format!("http://{}", registry.host);
+    let mut variables = login_variables(&registry.host).to_vec();
+    variables.push(("ALL_PROXY", &proxy));
+    push(&sandbox, &registry.host, &variables).exits(1).says("give --plain-http auth.test");
+    assert!(registry.take_calls().iter().all(|call| call.header("authorization").is_empty()));
+    variables.push(("CUDAIMG_PLAIN_HTTP", "auth.test"));
+    push(&sandbox, &registry.host, &variables).exits(0);
+}
+
+#[test]
 fn a_file_that_is_no_certificate_is_named() {
     let (sandbox, registry) = (Sandbox::with_wheels(), Registry::start());
     sandbox.write("ca.der", [0x30, 0x82, 1, 2]);

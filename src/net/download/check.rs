@@ -1,15 +1,16 @@
-//! Checks a file against its pin, and says what a wrong one seems to be.
+//! Checks a file against its pin, and explains a mismatch.
 
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use itertools::Itertools;
 use md5::{Digest, Md5};
 
 use super::origin::Download;
 use crate::model::{Pin, Sha256, files};
 
-/// A file that agrees with all that its pin says.
+/// A file that matches its pin.
 #[derive(Clone, Debug)]
 pub struct Checked {
     pub path: PathBuf,
@@ -24,8 +25,8 @@ impl Checked {
     }
 }
 
-/// `source` is where the file came from, as the message names it.
-/// `hashed` is its SHA-256 and size, if they were taken as it came.
+/// `source` names the file's origin in messages. `hashed` is its SHA-256 and size, if they were computed
+/// during the download.
 pub fn check(
     download: &Download,
     path: &Path,
@@ -70,10 +71,7 @@ fn explain(download: &Download, file: &Checked, found_checksum: &str) -> Result<
         Some(_) => "It has the pinned size, so it was damaged or altered.".to_owned(),
         None => "It is truncated, damaged or another file.".to_owned(),
     };
-    Ok(download
-        .origin
-        .remedy(&download.pin, false)
-        .map_or(cause.clone(), |remedy| format!("{cause}\n{remedy}")))
+    Ok([Some(cause), download.origin.remedy(&download.pin, false)].into_iter().flatten().join("\n"))
 }
 
 pub fn is_web_page(path: &Path) -> Result<bool> {

@@ -1,66 +1,101 @@
-//! The ways in which files are not to be had.
+//! The errors of a download.
 
 use std::collections::BTreeSet;
-use std::fmt;
+
+use anyhow::{Error, Result, anyhow};
+use itertools::Itertools;
 
 use super::origin::Download;
 use crate::model::{report, text};
 use crate::net::registry::Offline;
 
-/// Why one place did not give a file.
-#[derive(Debug)]
-pub enum Miss {
-    /// It could not be asked, or broke off.
-    Failed(anyhow::Error),
-    /// It answered that it has no such file for us.
-    Gone(anyhow::Error),
-    /// It gave other bytes. The message names the place.
-    Wrong(anyhow::Error),
+/// Why one place did not supply a file. Any other error is this machine's, and ends the search.
+#[derive(Debug, thiserror::Error)]
+pub enum PlaceError {
+    /// The request failed or broke off.
+    #[error("{0:#}")]
+    Unavailable(Error),
+    /// The place does not have the file, or denies access to it.
+    #[error("{0:#}")]
+    Absent(Error),
+    /// The content was wrong. The message names the place.
+    #[error("{0:#}")]
+    Mismatch(Error),
 }
 
-/// No place had a file. Holds each place's name, and what it answered.
-#[derive(Debug, Default)]
-pub struct NotFound(pub(super) Vec<(String, Miss)>);
+/// No place supplied a file. Holds the name and the error of each place.
+#[derive(Debug, Default, thiserror::Error)]
+#[error("{}", self.describe())]
+pub struct NotFound(pub(super) Vec<(String, PlaceError)>);
 
-/// All that `--offline` keeps from being downloaded.
-#[derive(Debug, Default)]
+/// The files that `--offline` kept from being downloaded.
+#[derive(Debug, Default, thiserror::Error)]
+#[error(
+    "--offline, and these are in neither the cache nor a --mirror:\n  {}\n\
+     On a machine with a network, `cudaimg fetch RECIPE -o DIR` makes a folder for --mirror.",
+    .0.iter().join("\n  ")
+)]
 pub struct Missing(pub BTreeSet<String>);
 
 impl NotFound {
-    /// Whether some place had other bytes, which a network would not mend.
+    /// Whether some place had the wrong content, in which case a network would not help.
     pub fn met_wrong_bytes(&self) -> bool {
-        self.0.iter().any(|(_, miss)| matches!(miss, Miss::Wrong(_)))
+        self.0.iter().any(|(_, error)| matches!(error, PlaceError::Mismatch(_)))
     }
 
-    /// Says which bad copies were passed over on the way to a good one.
-    pub(super) fn warn_of_wrong_bytes(&self) {
-        for (_, miss) in &self.0 {
-            if let Miss::Wrong(error) = miss {
-                let cause = format!("{error:#}");
-                report::warn(format_args!("{}; took another copy", cause.lines().next().unwrap_or_default()));
+    /// Records a `PlaceError` and gives `None`. On success, warns of the bad copies that were skipped.
+    pub(super) fn record<T>(&mut self, place: impl ToString, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Ok(value) => {
+                self.warn_of_mismatches();
+                Ok(Some(value))
+            }
+            Err(error) => {
+                self.0.push((place.to_string(), error.downcast()?));
+                Ok(None)
             }
         }
     }
 
-    /// The error for a download that every place was asked for, with its remedy.
-    pub(super) fn explain(&self, download: &Download) -> anyhow::Error {
+    pub(super) fn warn_of_mismatches(&self) {
+        for (_, error) in self.0.iter().filter(|(_, error)| matches!(error, PlaceError::Mismatch(_))) {
+            let cause = error.to_string();
+            report::warn(format_args!("{}; took another copy", cause.lines().next().unwrap_or_default()));
+        }
+    }
+
+    /// The error to show, with its remedy.
+    pub(super) fn explain(&self, download: &Download) -> Error {
         let mut text = format!(
             "cannot download {}: {self}\nPut the file in a folder and name that with --mirror.",
             download.name()
         );
-        if let Some((place, Miss::Gone(_))) = self.0.last()
+        if let Some((place, PlaceError::Absent(_))) = self.0.last()
             && download.origin.places(&download.pin).iter().flatten().any(|own| own.to_string() == *place)
         {
             text.extend(download.origin.remedy(&download.pin, true).map(|remedy| format!("\n{remedy}")));
         }
-        anyhow::anyhow!(text)
+        anyhow!(text)
+    }
+
+    fn describe(&self) -> String {
+        let summary = if self.met_wrong_bytes() {
+            "no place has a good copy"
+        } else {
+            "it is in neither the cache nor a --mirror folder"
+        };
+        let lines = self.0.iter().map(|(place, error)| match error {
+            PlaceError::Mismatch(_) => error.to_string().replace('\n', "\n  "),
+            _ => format!("{place}: {error}"),
+        });
+        std::iter::once(summary.to_owned()).chain(lines).join("\n  ")
     }
 }
 
 impl Missing {
-    /// Takes note of what `--offline` kept from `result`. Any other error passes on.
-    pub fn note<T>(&mut self, result: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
-        match result.map_err(anyhow::Error::downcast) {
+    /// Records what `--offline` kept from `result`, and gives `None`. Other errors are returned.
+    pub fn note<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+        match result.map_err(Error::downcast) {
             Ok(value) => return Ok(Some(value)),
             Err(Ok(Self(files))) => self.0.extend(files),
             Err(Err(error)) => {
@@ -82,28 +117,3 @@ impl Missing {
         Self(downloads.into_iter().map(line).collect())
     }
 }
-
-impl fmt::Display for NotFound {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(if self.met_wrong_bytes() {
-            "no place has a good copy"
-        } else {
-            "it is in neither the cache nor a --mirror folder"
-        })?;
-        self.0.iter().try_for_each(|(place, miss)| match miss {
-            Miss::Failed(error) | Miss::Gone(error) => write!(f, "\n  {place}: {error:#}"),
-            Miss::Wrong(error) => write!(f, "\n  {}", format!("{error:#}").replace('\n', "\n  ")),
-        })
-    }
-}
-
-impl fmt::Display for Missing {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, "--offline, and these are in neither the cache nor a --mirror:")?;
-        self.0.iter().try_for_each(|line| writeln!(f, "  {line}"))?;
-        f.write_str("On a machine with a network, `cudaimg fetch RECIPE -o DIR` makes a folder for --mirror.")
-    }
-}
-
-impl std::error::Error for NotFound {}
-impl std::error::Error for Missing {}

@@ -8,25 +8,26 @@ use itertools::Itertools;
 use tempfile::TempPath;
 
 use super::check::Checked;
+use super::disk_space;
 use super::origin::Download;
-use super::room;
 use crate::model::{Sha256, report};
 
-/// The copy under way. It has a fixed name, so that the next run replaces what a killed one left.
+/// The temporary name of a copy. A fixed name lets the next run replace what a killed run left.
 const UNFINISHED: &str = ".cudaimg.part";
 
-/// Copies each file to `folder`, unless it is there already. Gives the copies.
+/// Copies each file to `folder` unless it is there already, and returns the copies.
 pub fn fill(folder: &Path, downloads: &[Download], files: &[Checked]) -> Result<Vec<Checked>> {
-    let claim = File::open(folder)?;
-    // Network file systems cannot lock a folder. There, of two runs at once, a build's check finds the harm.
-    let _ = claim.lock();
+    let lock = File::open(folder)?;
+    // Network file systems cannot lock a folder. If two runs collide there, a build's checksum test finds the
+    // damage.
+    let _ = lock.lock();
     let in_folder =
         |(download, file): (&Download, &Checked)| Checked { path: folder.join(download.name()), ..*file };
     let copies = downloads.iter().zip(files).map(in_folder).collect_vec();
     let is_there = |copy: &Checked| Sha256::of_file(&copy.path).is_ok_and(|(found, _)| found == copy.sha256);
     let new = files.iter().zip(&copies).filter(|(_, copy)| !is_there(copy)).collect_vec();
     let bytes = new.iter().map(|(file, _)| file.size).sum();
-    room::ensure(folder, bytes, "-o")?;
+    disk_space::require(folder, bytes, "-o")?;
     if !new.is_empty() {
         let progress = report::progress("Copying to", &folder.display().to_string(), Some(bytes));
         for (from, to) in new {
@@ -37,7 +38,7 @@ pub fn fill(folder: &Path, downloads: &[Download], files: &[Checked]) -> Result<
     Ok(copies)
 }
 
-/// Not a hard link: whoever edits the copy must not reach the cache.
+/// A hard link would let an edit of the copy change the cache.
 fn copy(from: &Path, to: &Path) -> Result<u64> {
     let unfinished = TempPath::try_from_path(to.with_file_name(UNFINISHED))?;
     let size = std::io::copy(&mut File::open(from)?, &mut File::create(&unfinished)?)?;

@@ -9,7 +9,6 @@ use reqwest::Url;
 use super::origin::{Download, Place, url_below};
 use crate::model::{Address, Exit};
 
-/// The values of `--mirror`.
 #[derive(Default)]
 pub struct Mirrors {
     pub folders: Vec<PathBuf>,
@@ -36,13 +35,13 @@ impl Mirrors {
         Ok(parsed)
     }
 
-    /// The first mirror folder's copy, which is read where it lies.
+    /// The file's path in the first mirror folder that has it.
     pub fn file_of(&self, download: &Download) -> Option<PathBuf> {
         let paths = self.folders.iter().cartesian_product(download.mirror_paths());
         paths.map(|(folder, path)| folder.join(path)).find(|path| path.is_file())
     }
 
-    /// The mirrors' servers, and unless `offline` the download's own places, each once.
+    /// The mirror servers and then, unless `offline`, the download's own places, without duplicates.
     pub fn places(&self, download: &Download, offline: bool) -> Result<Vec<Place>> {
         let on_mirrors = self.servers.iter().cartesian_product(download.mirror_paths());
         let on_mirrors: Vec<_> = on_mirrors.map(|(server, path)| url_below(server, path)).try_collect()?;

@@ -2,16 +2,16 @@
 
 mod check;
 pub mod client;
+mod disk_space;
 mod errors;
 mod fetcher;
 mod index;
-mod lanes;
 pub mod mirror_folder;
 mod mirrors;
 mod origin;
 mod partial;
 mod progress;
-mod room;
+mod schedule;
 mod transfer;
 
 pub use check::Checked;

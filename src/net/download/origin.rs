@@ -1,4 +1,4 @@
-//! A pinned file, and what its source knows of where it comes from.
+//! A pinned file, and the places that it can be downloaded from.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -14,44 +14,44 @@ use crate::net::http;
 #[derive(Clone)]
 pub struct Download {
     pub pin: Pin,
-    /// The copy that `--from` gave.
+    /// A local copy, given with `--from`.
     pub given: Option<PathBuf>,
     pub origin: Arc<dyn Origin>,
 }
 
 pub trait Origin: Send + Sync {
-    /// Where the file is asked for after the cache and the mirrors, in order.
+    /// The places to try after the cache and the mirrors, in order.
     fn places(&self, pin: &Pin) -> Result<Vec<Place>>;
 
-    /// An index changes under its name, and that name says nothing without its folder.
+    /// An index's content changes over time, and mirrors keep it under its full path.
     fn is_index(&self) -> bool {
         false
     }
 
-    /// Whether its client holds the file twice for a moment.
+    /// Whether the client briefly needs disk space for a second copy, as pip does.
     fn is_copied(&self) -> bool {
         false
     }
 
-    /// What a file is that does not match its pin, where looking at it tells.
+    /// Explains why a file does not match its pin, if its content shows why.
     fn diagnose(&self, _pin: &Pin, _file: &Path, _checksums: [&str; 2]) -> Option<String> {
         None
     }
 
-    /// What else a user can do when the file is wrong, or is gone from its own address.
+    /// Advice for a file that is wrong or, with `is_gone`, no longer at its URL.
     fn remedy(&self, _pin: &Pin, _is_gone: bool) -> Option<String> {
         None
     }
 }
 
-/// The recipe's address, if it has one.
+/// The URL from the recipe, if there is one.
 impl Origin for Option<Address> {
     fn places(&self, _: &Pin) -> Result<Vec<Place>> {
         self.iter().map(|url| parse_url(url).map(Place::Http)).collect()
     }
 }
 
-/// Somewhere that a file has to be copied from.
+/// A remote place that a file can be downloaded from.
 #[derive(Clone)]
 pub enum Place {
     Mirror(Url),
@@ -60,24 +60,24 @@ pub enum Place {
     Lookup(Arc<dyn Lookup>),
 }
 
-/// A program of this machine, such as pip, which knows the site's index, proxy and credentials.
+/// A local program, such as pip, that is configured with the site's index, proxy and credentials.
 pub trait PackageClient: Send + Sync {
     fn name(&self) -> String;
 
-    /// Leaves the file somewhere in the empty `folder`.
-    fn download(&self, folder: &Path, meter: &DownloadProgress) -> Result<PathBuf>;
+    /// Downloads the file into the empty `folder`, and returns its path.
+    fn download(&self, folder: &Path, progress: &DownloadProgress) -> Result<PathBuf>;
 
-    /// Whether other bytes from it are an everyday matter, and no reason to stop.
+    /// Whether a checksum mismatch is common here, so that the next place should be tried.
     fn may_differ(&self) -> bool {
         false
     }
 }
 
-/// A program of this machine, such as uv, which tells where the site's index has a file.
+/// A local program, such as uv, that looks up a file's URL in the site's index.
 pub trait Lookup: Send + Sync {
     fn name(&self) -> String;
 
-    /// It may write in the empty `folder`.
+    /// `folder` is empty scratch space.
     fn address(&self, folder: &Path) -> Result<Url>;
 }
 
@@ -86,13 +86,13 @@ impl Download {
         Self { pin: pin.clone(), given: None, origin: Arc::new(origin) }
     }
 
-    /// The paths at which a mirror may hold the file. Messages call it by the first.
+    /// The paths at which a mirror may hold the file.
     pub(super) fn mirror_paths(&self) -> Vec<&str> {
         let has_own_name = self.pin.file.contains('/') && !self.origin.is_index();
         has_own_name.then(|| self.pin.file_name()).into_iter().chain([self.pin.file.as_str()]).collect()
     }
 
-    /// The name under which a mirror holds it.
+    /// The file's name in mirrors and in messages.
     pub fn name(&self) -> &str {
         self.mirror_paths()[0]
     }
@@ -110,7 +110,7 @@ fn parse_url(url: &Address) -> Result<Url> {
 }
 
 impl Place {
-    /// Whether other bytes from it are no reason to stop.
+    /// Whether the next place should be tried after a checksum mismatch.
     pub(super) fn may_differ(&self) -> bool {
         match self {
             Self::Mirror(_) | Self::Http(_) => false,
@@ -123,7 +123,7 @@ impl Place {
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Mirror(url) | Self::Http(url) => f.write_str(&http::shown(url)),
+            Self::Mirror(url) | Self::Http(url) => f.write_str(&http::redacted(url)),
             Self::Client(client) => f.write_str(&client.name()),
             Self::Lookup(lookup) => f.write_str(&lookup.name()),
         }

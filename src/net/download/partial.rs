@@ -1,4 +1,4 @@
-//! A download under way. It outlives a killed process, so that the next one resumes it.
+//! An unfinished download, kept on disk so that the next run can resume it.
 
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
@@ -12,16 +12,16 @@ use super::origin::Download;
 use crate::model::{HashingWriter, Sha256, locked, report};
 use crate::store::Store;
 
-/// Holds a lock, so that of all builds that share a cache only one downloads a file.
+/// Holds a file lock, so that only one of the builds sharing a cache downloads a file.
 pub struct Partial {
     path: PathBuf,
     file: File,
-    /// Of all that the file holds; `None` if another run wrote some of it.
+    /// The running hash of the file; `None` if another run wrote part of it.
     hashing: Mutex<Option<HashingWriter<io::Sink>>>,
 }
 
 impl Partial {
-    pub fn claim(store: &Store, download: &Download) -> Result<Self> {
+    pub fn lock(store: &Store, download: &Download) -> Result<Self> {
         let path = Self::path_of(store, download);
         loop {
             let file = store.writing(File::options().append(true).create(true).open(&path))?;
@@ -29,9 +29,8 @@ impl Partial {
                 report::note(format_args!("Waiting for another cudaimg to download {}", download.name()));
                 store.writing(file.lock())?;
             }
-            // The lock's last holder may have moved or removed the file that was opened here.
-            let opened = file.metadata()?.ino();
-            if path.metadata().is_ok_and(|current| current.ino() == opened) {
+            // The previous holder of the lock may have moved or removed the file.
+            if is_at(&file, &path) {
                 let hashing = (file.metadata()?.len() == 0).then(|| HashingWriter::new(io::sink()));
                 return Ok(Self { path, file, hashing: Mutex::new(hashing) });
             }
@@ -73,26 +72,28 @@ impl Partial {
         (size == self.len()).then_some((sha256, size))
     }
 
-    /// An empty folder for pip or apt. It is a new one, as a killed run's client may still be writing.
+    /// An empty folder for pip or apt. Each is new, because a killed run's client may still be writing.
     pub fn client_folder(&self) -> io::Result<PathBuf> {
-        fs_err::create_dir_all(self.clients())?;
-        Ok(tempfile::tempdir_in(self.clients())?.keep())
+        fs_err::create_dir_all(self.client_folders())?;
+        Ok(tempfile::tempdir_in(self.client_folders())?.keep())
     }
 
-    fn clients(&self) -> PathBuf {
+    fn client_folders(&self) -> PathBuf {
         self.path.with_extension("clients")
     }
 }
 
 impl Drop for Partial {
     fn drop(&mut self) {
-        // What cannot be removed now goes when the cache is pruned.
-        let _ = std::fs::remove_dir_all(self.clients());
-        // A finished download has moved into the cache, and its name may be another build's by now.
-        if self.len() == 0
-            && self.path.metadata().map(|at| at.ino()).ok() == self.file.metadata().map(|own| own.ino()).ok()
-        {
+        // `cache prune` removes anything left behind.
+        let _ = std::fs::remove_dir_all(self.client_folders());
+        // A finished download has moved into the cache, and another build may have reused its path.
+        if self.len() == 0 && is_at(&self.file, &self.path) {
             let _ = std::fs::remove_file(&self.path);
         }
     }
+}
+
+fn is_at(file: &File, path: &Path) -> bool {
+    matches!((file.metadata(), path.metadata()), (Ok(open), Ok(named)) if open.ino() == named.ino())
 }

@@ -2,7 +2,7 @@ use indicatif::ProgressBar;
 
 use crate::model::report;
 
-/// Smaller files count only towards the total: a base system has more than a hundred of them.
+/// Smaller files get no bar of their own: a base system has over a hundred of them.
 const OWN_BAR_BYTES: u64 = 10_000_000;
 
 /// The progress of one download, which also moves the bar of all downloads.
@@ -12,7 +12,7 @@ pub struct DownloadProgress {
 }
 
 impl DownloadProgress {
-    /// The bar of all downloads, of these sizes; a single one needs none.
+    /// The overall bar for downloads of these sizes; hidden for a single download.
     pub fn total(sizes: impl ExactSizeIterator<Item = Option<u64>>) -> ProgressBar {
         let (count, bytes) = (sizes.len(), sizes.flatten().fold(0, u64::saturating_add));
         match count {

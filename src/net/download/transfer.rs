@@ -3,33 +3,32 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::{Method, StatusCode, Url};
 
-use super::errors::Miss;
+use super::disk_space;
+use super::errors::PlaceError;
 use super::partial::Partial;
 use super::progress::DownloadProgress;
-use super::room;
 use crate::model::locked;
 use crate::net::http;
-use crate::net::http::{GaveUp, Peer, Refusal, Request, Response, Resuming, Transport};
+use crate::net::http::{Peer, Request, Response, ResumableBody, RetriesExhausted, StatusError, Transport};
 use crate::store::Store;
 
 pub struct Http {
     transport: Transport,
-    /// Servers that were given up, and why, so that each file does not wait for them again.
+    /// Servers that ran out of retries, with the error, so that other files do not wait for them again.
     out_of_service: Mutex<HashMap<String, String>>,
 }
 
-/// One file on its way into a `Partial`.
+/// The state of one download into a `Partial`.
 pub struct Transfer<'a> {
     /// The pinned size, or else a limit.
     pub max_bytes: u64,
-    /// No other place is left to ask.
     pub is_last_resort: bool,
     pub partial: &'a Partial,
     pub store: &'a Store,
-    pub meter: &'a DownloadProgress,
+    pub progress: &'a DownloadProgress,
 }
 
 impl Http {
@@ -40,66 +39,70 @@ impl Http {
         })
     }
 
-    /// Completes the partial file. The outer error is this machine's, and no other place mends it.
-    pub fn download(&self, url: &Url, transfer: &Transfer) -> Result<Result<(), Miss>> {
-        let Transfer { max_bytes, is_last_resort, partial, store, meter } = *transfer;
+    /// Downloads the rest of the partial file.
+    pub fn download(&self, url: &Url, transfer: &Transfer) -> Result<()> {
+        let Transfer { max_bytes, is_last_resort, partial, store, progress } = *transfer;
         let start = partial.len();
         if start == max_bytes {
-            return Ok(Ok(()));
+            return Ok(());
         }
         if let Some(why) = locked(&self.out_of_service).get(http::server(url)) {
-            return Ok(Err(Miss::Failed(anyhow!(why.clone()))));
+            bail!(PlaceError::Unavailable(anyhow!(why.clone())));
         }
         let request = Request::new(Method::GET, url.clone());
-        let mut body = Resuming::new(Peer::FileServer, request, start, |request: &Request| self.get(request))
-            .last_resort(is_last_resort.then(|| self.transport.pace(url)));
-        let (mut buffer, mut have) = (vec![0; 256 << 10], start);
+        let mut body =
+            ResumableBody::new(Peer::FileServer, request, start, |request: &Request| self.get(request))
+                .last_resort(is_last_resort.then(|| self.transport.throttle(url)));
+        let (mut buffer, mut received) = (vec![0; 256 << 10], start);
         loop {
-            meter.set(have);
-            let count = match body.read(&mut buffer) {
-                Ok(0) => return Ok(Ok(())),
-                Ok(count) => count,
-                Err(error) => return Ok(Err(self.miss(url, error))),
-            };
-            if have == start {
-                // Not every pin has a size, so the estimate may have left this file out.
-                room::ensure(store.root(), body.bytes_left().unwrap_or(0).min(max_bytes), "--cache-dir")?;
+            progress.set(received);
+            let count = body.read(&mut buffer).map_err(|error| self.place_error(url, error))?;
+            if count == 0 {
+                return Ok(());
             }
-            have += count as u64;
-            if have > max_bytes {
+            if received == start {
+                // The first check of disk space left out files whose pin has no size.
+                disk_space::require(
+                    store.root(),
+                    body.bytes_left().unwrap_or(0).min(max_bytes),
+                    "--cache-dir",
+                )?;
+            }
+            received += count as u64;
+            if received > max_bytes {
                 store.writing(partial.clear())?;
-                let url = http::shown(url);
-                return Ok(Err(Miss::Wrong(anyhow!(
+                let url = http::redacted(url);
+                bail!(PlaceError::Mismatch(anyhow!(
                     "{url} sends more than the {max_bytes} bytes expected, so it is not the pinned file"
-                ))));
+                )));
             }
             store.writing(partial.append(&buffer[..count]))?;
         }
     }
 
-    /// The pin vouches for the bytes, so a redirect may lead to any server.
+    /// A redirect may lead to any server, because the content is checked against its pin.
     fn get(&self, request: &Request) -> Result<Response> {
         let resolve = |from: &Url, location: &str| {
             let url = from.join(location).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
             url.context("it redirects to something that is no http or https address")
         };
-        let mut answer = self.transport.follow(request, resolve)?;
-        // A redirect's token may have expired while the request waited for its turn.
-        if is_gone(answer.status()) && answer.url().query() != request.url.query() {
-            drop(answer);
-            answer = self.transport.follow(request, resolve)?;
+        let mut response = self.transport.follow(request, resolve)?;
+        // The token in a redirect's URL may have expired while the request was throttled.
+        if is_gone(response.status()) && response.url().query() != request.url.query() {
+            drop(response);
+            response = self.transport.follow(request, resolve)?;
         }
-        ensure!(answer.status().is_success(), Refusal::new(answer.status(), answer.headers()));
-        Ok(answer)
+        ensure!(response.status().is_success(), StatusError::new(response.status(), response.headers()));
+        Ok(response)
     }
 
-    fn miss(&self, url: &Url, error: anyhow::Error) -> Miss {
-        if error.downcast_ref().is_some_and(|gave_up: &GaveUp| gave_up.is_out_of_service) {
+    fn place_error(&self, url: &Url, error: anyhow::Error) -> PlaceError {
+        if error.downcast_ref().is_some_and(|exhausted: &RetriesExhausted| exhausted.is_out_of_service) {
             locked(&self.out_of_service).insert(http::server(url).into(), error.to_string());
         }
-        match error.downcast_ref::<Refusal>() {
-            Some(refusal) if is_gone(refusal.status) => Miss::Gone(error),
-            _ => Miss::Failed(error),
+        match error.downcast_ref::<StatusError>() {
+            Some(rejection) if is_gone(rejection.status) => PlaceError::Absent(error),
+            _ => PlaceError::Unavailable(error),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Setting up clients: TLS roots, proxies and our name.
+//! Builds HTTP clients, with their TLS roots, proxies and user agent.
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -10,28 +10,28 @@ use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::{Certificate, Client, Url, redirect};
 use rustls::CertificateError::{BadSignature, UnknownIssuer};
 
-use super::failure::{BadCertificate, Transient};
+use super::errors::{BadCertificate, Transient};
 use super::{Peer, is_loopback, server};
 use crate::model::locked;
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(20);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Clients {
     peer: Peer,
     authorities: Vec<Certificate>,
-    /// By whether they use TLS and whether they pass the proxy by.
-    made: Mutex<HashMap<(bool, bool), Client>>,
+    /// The key is whether the client uses TLS, and whether it bypasses the proxy.
+    pool: Mutex<HashMap<(bool, bool), Client>>,
 }
 
 impl Clients {
     pub fn new(peer: Peer, authorities: Vec<Certificate>) -> Self {
-        Self { peer, authorities, made: Mutex::default() }
+        Self { peer, authorities, pool: Mutex::default() }
     }
 
-    pub fn of(&self, url: &Url) -> Result<Client> {
-        let key @ (tls, direct) = (url.scheme() == "https", self.is_direct(url));
-        let mut made = locked(&self.made);
-        if let Some(client) = made.get(&key) {
+    pub fn for_url(&self, url: &Url) -> Result<Client> {
+        let key @ (tls, direct) = (url.scheme() == "https", self.bypasses_proxy(url));
+        let mut pool = locked(&self.pool);
+        if let Some(client) = pool.get(&key) {
             return Ok(client.clone());
         }
         // Fails only if a provider is installed already.
@@ -43,7 +43,7 @@ impl Clients {
         let builder = || {
             let builder = Client::builder()
                 .user_agent(concat!("cudaimg/", env!("CARGO_PKG_VERSION")))
-                .connect_timeout(CONNECT_LIMIT)
+                .connect_timeout(CONNECT_TIMEOUT)
                 .redirect(redirect::Policy::none());
             if direct { builder.no_proxy() } else { builder }
         };
@@ -56,18 +56,17 @@ impl Clients {
             (false, false) => with_roots().or_else(|_| without_roots()),
         };
         let remedy = || format!("cannot set up TLS; install ca-certificates, or {}", self.how_to_trust());
-        Ok(made.entry(key).or_insert(client.with_context(remedy)?).clone())
+        Ok(pool.entry(key).or_insert(client.with_context(remedy)?).clone())
     }
 
-    /// Closes the connections that are kept for later requests.
-    pub fn hang_up(&self) {
-        locked(&self.made).clear();
+    pub fn close_idle_connections(&self) {
+        locked(&self.pool).clear();
     }
 
-    /// A failure of TLS itself is for good; any other is `Passing`.
+    /// TLS errors are permanent; all others are `Transient`.
     pub fn explain(&self, error: reqwest::Error, url: &Url) -> anyhow::Error {
         let host = server(url);
-        match tls_problem(&error) {
+        match tls_error(&error) {
             None => match (Transient::from(error), self.proxy_for(url)) {
                 (Transient::Unreachable(cause), Some(proxy)) => {
                     Transient::Unreachable(format!("{cause} (through the proxy {proxy})")).into()
@@ -90,14 +89,14 @@ impl Clients {
         }
     }
 
-    fn is_direct(&self, url: &Url) -> bool {
+    fn bypasses_proxy(&self, url: &Url) -> bool {
         self.peer == Peer::Registry && is_loopback(url)
     }
 
-    /// The proxy that reqwest takes from the environment, less its password.
+    /// The proxy that reqwest takes from the environment, without its password.
     fn proxy_for(&self, url: &Url) -> Option<String> {
         let proxy = Matcher::from_env().intercept(&url.as_str().parse().ok()?)?;
-        Some(proxy.uri().authority().filter(|_| !self.is_direct(url))?.to_string())
+        Some(proxy.uri().authority().filter(|_| !self.bypasses_proxy(url))?.to_string())
     }
 
     fn how_to_trust(&self) -> &'static str {
@@ -108,8 +107,8 @@ impl Clients {
     }
 }
 
-fn tls_problem<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a rustls::Error> {
-    // An `io::Error` skips the error that it wraps when asked for its source.
+fn tls_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a rustls::Error> {
+    // `io::Error::source` skips the wrapped error.
     let cause = |&error: &&'a (dyn Error + 'static)| match error.downcast_ref::<std::io::Error>() {
         Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
         None => error.source(),

@@ -1,14 +1,14 @@
 //! A request, and the streaming of its body.
 
 use std::io::{self, Read};
-use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll};
 
 use anyhow::Result;
 use bytes::Bytes;
-use http_body::{Frame, SizeHint};
+use futures_util::{StreamExt, stream};
+use http_body::Frame;
+use http_body_util::StreamBody;
 use reqwest::header::HeaderMap;
 use reqwest::{Method, Url};
 use tokio::sync::mpsc;
@@ -26,7 +26,7 @@ pub struct Request<'a> {
 #[derive(Clone, Copy)]
 pub enum RequestBody<'a> {
     Bytes(&'a [u8]),
-    /// Opened anew whenever the request is sent again.
+    /// `open` is called again for each retry or redirect.
     Stream {
         size: u64,
         open: &'a dyn Fn() -> Result<Box<dyn Read + Send>>,
@@ -44,45 +44,27 @@ impl Request<'_> {
     }
 }
 
-/// How a streamed body is getting on.
 #[derive(Default)]
-pub struct Feed {
-    pub sent: AtomicU64,
-    pub unreadable: OnceLock<io::Error>,
+pub struct Upload {
+    pub bytes_sent: AtomicU64,
+    pub read_error: OnceLock<io::Error>,
 }
 
-impl Feed {
-    /// Reads on a thread of its own, so that one slow source holds up no other request.
-    pub fn start(self: Arc<Self>, mut source: Box<dyn Read + Send>, size: u64) -> reqwest::Body {
-        let (sender, chunks) = mpsc::channel(2);
+impl Upload {
+    /// Reads `source` on its own thread, so that a slow source does not block other requests.
+    pub fn start(self: Arc<Self>, mut source: Box<dyn Read + Send>) -> reqwest::Body {
+        let (sender, mut chunks) = mpsc::channel::<Bytes>(2);
         std::thread::spawn(move || {
             loop {
                 let mut chunk = Vec::with_capacity(CHUNK_BYTES as usize);
                 match source.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk) {
-                    Err(error) => break drop(self.unreadable.set(error)),
+                    Err(error) => break drop(self.read_error.set(error)),
                     Ok(count) if count == 0 || sender.blocking_send(chunk.into()).is_err() => break,
-                    Ok(count) => self.sent.fetch_add(count as u64, Ordering::Relaxed),
+                    Ok(count) => self.bytes_sent.fetch_add(count as u64, Ordering::Relaxed),
                 };
             }
         });
-        reqwest::Body::wrap(Chunks { chunks, size })
-    }
-}
-
-struct Chunks {
-    chunks: mpsc::Receiver<Bytes>,
-    size: u64,
-}
-
-impl http_body::Body for Chunks {
-    type Data = Bytes;
-    type Error = io::Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        self.chunks.poll_recv(context).map(|chunk| chunk.map(|chunk| Ok(Frame::data(chunk))))
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.size)
+        let chunks = stream::poll_fn(move |context| chunks.poll_recv(context));
+        reqwest::Body::wrap(StreamBody::new(chunks.map(|chunk| io::Result::Ok(Frame::data(chunk)))))
     }
 }

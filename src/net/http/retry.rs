@@ -1,135 +1,147 @@
-//! Trying again, and for how long.
+//! Which failures are retried, and for how long.
 
+use std::cell::Cell;
 use std::time::Duration;
 
-use anyhow::Result;
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use anyhow::{Error, Result};
+use backon::{BlockingRetryable, ExponentialBuilder};
 
 use super::Peer;
-use super::failure::{GaveUp, Refusal, Transient};
-use super::pace::{MAX_WAIT, PATIENCE, Pace};
+use super::errors::{RetriesExhausted, StatusError, Transient};
+use super::throttle::{MAX_RETRY_AFTER, MAX_TOTAL_WAIT, Throttle};
 use crate::model::report;
 
-/// Runs `attempt` until it succeeds or fails for good. A failure that has used up its tries
-/// is for good too, so that nested calls do not multiply them.
-pub fn retrying<T>(peer: Peer, server: &str, attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    Retries { peer, server, last_resort: None }.run(attempt)
-}
-
-#[derive(Clone, Copy)]
-pub struct Retries<'a> {
+pub struct RetryPolicy<'a> {
     pub peer: Peer,
     pub server: &'a str,
-    /// The server's pace, if no other place is left to ask.
-    pub last_resort: Option<&'a Pace>,
+    /// The server's throttle, if there is no other server to try.
+    pub last_resort: Option<&'a Throttle>,
 }
 
-impl Retries<'_> {
-    pub fn run<T>(self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        let mut schedule = None;
-        loop {
-            let error = match attempt() {
-                Ok(value) => return Ok(value),
-                Err(error) => error,
+#[derive(Clone, Copy, PartialEq)]
+enum Failure {
+    Permanent,
+    Transient,
+    RateLimited,
+    WaitTooLong(Duration),
+}
+
+impl RetryPolicy<'_> {
+    /// Retries `attempt`. `RetriesExhausted` is not retried, so nested calls do not multiply their tries.
+    pub fn run<T>(&self, attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        self.run_with_sleep(std::thread::sleep, attempt)
+    }
+
+    /// Transient failures get a few quick retries, inside a slow retry loop for rate limits.
+    fn run_with_sleep<T>(
+        &self,
+        sleep: impl Fn(Duration),
+        mut attempt: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        // A file can come from other servers; an image has only its registry.
+        let (retries, factor) = if self.peer == Peer::Registry { (8, 2.0) } else { (4, 3.0) };
+        let quick = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_jitter();
+        let quick = quick.with_factor(factor).with_max_times(retries);
+        let slow = ExponentialBuilder::new().without_max_times();
+        let waited = Cell::new(Duration::ZERO);
+        // A firewall sends no 429: it refuses connections for a while.
+        let is_blocked = |error: &Error| {
+            classify(error) == Failure::Transient && self.last_resort.is_some_and(Throttle::has_served)
+        };
+        // backon's blocking API cannot change a delay to `Retry-After`, so `notify` does the sleeping.
+        let wait = |error: &Error, delay: Duration| {
+            if self.peer == Peer::Registry {
+                let (server, seconds) = (self.server, delay.as_secs_f32());
+                report::warn(format_args!("{server}: {error:#}; trying again in {seconds:.1} s"));
+            }
+            sleep(delay);
+        };
+        let with_quick_retries = || {
+            (&mut attempt)
+                .retry(quick)
+                .sleep(drop::<Duration>)
+                .when(|error| {
+                    classify(error) == Failure::Transient && (waited.get().is_zero() || !is_blocked(error))
+                })
+                .notify(|error, delay| wait(error, retry_after(error).unwrap_or(delay)))
+                .call()
+        };
+        let outcome = with_quick_retries
+            .retry(slow)
+            .sleep(drop::<Duration>)
+            .when(|error| {
+                waited.get() < MAX_TOTAL_WAIT
+                    && (classify(error) == Failure::RateLimited || is_blocked(error))
+            })
+            .notify(|error, delay| {
+                if let Some(throttle) = self.last_resort.filter(|_| is_blocked(error)) {
+                    throttle.slow_down(format_args!("has stopped serving ({error:#})"), Duration::ZERO);
+                }
+                let delay = retry_after(error).filter(|asked| !asked.is_zero()).unwrap_or(delay);
+                waited.set(waited.get() + delay);
+                wait(error, delay);
+            })
+            .call();
+        outcome.map_err(|error| {
+            let (why, is_out_of_service) = match classify(&error) {
+                Failure::Permanent => return error,
+                Failure::WaitTooLong(wait) => {
+                    let wait = humantime::format_duration(Duration::from_secs(wait.as_secs()));
+                    (format!("asks for a wait of {wait}; try again then"), true)
+                }
+                _ if waited.get() >= MAX_TOTAL_WAIT => {
+                    let minutes = waited.get().as_secs() / 60;
+                    (format!("still turns requests away after {minutes} minutes; try later"), true)
+                }
+                _ => (
+                    format!("still fails after {retries} retries; try later"),
+                    matches!(error.downcast_ref(), Some(Transient::Unreachable(_))),
+                ),
             };
-            std::thread::sleep(schedule.get_or_insert_with(|| Schedule::new(self)).pause_after(error)?);
-        }
-    }
-
-    /// A file has other places to come from; a registry is the only one.
-    fn count(self) -> usize {
-        if self.peer == Peer::Registry { 8 } else { 4 }
-    }
-
-    fn short_pauses(self) -> ExponentialBackoff {
-        let factor = if self.peer == Peer::Registry { 2.0 } else { 3.0 };
-        let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_jitter();
-        pauses.with_factor(factor).with_max_times(self.count()).build()
+            RetriesExhausted { message: format!("{} {why}: {error:#}", self.server), is_out_of_service }
+                .into()
+        })
     }
 }
 
-struct Schedule<'a> {
-    retries: Retries<'a>,
-    short_pauses: ExponentialBackoff,
-    /// For a server that throttles and names no time.
-    long_pauses: ExponentialBackoff,
-    throttled_for: Duration,
+fn classify(error: &Error) -> Failure {
+    match error.downcast_ref::<StatusError>() {
+        Some(status) if status.is_transient() => match status.retry_after {
+            Some(wait) if wait > MAX_RETRY_AFTER => Failure::WaitTooLong(wait),
+            _ if status.is_rate_limit() => Failure::RateLimited,
+            _ => Failure::Transient,
+        },
+        None if error.is::<Transient>() => Failure::Transient,
+        _ => Failure::Permanent,
+    }
 }
 
-impl<'a> Schedule<'a> {
-    fn new(retries: Retries<'a>) -> Self {
-        let long_pauses = ExponentialBuilder::new().without_max_times().build();
-        Self { retries, short_pauses: retries.short_pauses(), long_pauses, throttled_for: Duration::ZERO }
-    }
-
-    /// How long to wait before the next try, or the error to end with.
-    fn pause_after(&mut self, error: anyhow::Error) -> Result<Duration> {
-        let (asked, is_throttling) = match error.downcast_ref::<Refusal>() {
-            Some(refusal) if refusal.is_passing() => (refusal.retry_after, refusal.is_throttling()),
-            None if error.is::<Transient>() => (None, false),
-            _ => return Err(error),
-        };
-        let Retries { peer, server, last_resort } = self.retries;
-        let give_up = |why: String, is_out_of_service| {
-            Err(GaveUp { message: format!("{server} {why}: {error:#}"), is_out_of_service }.into())
-        };
-        if let Some(wait) = asked.filter(|wait| *wait > MAX_WAIT) {
-            let wait = humantime::format_duration(Duration::from_secs(wait.as_secs()));
-            return give_up(format!("asks for a wait of {wait}; try again then"), true);
-        }
-        let pause = if is_throttling {
-            // The server may close the connection during each wait, and that is no fault.
-            self.short_pauses = self.retries.short_pauses();
-            self.long_pause(asked)
-        } else if let Some(pause) = self.short_pauses.next() {
-            Some(asked.unwrap_or(pause))
-        } else if let Some(pace) = last_resort.filter(|pace| pace.has_served()) {
-            // A firewall throttles with no 429: it turns connections away for a while.
-            pace.slow_down(format_args!("has stopped serving ({error:#})"), Duration::ZERO);
-            self.long_pause(asked)
-        } else {
-            let is_down = matches!(error.downcast_ref(), Some(Transient::Unreachable(_)));
-            return give_up(
-                format!("still fails after {} retries; try later", self.retries.count()),
-                is_down,
-            );
-        };
-        let Some(pause) = pause else {
-            let minutes = self.throttled_for.as_secs() / 60;
-            return give_up(format!("still turns requests away after {minutes} minutes; try later"), true);
-        };
-        if peer == Peer::Registry {
-            report::warn(format_args!("{server}: {error:#}; trying again in {:.1} s", pause.as_secs_f32()));
-        }
-        Ok(pause)
-    }
-
-    /// None once patience is spent.
-    fn long_pause(&mut self, asked: Option<Duration>) -> Option<Duration> {
-        let pause = asked.filter(|wait| !wait.is_zero()).or_else(|| self.long_pauses.next());
-        pause.filter(|_| self.throttled_for < PATIENCE).inspect(|pause| self.throttled_for += *pause)
-    }
+fn retry_after(error: &Error) -> Option<Duration> {
+    error.downcast_ref::<StatusError>()?.retry_after
 }
 
 #[cfg(test)]
 mod tests {
+    use std::cell::RefCell;
+
     use reqwest::StatusCode;
     use reqwest::header::{HeaderMap, RETRY_AFTER};
 
     use super::*;
 
-    /// The pauses in whole seconds, and the last words, for a server that gives these answers in turn.
-    fn waits_of(answers: &[(u16, Option<u32>)], last_resort: Option<&Pace>) -> (Vec<u64>, String) {
-        let mut schedule = Schedule::new(Retries { peer: Peer::FileServer, server: "a.test", last_resort });
-        let mut pauses = Vec::new();
-        loop {
-            let (status, retry_after) = answers[pauses.len() % answers.len()];
-            let headers = HeaderMap::from_iter(retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
-            match schedule.pause_after(Refusal::new(StatusCode::from_u16(status).unwrap(), &headers).into()) {
-                Ok(pause) => pauses.push(pause.as_secs()),
-                Err(error) => return (pauses, error.to_string()),
-            }
-        }
+    /// The delays in whole seconds, and the final error, for a server that repeats these responses.
+    fn waits_of(responses: &[(u16, Option<u32>)], last_resort: Option<&Throttle>) -> (Vec<u64>, String) {
+        let (delays, mut responses) = (RefCell::new(Vec::new()), responses.iter().cycle());
+        let policy = RetryPolicy { peer: Peer::FileServer, server: "a.test", last_resort };
+        let outcome = policy.run_with_sleep::<()>(
+            |delay| delays.borrow_mut().push(delay.as_secs()),
+            || {
+                let &(status, retry_after) = responses.next().unwrap();
+                let headers = HeaderMap::from_iter(retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
+                Err(StatusError::new(StatusCode::from_u16(status).unwrap(), &headers).into())
+            },
+        );
+        (delays.take(), outcome.unwrap_err().to_string())
     }
 
     fn waits(status: u16, retry_after: Option<u32>) -> (Vec<u64>, String) {
@@ -137,30 +149,30 @@ mod tests {
     }
 
     #[test]
-    fn faults_between_throttled_answers_do_not_add_up() {
+    fn faults_between_rate_limits_do_not_add_up() {
         let (_, end) = waits_of(&[(429, Some(10)), (502, None)], None);
         assert!(end.contains("after 10 minutes"), "{end}");
     }
 
     #[test]
     fn the_last_place_gets_ten_minutes_once_it_has_served() {
-        let pace = Pace::new("a.test");
-        assert!(waits_of(&[(504, None)], Some(&pace)).1.contains("after 4 retries"));
-        pace.served();
-        assert!(waits_of(&[(504, None)], Some(&pace)).1.contains("after 10 minutes"));
+        let throttle = Throttle::new("a.test");
+        assert!(waits_of(&[(504, None)], Some(&throttle)).1.contains("after 4 retries"));
+        throttle.record_success();
+        assert!(waits_of(&[(504, None)], Some(&throttle)).1.contains("after 10 minutes"));
     }
 
     #[test]
     fn a_throttling_server_gets_ten_minutes() {
         for status in [429, 503] {
-            let (pauses, end) = waits(status, Some(10));
-            assert_eq!(pauses, [10; 60]);
+            let (delays, end) = waits(status, Some(10));
+            assert_eq!(delays, [10; 60]);
             assert!(end.starts_with("a.test still turns requests away after 10 minutes"), "{end}");
         }
         for unnamed in [None, Some(0)] {
-            let (pauses, _) = waits(429, unnamed);
-            assert_eq!(pauses[..8], [1, 2, 4, 8, 16, 32, 60, 60]);
-            assert_eq!(pauses.iter().sum::<u64>() / 60, 10);
+            let (delays, _) = waits(429, unnamed);
+            assert_eq!(delays[..8], [1, 2, 4, 8, 16, 32, 60, 60]);
+            assert_eq!(delays.iter().sum::<u64>() / 60, 10);
         }
     }
 

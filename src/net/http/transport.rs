@@ -1,6 +1,6 @@
-//! Sending requests, blocking, on reqwest's asynchronous client. Its blocking client hands
-//! a body to another thread 8 KiB at a time, loses an answer that comes before the body's end,
-//! and cannot tell a long upload from a stalled one.
+//! Blocking requests on reqwest's async client. reqwest's blocking client passes a body between threads 8 KiB
+//! at a time, loses a response that arrives before the upload ends, and cannot tell a long upload from a
+//! stalled one.
 
 use std::collections::HashMap;
 use std::pin::pin;
@@ -14,58 +14,59 @@ use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, LOCATION};
 use reqwest::{Certificate, Url};
 use tokio::runtime::Runtime;
 
-use super::answer::Response;
 use super::client::Clients;
-use super::failure::{Refusal, Transient};
-use super::pace::Pace;
-use super::request::{Feed, Request, RequestBody};
+use super::errors::{StatusError, Transient};
+use super::request::{Request, RequestBody, Upload};
+use super::response::Response;
+use super::throttle::Throttle;
 use super::{Peer, server};
 use crate::model::locked;
 
 const MAX_REDIRECTS: usize = 10;
-const SILENCE_SECONDS: u64 = 60;
+const IDLE_TIMEOUT_SECONDS: u64 = 60;
 /// Registries on object storage copy a blob before they confirm it.
-const WRITE_SILENCE: Duration = Duration::from_secs(300);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Transport {
     peer: Peer,
     clients: Clients,
     /// By server.
-    paces: Mutex<HashMap<String, Arc<Pace>>>,
+    throttles: Mutex<HashMap<String, Arc<Throttle>>>,
     /// How long a server may send nothing.
-    silence: Duration,
+    idle_timeout: Duration,
     runtime: Arc<Runtime>,
 }
 
 impl Transport {
-    /// `authorities` are trusted beside the system's.
+    /// `authorities` are trusted in addition to the system's.
     pub fn new(peer: Peer, authorities: Vec<Certificate>) -> Result<Self> {
-        let seconds = std::env::var("CUDAIMG_TIMEOUT").map_or(Ok(SILENCE_SECONDS), |text| text.parse());
+        let seconds = std::env::var("CUDAIMG_TIMEOUT").map_or(Ok(IDLE_TIMEOUT_SECONDS), |text| text.parse());
         let seconds = seconds.context("CUDAIMG_TIMEOUT must be a whole number of seconds")?;
         Ok(Self {
             peer,
             clients: Clients::new(peer, authorities),
-            paces: Mutex::default(),
-            silence: Duration::from_secs(seconds.clamp(1, 86_400)),
+            throttles: Mutex::default(),
+            idle_timeout: Duration::from_secs(seconds.clamp(1, 86_400)),
             runtime: Arc::new(tokio::runtime::Builder::new_current_thread().enable_all().build()?),
         })
     }
 
-    /// Sends a request and follows its redirects, each as `resolve` reads it from the address asked and
-    /// the `Location`. A login, in a header or in the address, goes only to the first scheme, host and port.
+    /// Sends a request and follows redirects; `resolve` turns a `Location` into a URL. Credentials are sent
+    /// only to the first request's origin.
     pub fn follow(&self, first: &Request, resolve: impl Fn(&Url, &str) -> Result<Url>) -> Result<Response> {
         let mut request = first.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let answer = self.send(&request)?;
-            let Some(location) = answer.header(LOCATION).filter(|_| answer.status().is_redirection()) else {
-                if answer.status().is_success() {
-                    self.pace(&first.url).served();
+            let response = self.send(&request)?;
+            let Some(location) = response.header(LOCATION).filter(|_| response.status().is_redirection())
+            else {
+                if response.status().is_success() {
+                    self.throttle(&first.url).record_success();
                 }
-                return Ok(answer);
+                return Ok(response);
             };
-            request = Request { url: resolve(answer.url(), location)?, ..first.clone() };
+            request = Request { url: resolve(response.url(), location)?, ..first.clone() };
             if request.url.origin() == first.url.origin() {
-                // These fail only for an address with no host.
+                // The setters fail only for a URL with no host.
                 let _ = request.url.set_username(first.url.username());
                 let _ = request.url.set_password(first.url.password());
             } else {
@@ -77,52 +78,55 @@ impl Transport {
 
     /// Sends one request, and follows no redirect.
     pub fn send(&self, request: &Request) -> Result<Response> {
-        let turn = self.pace(&request.url).wait_for_turn();
-        // A server that counts connections counts idle ones too.
-        if turn.is_first_alone {
-            self.clients.hang_up();
+        let permit = self.throttle(&request.url).acquire();
+        if permit.must_close_idle {
+            self.clients.close_idle_connections();
         }
-        let builder = self.clients.of(&request.url)?.request(request.method.clone(), request.url.clone());
+        let builder =
+            self.clients.for_url(&request.url)?.request(request.method.clone(), request.url.clone());
         let builder = builder.headers(request.headers.clone());
-        let feed = Arc::new(Feed::default());
+        let upload = Arc::new(Upload::default());
         let builder = match request.body {
             RequestBody::Bytes(_) if request.method.is_safe() => builder,
             RequestBody::Bytes(bytes) => builder.header(CONTENT_LENGTH, bytes.len()).body(bytes.to_vec()),
-            RequestBody::Stream { size, open } => builder.body(feed.clone().start(open()?, size)),
+            RequestBody::Stream { size, open } => {
+                builder.header(CONTENT_LENGTH, size).body(upload.clone().start(open()?))
+            }
         };
-        let patience = if request.method.is_safe() { self.silence } else { self.silence.max(WRITE_SILENCE) };
+        let timeout =
+            if request.method.is_safe() { self.idle_timeout } else { self.idle_timeout.max(WRITE_TIMEOUT) };
         let outcome = self.runtime.block_on(async {
             let mut sending = pin!(builder.send());
             loop {
-                let before = feed.sent.load(Ordering::Relaxed);
-                match tokio::time::timeout(patience, &mut sending).await {
+                let before = upload.bytes_sent.load(Ordering::Relaxed);
+                match tokio::time::timeout(timeout, &mut sending).await {
                     Ok(outcome) => return outcome.map_err(|error| self.clients.explain(error, &request.url)),
-                    Err(_) if feed.sent.load(Ordering::Relaxed) == before => {
-                        return Err(Transient::silence(patience).into());
+                    Err(_) if upload.bytes_sent.load(Ordering::Relaxed) == before => {
+                        return Err(Transient::timeout(timeout).into());
                     }
                     Err(_) => {}
                 }
             }
         });
-        // A source that cannot be read shows as a broken connection, but no retry mends it.
-        if let Some(unreadable) = feed.unreadable.get() {
-            bail!("{unreadable}");
+        // An unreadable source looks like a broken connection, but a retry would not help.
+        if let Some(error) = upload.read_error.get() {
+            bail!("{error}");
         }
-        let response = outcome.inspect_err(|_| turn.broke())?;
-        turn.answered(&Refusal::new(response.status(), response.headers()));
+        let response = outcome.inspect_err(|_| permit.record_drop())?;
+        permit.record_status(&StatusError::new(response.status(), response.headers()));
         Ok(Response {
             secrets: Vec::new(),
-            response,
+            inner: response,
             unread: Bytes::new(),
             runtime: self.runtime.clone(),
-            silence: self.silence,
-            // A registry's answer may be kept while more is asked of it, which would then wait for ever.
-            turn: (self.peer == Peer::FileServer).then_some(turn),
+            idle_timeout: self.idle_timeout,
+            // The registry client sends requests while it holds a response, so a permit here would deadlock.
+            permit: (self.peer == Peer::FileServer).then_some(permit),
         })
     }
 
-    pub fn pace(&self, url: &Url) -> Arc<Pace> {
+    pub fn throttle(&self, url: &Url) -> Arc<Throttle> {
         let server = server(url);
-        locked(&self.paces).entry(server.into()).or_insert_with(|| Pace::new(server)).clone()
+        locked(&self.throttles).entry(server.into()).or_insert_with(|| Throttle::new(server)).clone()
     }
 }

@@ -1,4 +1,4 @@
-//! Answering a registry's challenge, and keeping its tokens fresh.
+//! Logs in to a registry, and renews its tokens.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -15,26 +15,26 @@ use super::credentials::{Login, Secret};
 use super::endpoint::Endpoint;
 use super::{credentials, trust};
 use crate::model::Reference;
-use crate::net::http::{Refusal, Request, RequestBody, Response};
+use crate::net::http::{Request, RequestBody, Response, StatusError};
 
-/// The life of a token that states none, or a shorter one.
+/// The lifetime assumed for a token that states none, or a shorter one.
 const MIN_TOKEN_SECONDS: u64 = 60;
 const MAX_TOKEN_SECONDS: u64 = 3600;
 
 pub struct Auth {
     reference: Reference,
     challenge: Option<Challenge>,
-    /// Looked up at the first challenge: a helper may ask the user to unlock a key ring.
+    /// Looked up only at the first challenge, because a credential helper may prompt the user.
     login: Option<Option<Login>>,
-    /// By the scopes that they were asked for, with the time to renew them.
+    /// The token for each set of scopes, and when to renew it.
     tokens: HashMap<Vec<String>, (HeaderValue, Instant)>,
-    /// Every token so far: a request may still be out with one that has been replaced.
+    /// All tokens issued so far, for redaction: a request in flight may carry a replaced one.
     granted: Vec<HeaderValue>,
 }
 
 impl Auth {
     pub fn new(reference: &Reference, mut challenge: Option<Challenge>) -> Self {
-        // The answer to a ping is about no repository; GHCR's names a made-up one.
+        // The scopes in a ping's challenge belong to no repository; GHCR names a placeholder.
         if let Some(Challenge::Bearer(service)) = &mut challenge {
             service.scopes.clear();
         }
@@ -63,33 +63,38 @@ impl Auth {
         Ok(Some(token))
     }
 
-    /// Learns from a 401 to a request that carried `used`. Tells whether another try can fare better.
-    pub fn challenged(&mut self, answer: &Response, used: Option<&HeaderValue>, scopes: &[String]) -> bool {
-        let was_unasked = self.challenge.is_none();
+    /// Updates the challenge after a 401 to a request that carried `used`. Returns whether to retry.
+    pub fn handle_unauthorized(
+        &mut self,
+        response: &Response,
+        used: Option<&HeaderValue>,
+        scopes: &[String],
+    ) -> bool {
+        let is_first_challenge = self.challenge.is_none();
         // Harbor answers a stale token with a Basic challenge, though a new token would do.
-        let challenges = [Challenge::of(answer.headers()), self.challenge.take()].into_iter().flatten();
+        let challenges = [Challenge::of(response.headers()), self.challenge.take()].into_iter().flatten();
         self.challenge = challenges.min_by_key(|challenge| *challenge == Challenge::Basic);
         if let Some(Challenge::Bearer(service)) = &mut self.challenge {
-            // Only what we would not ask for anyway is kept for later tokens.
+            // Keep only the scopes that later tokens would not request anyway.
             service.scopes.retain(|demanded| scopes.iter().all(|own| resource(own) != resource(demanded)));
         }
         // Another thread may have renewed the token already.
         self.tokens.retain(|_, (token, _)| Some(&*token) != used);
         match self.challenge {
             Some(Challenge::Bearer(_)) => true,
-            Some(Challenge::Basic) => was_unasked || used.is_none() && self.login().is_some(),
+            Some(Challenge::Basic) => is_first_challenge || used.is_none() && self.login().is_some(),
             None => false,
         }
     }
 
-    /// The error for a refusal that a better login would mend.
-    pub fn denied(&self, mut answer: Response, action: &str) -> anyhow::Error {
-        answer.secrets.extend(self.secrets());
+    /// The error for a 401 or 403, with advice on logging in.
+    pub fn denied(&self, mut response: Response, action: &str) -> anyhow::Error {
+        response.secrets.extend(self.secrets());
         let (registry, repository) = (&self.reference.registry, &self.reference.repository);
-        let (refusal, remedy) = (Refusal::of(answer), credentials::remedy(registry));
+        let (rejection, remedy) = (StatusError::of(response), credentials::remedy(registry));
         let advice = match self.login() {
-            _ if refusal.is_fixed_tag() || refusal.message.to_lowercase().contains("quota") => {
-                return refusal.into();
+            _ if rejection.is_immutable_tag() || rejection.message.to_lowercase().contains("quota") => {
+                return rejection.into();
             }
             Some(Login { origin, .. }) => format!(
                 "{registry} refused the credentials from {origin} to {action} {repository}; check the repository's name and the account's rights, or {remedy}"
@@ -98,10 +103,10 @@ impl Auth {
                 format!("{registry} wants a login to {action} {repository}, and none was found; {remedy}")
             }
         };
-        anyhow!(refusal).context(advice)
+        anyhow!(rejection).context(advice)
     }
 
-    /// Every form in which the login and its tokens have left this process.
+    /// The password and tokens, in every encoding that was sent.
     pub fn secrets(&self) -> Vec<String> {
         let headers = self.granted.iter().cloned().chain(self.basic().ok().flatten());
         let sent = headers.filter_map(|header| Some(header.to_str().ok()?.split_once(' ')?.1.to_owned()));
@@ -129,14 +134,17 @@ impl Auth {
         service: &TokenService,
         scopes: &[String],
     ) -> Result<(HeaderValue, Instant)> {
-        let realm = trust::follow(&endpoint.base, &endpoint.base, &service.realm)?;
-        // What the registry last demanded goes first: some services read only one scope.
+        let realm = trust::resolve(&endpoint.base, &endpoint.base, &service.realm)?;
+        if self.login().is_some() {
+            endpoint.check_token_service(&realm)?;
+        }
+        // The registry's own scopes go first, because some services read only one.
         let all = service.scopes.iter().chain(scopes).collect_vec();
         let scope = all.iter().join(" ");
-        let named = service.service.iter().map(|name| ("service", name.as_str()));
-        let asked = Instant::now();
+        let service_field = service.service.iter().map(|name| ("service", name.as_str()));
+        let requested_at = Instant::now();
 
-        let mut answer = None;
+        let mut response = None;
         if let Some(Login { secret: Secret::IdentityToken(token), .. }) = self.login() {
             let fields = [
                 ("grant_type", "refresh_token"),
@@ -144,39 +152,41 @@ impl Auth {
                 ("client_id", "cudaimg"),
                 ("scope", &scope),
             ];
-            let form = with_query(endpoint.base.clone(), named.clone().chain(fields));
+            let form = with_query(endpoint.base.clone(), service_field.clone().chain(fields));
             let request = Request::new(Method::POST, realm.clone())
                 .header(CONTENT_TYPE, "application/x-www-form-urlencoded")?;
             let body = RequestBody::Bytes(form.query().unwrap_or_default().as_bytes());
             // Not every service has the OAuth 2 form.
-            answer = Some(endpoint.send_once(&Request { body, ..request })?)
-                .filter(|answer| !matches!(answer.status().as_u16(), 400 | 401 | 404 | 405));
+            response = Some(endpoint.send_without_redirects(&Request { body, ..request })?)
+                .filter(|response| !matches!(response.status().as_u16(), 400 | 401 | 404 | 405));
         }
-        let mut answer = match answer {
-            Some(answer) => answer,
+        let mut response = match response {
+            Some(response) => response,
             None => {
-                let url =
-                    with_query(realm.clone(), named.chain(all.iter().map(|scope| ("scope", scope.as_str()))));
+                let url = with_query(
+                    realm.clone(),
+                    service_field.chain(all.iter().map(|scope| ("scope", scope.as_str()))),
+                );
                 endpoint.send(&Request::new(Method::GET, url), &realm, self.basic()?.as_ref())?
             }
         };
-        if matches!(answer.status().as_u16(), 401 | 403) {
-            return Err(self.denied(answer, "use"));
+        if matches!(response.status().as_u16(), 401 | 403) {
+            return Err(self.denied(response, "use"));
         }
-        answer.secrets = self.secrets();
-        let grant: Value = serde_json::from_slice(&answer.success()?.document()?).unwrap_or_default();
+        response.secrets = self.secrets();
+        let grant: Value = serde_json::from_slice(&response.success()?.document()?).unwrap_or_default();
         let token = ["token", "access_token"]
             .iter()
             .find_map(|field| grant[field].as_str().filter(|token| !token.is_empty()));
         let token =
             token.with_context(|| format!("the token service at {} gave no token", realm.authority()))?;
-        let life =
+        let lifetime =
             grant["expires_in"].as_u64().unwrap_or_default().clamp(MIN_TOKEN_SECONDS, MAX_TOKEN_SECONDS);
-        Ok((authorization("Bearer", token)?, asked + Duration::from_secs(life * 3 / 4)))
+        Ok((authorization("Bearer", token)?, requested_at + Duration::from_secs(lifetime * 3 / 4)))
     }
 }
 
-/// A scope less its actions: `repository:team/cuda`.
+/// A scope without its actions: `repository:team/cuda`.
 fn resource(scope: &str) -> &str {
     scope.rsplit_once(':').map_or(scope, |(resource, _)| resource)
 }

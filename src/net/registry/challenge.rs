@@ -11,12 +11,12 @@ pub enum Challenge {
 pub struct TokenService {
     pub realm: String,
     pub service: Option<String>,
-    /// What the refused request needed.
+    /// The scopes that the rejected request needed.
     pub scopes: Vec<String>,
 }
 
 impl Challenge {
-    /// The best of an answer's challenges: a token shows the password to fewer servers.
+    /// Prefers a Bearer challenge, which sends the password to fewer servers.
     pub fn of(headers: &HeaderMap) -> Option<Self> {
         let values = headers.get_all(WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
         values.flat_map(parse).min_by_key(|challenge| *challenge == Self::Basic)

@@ -1,10 +1,10 @@
-//! Finding the user's login for a repository. Nothing here prints a secret, so none has `Debug`.
+//! Finds the user's login for a repository. The types lack `Debug`, so that no secret is printed.
 
 use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use docker_credential::{CredentialRetrievalError as Problem, DockerCredential};
+use docker_credential::{CredentialRetrievalError as LookupError, DockerCredential};
 
 use crate::model::{DOCKER_HUB, Reference, files, registry_name, report};
 
@@ -14,7 +14,7 @@ const PASSWORD_VARIABLE: &str = "CUDAIMG_REGISTRY_PASSWORD";
 
 pub struct Login {
     pub secret: Secret,
-    /// Where it was found, for messages.
+    /// The file or variable that held the login, for messages.
     pub origin: String,
 }
 
@@ -62,7 +62,7 @@ fn from_environment(registry: &str) -> Result<Option<Login>> {
     }
     let username = variable(USERNAME_VARIABLE).unwrap_or_default().trim().to_owned();
     ensure!(!username.is_empty(), "{PASSWORD_VARIABLE} is set, but not {USERNAME_VARIABLE}; set both");
-    // A secret pasted from a file often brings its line end along.
+    // A secret pasted from a file often ends with a newline.
     let password = password.trim_end_matches(['\r', '\n']).to_owned();
     Ok(Some(Login { secret: Secret::Password { username, password }, origin: PASSWORD_VARIABLE.into() }))
 }
@@ -96,23 +96,23 @@ fn from_file(path: &Path, keys: &[String]) -> Result<Option<Login>> {
             Ok(DockerCredential::UsernamePassword(username, password)) => {
                 Secret::Password { username, password }
             }
-            Err(Problem::NoCredentialConfigured) => continue,
-            Err(Problem::HelperFailure { stdout, .. }) if stdout.contains("credentials not found") => {
+            Err(LookupError::NoCredentialConfigured) => continue,
+            Err(LookupError::HelperFailure { stdout, .. }) if stdout.contains("credentials not found") => {
                 continue;
             }
-            // Public images need no login, so a broken helper must not stop the work.
-            // What it printed is not shown: that may hold the secret.
-            Err(Problem::HelperFailure { helper, .. }) => {
+            // Public images need no login, so a broken helper is not fatal. The helper's output is not shown,
+            // because it may hold the secret.
+            Err(LookupError::HelperFailure { helper, .. }) => {
                 report::warn(format_args!("{helper} failed; `echo {key} | {helper} get` shows why"));
                 break;
             }
-            Err(Problem::HelperCommunicationError | Problem::MalformedHelperResponse) => {
+            Err(LookupError::HelperCommunicationError | LookupError::MalformedHelperResponse) => {
                 report::warn(format_args!(
                     "the credential helper named in {origin} is not on PATH, or is broken"
                 ));
                 break;
             }
-            Err(Problem::ConfigReadError) => {
+            Err(LookupError::ConfigReadError) => {
                 bail!("{origin} is not a valid JSON file of logins; mend or remove it")
             }
             Err(_) => bail!("the login for {key} in {origin} is damaged; log in again"),

@@ -1,4 +1,4 @@
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use reqwest::header::{AUTHORIZATION, HeaderValue, LOCATION};
 use reqwest::{Method, StatusCode, Url};
 
@@ -6,13 +6,14 @@ use super::challenge::Challenge;
 use super::{Options, trust};
 use crate::model::{DOCKER_HUB, registry_name};
 use crate::net::http;
-use crate::net::http::{BadCertificate, Peer, Request, Response, Transient, Transport, retrying};
+use crate::net::http::{BadCertificate, Peer, Request, Response, RetryPolicy, Transient, Transport};
 
-/// A registry that has answered.
+/// A connection to a registry.
 pub struct Endpoint {
-    /// Its API's root: `https://HOST/v2/`.
+    /// The root of the API: `https://HOST/v2/`.
     pub base: Url,
     transport: Transport,
+    plain_http: Vec<String>,
 }
 
 impl Endpoint {
@@ -23,47 +24,45 @@ impl Endpoint {
             Url::parse(&format!("{scheme}://{host}/v2/")).with_context(|| format!("{host} is no valid host"))
         };
         let transport = Transport::new(Peer::Registry, trust::authorities(&options.registry_ca, registry)?)?;
-        let mut endpoint = Self { base: root("https")?, transport };
-        let flagged = options.plain_http.iter().any(|allowed| registry_name(allowed) == registry);
-        let may_be_plain = flagged || http::is_loopback(&endpoint.base);
+        let mut endpoint = Self { base: root("https")?, transport, plain_http: options.plain_http.clone() };
+        let may_be_plain = endpoint.allows_plain_http(registry) || http::is_loopback(&endpoint.base);
         let mut tries = 0;
-        let answer = retrying(Peer::Registry, registry, || {
+        let response = RetryPolicy { peer: Peer::Registry, server: registry, last_resort: None }.run(|| {
             tries += 1;
-            // HTTP goes first where it is allowed: a TLS server turns it down at once,
-            // but a plain server may wait for ever on a TLS greeting.
-            let plain = if may_be_plain { Some(endpoint.greet(root("http")?)) } else { None };
-            let greeted = match plain {
-                Some(Ok(answer))
-                    if answer.status() != StatusCode::BAD_REQUEST && answer.url().scheme() == "http" =>
+            // Try HTTP first where it is allowed: a TLS server rejects it at once, but a plain server may
+            // hang on a TLS handshake.
+            let plain = if may_be_plain { Some(endpoint.ping(root("http")?)) } else { None };
+            let pinged = match plain {
+                Some(Ok(response))
+                    if response.status() != StatusCode::BAD_REQUEST && response.url().scheme() == "http" =>
                 {
-                    Ok(answer)
+                    Ok(response)
                 }
                 Some(Err(dropped)) => endpoint
-                    .greet(root("https")?)
+                    .ping(root("https")?)
                     .map_err(|error| if error.is::<BadCertificate>() { error } else { dropped }),
-                _ => endpoint.greet(root("https")?),
+                _ => endpoint.ping(root("https")?),
             };
-            match greeted {
-                // Most likely a wrong name, which should not take a minute to learn.
+            match pinged {
+                // The name is probably wrong, so fail without the full minute of retries.
                 Err(error) if error.is::<Transient>() && tries > 3 => {
                     bail!(
                         "cannot reach the registry {registry}; check its name and port, and any proxy: {error}"
                     )
                 }
-                Ok(answer) if answer.status() == StatusCode::NOT_FOUND => {
+                Ok(response) if response.status() == StatusCode::NOT_FOUND => {
                     bail!("{registry} is not an OCI registry: it has no /v2/; check its name and port")
                 }
-                Ok(answer) if matches!(answer.status().as_u16(), 401 | 403) => Ok(answer),
-                greeted => greeted?.success(),
+                Ok(response) if matches!(response.status().as_u16(), 401 | 403) => Ok(response),
+                pinged => pinged?.success(),
             }
         })?;
         let challenge =
-            Challenge::of(answer.headers()).filter(|_| answer.url().origin() == endpoint.base.origin());
+            Challenge::of(response.headers()).filter(|_| response.url().origin() == endpoint.base.origin());
         Ok((endpoint, challenge))
     }
 
-    /// Sends a request and follows its redirects. `authorization` goes only to `owner`'s own
-    /// scheme, host and port.
+    /// Sends a request and follows redirects. `authorization` is sent only to `owner`'s origin.
     pub fn send(
         &self,
         request: &Request,
@@ -74,21 +73,40 @@ impl Endpoint {
         if let Some(authorization) = authorization.filter(|_| request.url.origin() == owner.origin()) {
             request.headers.insert(AUTHORIZATION, authorization.clone());
         }
-        self.transport.follow(&request, |from, location| trust::follow(&self.base, from, location))
+        self.transport.follow(&request, |from, location| trust::resolve(&self.base, from, location))
     }
 
-    /// Sends a request whose body holds a secret, and so follows no redirect.
-    pub fn send_once(&self, request: &Request) -> Result<Response> {
+    /// Follows no redirect, for a request whose body holds a secret.
+    pub fn send_without_redirects(&self, request: &Request) -> Result<Response> {
         self.transport.send(request)
     }
 
-    pub fn location(&self, answer: &Response) -> Result<Url> {
-        let location = answer.header(LOCATION);
-        let location = location.with_context(|| format!("the answer {} has no Location", answer.status()))?;
-        trust::follow(&self.base, answer.url(), location)
+    pub fn location(&self, response: &Response) -> Result<Url> {
+        let location = response.header(LOCATION);
+        let location =
+            location.with_context(|| format!("the response {} has no Location", response.status()))?;
+        trust::resolve(&self.base, response.url(), location)
     }
 
-    fn greet(&mut self, base: Url) -> Result<Response> {
+    /// Fails if a login sent to the token service `realm` would travel unencrypted to a host that the user
+    /// has not allowed.
+    pub fn check_token_service(&self, realm: &Url) -> Result<()> {
+        let (registry, service) = (self.base.authority(), http::server(realm));
+        ensure!(
+            realm.scheme() == "https"
+                || realm.host() == self.base.host()
+                || http::is_loopback(realm)
+                || self.allows_plain_http(service),
+            "{registry} asks for the login to be sent to {service} without TLS; to allow that, give --plain-http {service}"
+        );
+        Ok(())
+    }
+
+    fn allows_plain_http(&self, server: &str) -> bool {
+        self.plain_http.iter().any(|allowed| registry_name(allowed) == server)
+    }
+
+    fn ping(&mut self, base: Url) -> Result<Response> {
         self.base = base;
         self.send(&Request::new(Method::GET, self.base.clone()), &self.base, None)
     }

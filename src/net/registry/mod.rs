@@ -4,7 +4,7 @@ mod auth;
 mod challenge;
 mod credentials;
 mod endpoint;
-mod places;
+mod mount_sources;
 mod pull;
 mod push;
 mod referrers;
@@ -21,9 +21,9 @@ use crate::model::{report, text};
 use crate::oci;
 #[cfg(any(test, fuzzing))]
 pub use challenge::Challenge;
-pub use places::remember;
+pub use mount_sources::remember;
 pub use pull::{Offline, Published};
-pub use push::{Push, Tally};
+pub use push::{BlobCounts, Push};
 pub use referrers::Referrer;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -43,11 +43,11 @@ pub struct Options {
     pub plain_http: Vec<String>,
 }
 
-/// The way to every registry. Making one costs nothing.
+/// The client for all registries. Creating one opens no connection.
 #[derive(Clone)]
 pub struct Client {
     options: Options,
-    /// Forbids pulling. A push takes no input from the network, so it stays allowed.
+    /// Forbids pulling. A push is still allowed, since it takes no input from the network.
     offline: bool,
 }
 
@@ -57,7 +57,7 @@ impl Client {
     }
 }
 
-/// The progress of a blob's transfer. Manifests and their like are too small to show.
+/// A progress bar for a blob; hidden for small ones such as manifests.
 pub fn progress(verb: &str, blob: &Descriptor) -> ProgressBar {
     if blob.size() < 1 << 20 {
         return ProgressBar::hidden();

@@ -10,34 +10,29 @@ use serde_json::Value;
 use super::Client;
 use super::repository::{Access, Repository, is_manifest_type, path_of};
 use crate::model::{Reference, Sha256};
-use crate::net::http::{Peer, Request, Response, Resuming};
+use crate::net::http::{Peer, Request, Response, ResumableBody};
 use crate::oci::{self, Blobs, Image};
 
 /// The reference of an image that `--offline` keeps from being pulled.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0} is in a registry, which --offline rules out")]
 pub struct Offline(pub String);
 
-impl std::fmt::Display for Offline {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "{} is in a registry, which --offline rules out", self.0)
-    }
-}
-
-/// An image in a registry, which also knows what is attached to it.
+/// An image in a registry, with access to its referrers.
 pub struct Published {
     pub image: Image,
     repository: Arc<Repository>,
 }
 
 impl Published {
-    /// Their manifests and blobs are read through `image`.
+    /// The referrers' manifests and blobs can be read through `image`.
     pub fn referrers(&self, subject: &Descriptor) -> Result<Vec<Descriptor>> {
         self.repository.referrers(subject)
     }
 }
 
 impl Client {
-    /// Reads the manifest or index that `reference` names. All else is pulled when it is asked for.
+    /// Reads the manifest or index that `reference` names. Blobs are pulled on demand.
     pub fn open(&self, reference: &Reference) -> Result<Image> {
         ensure!(!self.offline, Offline(reference.to_string()));
         let absent = || {
@@ -48,7 +43,7 @@ impl Client {
         Ok(found.with_context(|| format!("cannot pull {reference}"))?.image)
     }
 
-    /// As `open`, for an image that may not be there.
+    /// Like `open`, but a missing image gives `None`.
     pub fn find(&self, reference: &Reference) -> Result<Option<Published>> {
         ensure!(!self.offline, Offline(reference.to_string()));
         let repository = Arc::new(Repository::connect(&self.options, reference, Access::Pull)?);
@@ -59,25 +54,25 @@ impl Client {
             reference.registry,
             root.digest()
         );
-        let blobs = Arc::new(Remote { repository: repository.clone(), root: root.clone(), content });
+        let blobs = Arc::new(RemoteBlobs { repository: repository.clone(), root: root.clone(), content });
         Ok(Some(Published { image: Image { root, blobs }, repository }))
     }
 }
 
 impl Repository {
-    /// The manifest or index under a tag or digest, described by what it really holds.
+    /// The manifest or index under a tag or digest. The descriptor is computed from its content.
     pub fn manifest(&self, target: &str) -> Result<Option<(Descriptor, Vec<u8>)>> {
         let request = self.request(Method::GET, &format!("manifests/{target}"))?;
         self.retrying(|| {
-            let Some(mut answer) = self.find_once(&request)? else { return Ok(None) };
-            let content = answer.document()?;
-            let media_type = manifest_type(&content, answer.header(CONTENT_TYPE))?;
+            let Some(mut response) = self.find_once(&request)? else { return Ok(None) };
+            let content = response.document()?;
+            let media_type = manifest_type(&content, response.header(CONTENT_TYPE))?;
             Ok(Some((oci::describe(media_type, Sha256::of(&content), content.len() as u64), content)))
         })
     }
 }
 
-/// The type that a manifest states, which its digest covers, or else the one it was served with.
+/// The media type in the manifest, which its digest covers, or else the `Content-Type`.
 fn manifest_type(content: &[u8], served_as: Option<&str>) -> Result<MediaType> {
     let document: Value = serde_json::from_slice(content)
         .ok()
@@ -95,13 +90,13 @@ fn manifest_type(content: &[u8], served_as: Option<&str>) -> Result<MediaType> {
     Ok(media_type)
 }
 
-struct Remote {
+struct RemoteBlobs {
     repository: Arc<Repository>,
     root: Descriptor,
     content: Vec<u8>,
 }
 
-impl Blobs for Remote {
+impl Blobs for RemoteBlobs {
     fn open(&self, blob: &Descriptor) -> Result<Box<dyn Read + Send>> {
         if blob.digest() == self.root.digest() {
             return Ok(Box::new(Cursor::new(self.content.clone())));
@@ -112,19 +107,19 @@ impl Blobs for Remote {
         let send = move |request: &Request| {
             repository.find_once(request)?.context("the registry has lost it; the image must be pushed again")
         };
-        let download = Download { name, body: Resuming::new(Peer::Registry, request, 0, send) };
-        // One byte more than is due lets the caller see that the blob is wrong.
+        let download = BlobReader { name, body: ResumableBody::new(Peer::Registry, request, 0, send) };
+        // One extra byte lets the caller detect a blob that is too long.
         Ok(Box::new(download.take(blob.size().saturating_add(1))))
     }
 }
 
-/// A blob on its way, whose errors name it.
-struct Download<F> {
+/// A blob's body, with the blob's name added to errors.
+struct BlobReader<F> {
     name: String,
-    body: Resuming<F>,
+    body: ResumableBody<F>,
 }
 
-impl<F: Fn(&Request) -> Result<Response>> Read for Download<F> {
+impl<F: Fn(&Request) -> Result<Response>> Read for BlobReader<F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.body
             .read(buffer)

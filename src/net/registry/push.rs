@@ -15,27 +15,27 @@ use serde::Serialize;
 
 use super::referrers::Referrer;
 use super::repository::{Access, Repository, is_manifest_type};
-use super::upload::{Arrival, explain};
-use super::{Client, places};
+use super::upload::{BlobOutcome, explain_push_error};
+use super::{Client, mount_sources};
 use crate::model::{Reference, locked};
 use crate::oci::{self, Blobs, Image};
 use crate::store::Store;
 
-/// Uploads wait on the network, so their number does not follow the cores.
+/// Independent of the number of cores, because uploads wait on the network.
 const PARALLEL_UPLOADS: usize = 5;
 const MAX_MOUNT_TRIES: usize = 3;
 
-type Job = (Arc<dyn Blobs>, Descriptor);
-/// How each blob got there, and its size.
-type Arrivals = Vec<(Arrival, u64)>;
+type QueuedBlob = (Arc<dyn Blobs>, Descriptor);
+/// The outcome and size of each blob.
+type Outcomes = Vec<(BlobOutcome, u64)>;
 
-/// A push under way. Blobs go up in the background as they are added; `finish` makes them an image.
+/// A push in progress. Blobs upload in the background as they are added; `finish` writes the manifests.
 pub struct Push {
     references: Vec<Reference>,
     targets: Arc<Targets>,
-    queue: Sender<Job>,
+    queue: Sender<QueuedBlob>,
     queued: Mutex<HashSet<String>>,
-    workers: Vec<JoinHandle<Result<Arrivals>>>,
+    workers: Vec<JoinHandle<Result<Outcomes>>>,
 }
 
 struct Targets {
@@ -44,9 +44,9 @@ struct Targets {
     failed: AtomicBool,
 }
 
-/// How a push's blobs got there, counted once for each repository.
+/// Each blob counts once for each repository.
 #[derive(Serialize)]
-pub struct Tally {
+pub struct BlobCounts {
     pub uploaded: usize,
     pub uploaded_bytes: u64,
     pub mounted: usize,
@@ -70,16 +70,16 @@ impl Client {
             .collect::<Result<_>>()?;
         let targets =
             Arc::new(Targets { repositories, store: store.clone(), failed: AtomicBool::new(false) });
-        let (queue, jobs) = crossbeam_channel::unbounded();
-        let workers = std::iter::repeat_n((targets.clone(), jobs), PARALLEL_UPLOADS)
-            .map(|(targets, jobs)| std::thread::spawn(move || targets.work(jobs)))
+        let (queue, blobs) = crossbeam_channel::unbounded();
+        let workers = std::iter::repeat_n((targets.clone(), blobs), PARALLEL_UPLOADS)
+            .map(|(targets, blobs)| std::thread::spawn(move || targets.upload_all(blobs)))
             .collect();
         Ok(Push { references: references.to_vec(), targets, queue, queued: Mutex::default(), workers })
     }
 }
 
 impl Push {
-    /// Starts on a blob. A failure shows in `finish`.
+    /// Queues a blob. `finish` reports any failure.
     pub fn add(&self, from: Arc<dyn Blobs>, blob: Descriptor) {
         if locked(&self.queued).insert(blob.digest().to_string()) {
             // The queue closes only when every worker has failed.
@@ -87,7 +87,7 @@ impl Push {
         }
     }
 
-    /// Starts on all of an image's blobs, the largest first. Progress calls them by `names`, which go by digest.
+    /// Queues an image's blobs, largest first. `names` maps digests to the names shown in progress bars.
     pub fn add_image(&self, image: &Image, names: &HashMap<String, String>) -> Result<()> {
         let digest = oci::digest_of(&image.root)?;
         for reference in &self.references {
@@ -110,67 +110,74 @@ impl Push {
         &self.references
     }
 
-    /// Waits for the blobs of an image that was added, attaches `referrers`, and moves the tags.
-    /// Also gives the referrers that every repository took.
-    pub fn finish(self, image: &Image, referrers: &[Arc<Referrer>]) -> Result<(Tally, Vec<Arc<Referrer>>)> {
+    /// Waits for the queued blobs, writes the manifests, attaches `referrers` and moves the tags. Also
+    /// returns the attestations that were attached.
+    pub fn finish(
+        self,
+        image: &Image,
+        referrers: &[Arc<Referrer>],
+    ) -> Result<(BlobCounts, Vec<Arc<Referrer>>)> {
         let mut documents = image.all_blobs()?;
         documents.retain(|blob| is_manifest_type(blob.media_type()));
         for referrer in referrers {
             referrer.parts().into_iter().for_each(|part| self.add(referrer.clone(), part.clone()));
         }
         drop(self.queue);
-        let mut arrivals = Vec::new();
+        let mut outcomes = Vec::new();
         for worker in self.workers {
-            arrivals.extend(worker.join().map_err(|_| anyhow!("an upload ended unexpectedly"))??);
+            outcomes.extend(worker.join().map_err(|_| anyhow!("an upload ended unexpectedly"))??);
         }
 
-        let mut accepted = referrers.to_vec();
+        let mut attached = Vec::new();
         let put = |repository: &Repository, target: &str, document: &Descriptor| {
-            explain(repository.put_manifest(target, document, &image.read(document)?), repository)
+            explain_push_error(repository.put_manifest(target, document, &image.read(document)?), repository)
         };
         for repository in &self.targets.repositories {
-            // An index comes after what it lists.
+            // A manifest must exist before the index that lists it.
             for document in documents.iter().rev() {
                 put(repository, document.digest().as_ref(), document)?;
             }
-            let attached = explain(repository.attach(referrers), repository)?;
-            accepted.retain(|referrer| attached.contains(&&referrer.descriptor));
+            attached.extend(explain_push_error(repository.attach(referrers), repository)?);
         }
         for repository in &self.targets.repositories {
             for reference in self.references.iter().filter(|own| own.name() == repository.reference.name()) {
                 put(repository, &reference.tag.clone().unwrap_or_else(|| reference.target()), &image.root)?;
             }
         }
-        let sizes = |how| arrivals.iter().filter(move |(arrival, _)| *arrival == how).map(|(_, size)| size);
-        let tally = Tally {
-            uploaded: sizes(Arrival::Uploaded).count(),
-            uploaded_bytes: sizes(Arrival::Uploaded).sum(),
-            mounted: sizes(Arrival::Mounted).count(),
-            present: sizes(Arrival::Present).count(),
+        let sizes = |how| outcomes.iter().filter(move |(outcome, _)| *outcome == how).map(|(_, size)| size);
+        let counts = BlobCounts {
+            uploaded: sizes(BlobOutcome::Uploaded).count(),
+            uploaded_bytes: sizes(BlobOutcome::Uploaded).sum(),
+            mounted: sizes(BlobOutcome::Mounted).count(),
+            present: sizes(BlobOutcome::Present).count(),
         };
-        Ok((tally, accepted))
+        attached.retain(|referrer| !referrer.is_optional);
+        Ok((
+            counts,
+            attached.into_iter().unique_by(|referrer| referrer.descriptor.digest().to_string()).collect(),
+        ))
     }
 }
 
 impl Targets {
-    /// Takes each blob to the repositories in turn, so that the later ones can mount it.
-    fn work(&self, jobs: Receiver<Job>) -> Result<Arrivals> {
-        let mut arrivals = Vec::new();
-        for (from, blob) in jobs.into_iter().take_while(|_| !self.failed.load(Ordering::Relaxed)) {
+    /// Pushes each blob to one repository after another, so that the later ones can mount it.
+    fn upload_all(&self, blobs: Receiver<QueuedBlob>) -> Result<Outcomes> {
+        let mut outcomes = Vec::new();
+        for (from, blob) in blobs.into_iter().take_while(|_| !self.failed.load(Ordering::Relaxed)) {
             for repository in &self.repositories {
-                let delivered = explain(self.deliver(&*from, &blob, repository), repository);
-                let arrival = delivered.inspect_err(|_| self.failed.store(true, Ordering::Relaxed))?;
-                arrivals.push((arrival, blob.size()));
+                let pushed = explain_push_error(self.push_blob(&*from, &blob, repository), repository);
+                let outcome = pushed.inspect_err(|_| self.failed.store(true, Ordering::Relaxed))?;
+                outcomes.push((outcome, blob.size()));
             }
         }
-        Ok(arrivals)
+        Ok(outcomes)
     }
 
-    fn deliver(&self, from: &dyn Blobs, blob: &Descriptor, to: &Repository) -> Result<Arrival> {
+    fn push_blob(&self, from: &dyn Blobs, blob: &Descriptor, to: &Repository) -> Result<BlobOutcome> {
         let digest = oci::digest_of(blob)?;
-        let neighbours = places::neighbours(&self.store, digest, &to.reference).take(MAX_MOUNT_TRIES);
-        let arrival = to.put_blob(from, blob, &neighbours.collect_vec())?;
-        places::remember(&self.store, digest, &to.reference);
-        Ok(arrival)
+        let mount_from = mount_sources::candidates(&self.store, digest, &to.reference).take(MAX_MOUNT_TRIES);
+        let outcome = to.put_blob(from, blob, &mount_from.collect_vec())?;
+        mount_sources::remember(&self.store, digest, &to.reference);
+        Ok(outcome)
     }
 }

@@ -2,27 +2,31 @@
 
 use std::collections::HashMap;
 use std::io::{Cursor, Read};
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use oci_spec::image::{Descriptor, ImageManifestBuilder, MediaType};
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::repository::Repository;
 use crate::model::{Sha256, report};
-use crate::net::http::{Refusal, Response};
+use crate::net::http::{Response, StatusError};
 use crate::oci::{self, Blobs};
-use itertools::Itertools;
-use std::sync::Arc;
 
 const EMPTY_CONFIG: &[u8] = b"{}";
 
-/// A document about one manifest, with the manifest of its own that says so.
+/// A document, and the artifact manifest that attaches it to `subject`.
 pub struct Referrer {
     pub subject: Descriptor,
-    /// As a list of referrers shows it.
+    /// The artifact manifest's entry in a list of referrers.
     pub descriptor: Descriptor,
+    /// Whether the push may go on if the registry rejects this referrer.
+    pub is_optional: bool,
+    /// The same document in another media type, for registries that accept only some types.
+    pub fallback: Option<Arc<Referrer>>,
     manifest: Vec<u8>,
     config: Descriptor,
     layer: Descriptor,
@@ -54,7 +58,16 @@ impl Referrer {
         let manifest = oci::canonical_json(&manifest.build()?)?;
         let mut descriptor = describe(MediaType::ImageManifest, &manifest);
         descriptor.set_artifact_type(Some(media_type.into())).set_annotations(Some(annotations));
-        Ok(Self { subject, descriptor, manifest, config, layer, document })
+        Ok(Self {
+            subject,
+            descriptor,
+            is_optional: false,
+            fallback: None,
+            manifest,
+            config,
+            layer,
+            document,
+        })
     }
 
     pub(super) fn parts(&self) -> [&Descriptor; 2] {
@@ -70,91 +83,116 @@ impl Blobs for Referrer {
 }
 
 impl Repository {
-    /// Publishes referrers whose parts and subjects the repository holds, and gives those that it took.
-    /// The image is of use without them, so a refusal costs only a warning.
-    pub fn attach<'a>(&self, referrers: &'a [Arc<Referrer>]) -> Result<Vec<&'a Descriptor>> {
+    /// Attaches referrers whose blobs and subjects are uploaded. Returns the form in which each was sent.
+    pub fn attach(&self, referrers: &[Arc<Referrer>]) -> Result<Vec<Arc<Referrer>>> {
         let mut attached = Vec::new();
         for of_subject in referrers.chunk_by(|a, b| a.subject == b.subject) {
             let (mut unlisted, mut is_new) = (Vec::new(), false);
-            for Referrer { descriptor, manifest, .. } in of_subject.iter().map(Arc::as_ref) {
-                let put = self.put_manifest(descriptor.digest().as_ref(), descriptor, manifest);
-                match self.unless_refused(put, &[descriptor])? {
-                    Some(Some(answer)) if answer.header("oci-subject").is_some() => attached.push(descriptor),
-                    Some(answer) => {
-                        is_new |= answer.is_some();
-                        unlisted.push(descriptor);
-                    }
-                    None => {}
+            for referrer in of_subject {
+                let put = self.put_referrer(referrer);
+                let Some((sent, response)) = self.unless_optional(put, &[referrer])? else { continue };
+                // A registry that maintains the list of referrers itself confirms it with this header.
+                if response.as_ref().is_none_or(|response| response.header("oci-subject").is_none()) {
+                    is_new |= response.is_some();
+                    unlisted.push(sent);
                 }
+                attached.push(sent.clone());
             }
-            let listed = self.list_under_tag(&of_subject[0].subject, &unlisted, is_new);
-            attached.extend(self.unless_refused(listed, &unlisted)?.map(|()| unlisted).unwrap_or_default());
+            self.list_under_tag(&of_subject[0].subject, unlisted, is_new)?;
         }
         Ok(attached)
     }
 
-    fn unless_refused<T>(&self, result: Result<T>, referrers: &[&Descriptor]) -> Result<Option<T>> {
-        let Some(refusal) = result.as_ref().err().and_then(|error| error.downcast_ref::<Refusal>()) else {
+    /// Returns the form that the registry accepted, and the result of `put_manifest`.
+    fn put_referrer<'a>(&self, referrer: &'a Arc<Referrer>) -> Result<(&'a Arc<Referrer>, Option<Response>)> {
+        let put = self.put_manifest(
+            referrer.descriptor.digest().as_ref(),
+            &referrer.descriptor,
+            &referrer.manifest,
+        );
+        let status = put.as_ref().err().and_then(|error| Some(error.downcast_ref::<StatusError>()?.status));
+        match &referrer.fallback {
+            Some(fallback) if status == Some(StatusCode::BAD_REQUEST) => {
+                self.put_blob(&**fallback, &fallback.layer, &[])?;
+                self.put_referrer(fallback)
+            }
+            _ => Ok((referrer, put?)),
+        }
+    }
+
+    /// A rejection of `referrers` fails the push, unless all are optional: then this warns and gives `None`.
+    fn unless_optional<T>(&self, result: Result<T>, referrers: &[&Arc<Referrer>]) -> Result<Option<T>> {
+        let Some(rejection) = result.as_ref().err().and_then(|error| error.downcast_ref::<StatusError>())
+        else {
             return result.map(Some);
         };
-        let types = referrers.iter().flat_map(|referrer| referrer.artifact_type()).collect_vec();
-        let is_printable = types.iter().any(|kind| kind.as_ref().ends_with("+json"));
+        ensure!(
+            referrers.iter().all(|referrer| referrer.is_optional),
+            "the registry does not take the SBOM or the provenance, so no tag was moved: {rejection}\n\
+             Push without them by giving --no-attestations; `cudaimg sbom` prints them."
+        );
+        let types = referrers.iter().flat_map(|referrer| referrer.descriptor.artifact_type()).join(" and ");
+        let name = self.reference.name();
         report::warn(format_args!(
-            "the image goes to {} without its {}: {refusal}{}",
-            self.reference.name(),
-            types.iter().join(" and "),
-            if is_printable { "; `cudaimg sbom` prints the SBOM and the provenance" } else { "" }
+            "the image goes to {name} without its {types}, so it will not serve --cache-from: {rejection}"
         ));
         Ok(None)
     }
 
-    /// Where the registry keeps no list of referrers, clients keep one under the tag `sha256-<hex>`.
-    /// It is written once, since a rule may forbid moving it.
-    fn list_under_tag(&self, subject: &Descriptor, referrers: &[&Descriptor], is_new: bool) -> Result<()> {
+    /// For registries without the referrers API, clients keep the list under the tag `sha256-<hex>`.
+    /// All entries are added in one write, because the tag may be immutable.
+    fn list_under_tag(
+        &self,
+        subject: &Descriptor,
+        mut referrers: Vec<&Arc<Referrer>>,
+        is_new: bool,
+    ) -> Result<()> {
         if referrers.is_empty() {
             return Ok(());
         }
         let tag = tag_of_list(subject);
-        // Left untyped, so that other tools' entries keep every field.
+        // Untyped JSON preserves every field of other tools' entries.
         let mut index: Value = match self.manifest(&tag)? {
             Some((_, content)) => serde_json::from_slice(&content)?,
-            // The push that brought them may have ended before the tag was written.
-            None if !is_new && self.ask_for_referrers(subject)?.is_some() => return Ok(()),
+            // An earlier push uploaded them. Either the registry lists them, or that push ended before the tag.
+            None if !is_new && self.query_referrers_api(subject)?.is_some() => return Ok(()),
             None => json!({"schemaVersion": 2, "mediaType": MediaType::ImageIndex, "manifests": []}),
         };
         let entries = index.get_mut("manifests").and_then(Value::as_array_mut);
         let entries = entries.with_context(|| format!("the tag {tag} holds no list of referrers"))?;
-        let lacks = |referrer: &&&Descriptor| {
-            entries.iter().all(|entry| entry["digest"] != referrer.digest().as_ref())
-        };
-        let lacking = referrers.iter().filter(lacks).map(|referrer| json!(referrer)).collect_vec();
-        if lacking.is_empty() {
+        referrers.retain(|referrer| {
+            entries.iter().all(|entry| entry["digest"] != referrer.descriptor.digest().as_ref())
+        });
+        if referrers.is_empty() {
             return Ok(());
         }
-        entries.extend(lacking);
+        entries.extend(referrers.iter().map(|referrer| json!(referrer.descriptor)));
         let content = oci::canonical_json(&index)?;
         let descriptor = oci::describe(MediaType::ImageIndex, Sha256::of(&content), content.len() as u64);
-        self.put_manifest(&tag, &descriptor, &content).map(drop)
+        self.unless_optional(self.put_manifest(&tag, &descriptor, &content), &referrers).map(drop)
     }
 
-    /// What is attached to `subject`, by the registry's own list or else the one under a tag.
+    /// The referrers of `subject`, from the referrers API or else the fallback tag.
     pub fn referrers(&self, subject: &Descriptor) -> Result<Vec<Descriptor>> {
         let entries = |list: Option<Vec<u8>>| -> Vec<Descriptor> {
             let index: Value = serde_json::from_slice(&list.unwrap_or_default()).unwrap_or_default();
             index["manifests"].as_array().into_iter().flatten().flat_map(Descriptor::deserialize).collect()
         };
-        let listed = entries(self.ask_for_referrers(subject)?.map(|mut it| it.document()).transpose()?);
+        let listed =
+            entries(self.query_referrers_api(subject)?.map(|mut response| response.document()).transpose()?);
         if !listed.is_empty() {
             return Ok(listed);
         }
         Ok(entries(self.manifest(&tag_of_list(subject))?.map(|(_, content)| content)))
     }
 
-    /// `None` if the registry keeps no such lists. GHCR has been seen to answer with a redirect to a web page.
-    fn ask_for_referrers(&self, subject: &Descriptor) -> Result<Option<Response>> {
+    /// `None` if the registry lacks the API. GHCR has been seen to redirect to a web page instead.
+    fn query_referrers_api(&self, subject: &Descriptor) -> Result<Option<Response>> {
         match self.call(&self.request(Method::GET, &format!("referrers/{}", subject.digest()))?) {
-            Err(error) if !error.is::<Refusal>() => Err(error),
-            answer => Ok(answer.ok().filter(|answer| answer.url().origin() == self.endpoint.base.origin())),
+            Err(error) if !error.is::<StatusError>() => Err(error),
+            response => {
+                Ok(response.ok().filter(|response| response.url().origin() == self.endpoint.base.origin()))
+            }
         }
     }
 }

@@ -9,7 +9,7 @@ use super::Options;
 use super::auth::Auth;
 use super::endpoint::Endpoint;
 use crate::model::{Reference, locked};
-use crate::net::http::{Peer, Request, Response, retrying};
+use crate::net::http::{Peer, Request, Response, RetryPolicy};
 
 const MANIFEST_TYPES: [&str; 4] = [
     "application/vnd.oci.image.index.v1+json",
@@ -17,7 +17,7 @@ const MANIFEST_TYPES: [&str; 4] = [
     "application/vnd.docker.distribution.manifest.list.v2+json",
     "application/vnd.docker.distribution.manifest.v2+json",
 ];
-/// A fresh token can expire on its way, behind a slow upload.
+/// A fresh token can expire during a slow upload.
 const MAX_RENEWALS: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,34 +52,35 @@ impl Repository {
         }
     }
 
-    /// Sends a request until it succeeds or fails for good.
+    /// Sends a request, with retries.
     pub fn call(&self, request: &Request) -> Result<Response> {
         self.retrying(|| self.send(request, None)?.success())
     }
 
-    /// Like `call`, for something that may not be there.
+    /// Like `call`, but a 404 gives `None`.
     pub fn find(&self, request: &Request) -> Result<Option<Response>> {
         self.retrying(|| self.find_once(request))
     }
 
     pub fn find_once(&self, request: &Request) -> Result<Option<Response>> {
-        let answer = self.send(request, None)?;
-        let is_absent = answer.status() == StatusCode::NOT_FOUND || self.is_unanswered(request, &answer);
-        (!is_absent).then(|| answer.success()).transpose()
+        let response = self.send(request, None)?;
+        let is_absent =
+            response.status() == StatusCode::NOT_FOUND || self.is_forbidden_head(request, &response);
+        (!is_absent).then(|| response.success()).transpose()
     }
 
-    /// A push asks what is there only to save work. Harbor's policies, and rights to push alone, refuse the question.
-    fn is_unanswered(&self, request: &Request, answer: &Response) -> bool {
+    /// A push sends HEAD only to avoid uploads. Harbor's policies and push-only accounts forbid it.
+    fn is_forbidden_head(&self, request: &Request, response: &Response) -> bool {
         self.access == Access::Push
             && request.method == Method::HEAD
-            && matches!(answer.status().as_u16(), 403 | 412)
+            && matches!(response.status().as_u16(), 403 | 412)
     }
 
     pub fn retrying<T>(&self, attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        retrying(Peer::Registry, &self.reference.registry, attempt)
+        RetryPolicy { peer: Peer::Registry, server: &self.reference.registry, last_resort: None }.run(attempt)
     }
 
-    /// Sends a request with the login, renewed if need be. It may also read `source`, another repository.
+    /// Sends a request with credentials, renewing them if needed. `source` is a repository to mount from.
     pub fn send(&self, request: &Request, source: Option<&str>) -> Result<Response> {
         let (actions, verb) =
             if self.access == Access::Push { ("pull,push", "push to") } else { ("pull", "pull") };
@@ -88,23 +89,23 @@ impl Repository {
         let mut renewals = 0;
         loop {
             let authorization = self.auth().header(&self.endpoint, &scopes)?;
-            let mut answer = self.endpoint.send(request, &self.endpoint.base, authorization.as_ref())?;
-            if answer.status().is_success() || self.is_unanswered(request, &answer) {
-                return Ok(answer);
+            let mut response = self.endpoint.send(request, &self.endpoint.base, authorization.as_ref())?;
+            if response.status().is_success() || self.is_forbidden_head(request, &response) {
+                return Ok(response);
             }
             let mut auth = self.auth();
-            answer.secrets = auth.secrets();
-            // A challenge from a host that we were redirected to gets no login.
-            let is_registry = answer.url().origin() == self.endpoint.base.origin();
-            match answer.status().as_u16() {
+            response.secrets = auth.secrets();
+            // A host that the registry redirects to gets no credentials.
+            let is_registry = response.url().origin() == self.endpoint.base.origin();
+            match response.status().as_u16() {
                 401 if is_registry
                     && renewals < MAX_RENEWALS
-                    && auth.challenged(&answer, authorization.as_ref(), &scopes) =>
+                    && auth.handle_unauthorized(&response, authorization.as_ref(), &scopes) =>
                 {
                     renewals += 1
                 }
-                401 | 403 if is_registry => return Err(auth.denied(answer, verb)),
-                _ => return Ok(answer),
+                401 | 403 if is_registry => return Err(auth.denied(response, verb)),
+                _ => return Ok(response),
             }
         }
     }
@@ -118,7 +119,7 @@ pub fn is_manifest_type(media_type: &MediaType) -> bool {
     MANIFEST_TYPES.contains(&media_type.as_ref())
 }
 
-/// Where a registry keeps what `blob` describes.
+/// The path of a blob or manifest below its repository.
 pub fn path_of(blob: &Descriptor) -> String {
     let kind = if is_manifest_type(blob.media_type()) { "manifests" } else { "blobs" };
     format!("{kind}/{}", blob.digest())

@@ -1,4 +1,4 @@
-//! Which certificates are trusted, and which addresses a registry may send us on to.
+//! Which certificates are trusted, and which URLs a registry may redirect to.
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use reqwest::{Certificate, Url};
 
 use crate::model::files;
-use crate::net::http::{address, is_loopback};
+use crate::net::http::{ip_address, is_loopback};
 
 /// The authorities in `given`, and those that Docker and Podman trust for this registry.
 pub fn authorities(given: &[PathBuf], registry: &str) -> Result<Vec<Certificate>> {
@@ -33,22 +33,22 @@ pub fn authorities(given: &[PathBuf], registry: &str) -> Result<Vec<Certificate>
     Ok(authorities)
 }
 
-/// Resolves a redirect, an upload's place or a token service that the registry at `base` names.
-pub fn follow(base: &Url, from: &Url, target: &str) -> Result<Url> {
+/// Resolves and checks a URL that the registry at `base` names: a redirect, an upload or a token service.
+pub fn resolve(base: &Url, from: &Url, target: &str) -> Result<Url> {
     let url = from.join(target).context("the registry named an address that is no URL")?;
     let (registry, shown) = (base.authority(), url.origin().ascii_serialization());
     ensure!(
         url.scheme() == "https" || url.scheme() == base.scheme(),
         "{registry} points to {shown}, which has no TLS; if it is behind a proxy, that must send X-Forwarded-Proto"
     );
-    let inward = is_loopback(&url) || address(&url).is_some_and(|ip| ip.is_unspecified());
-    let link_local = match address(&url) {
+    let is_local = is_loopback(&url) || ip_address(&url).is_some_and(|ip| ip.is_unspecified());
+    let link_local = match ip_address(&url) {
         Some(IpAddr::V4(ip)) => ip.is_link_local(),
         Some(IpAddr::V6(ip)) => ip.is_unicast_link_local(),
         None => false,
     };
     ensure!(
-        url.host() == base.host() || !(link_local || inward && !is_loopback(base)),
+        url.host() == base.host() || !(link_local || is_local && !is_loopback(base)),
         "{registry} points to {shown}, an address local to this machine; its administrator must mend that"
     );
     Ok(url)
@@ -58,25 +58,25 @@ pub fn follow(base: &Url, from: &Url, target: &str) -> Result<Url> {
 mod tests {
     use super::*;
 
-    fn followed(base: &str, target: &str) -> String {
+    fn resolved(base: &str, target: &str) -> String {
         let base = Url::parse(base).unwrap();
-        follow(&base, &base, target).map_or_else(|error| error.to_string(), String::from)
+        resolve(&base, &base, target).map_or_else(|error| error.to_string(), String::from)
     }
 
     #[test]
     fn a_location_is_resolved_and_keeps_its_query() {
-        assert_eq!(followed("https://a.test/v2/", "x?s=a%2Bb"), "https://a.test/v2/x?s=a%2Bb");
-        assert_eq!(followed("https://a.test/v2/", "https://b.test/t"), "https://b.test/t");
-        assert_eq!(followed("http://localhost:1/v2/", "http://127.0.0.1:2/t"), "http://127.0.0.1:2/t");
+        assert_eq!(resolved("https://a.test/v2/", "x?s=a%2Bb"), "https://a.test/v2/x?s=a%2Bb");
+        assert_eq!(resolved("https://a.test/v2/", "https://b.test/t"), "https://b.test/t");
+        assert_eq!(resolved("http://localhost:1/v2/", "http://127.0.0.1:2/t"), "http://127.0.0.1:2/t");
     }
 
     #[test]
     fn a_registry_cannot_take_tls_away_or_point_inward() {
-        assert!(followed("https://a.test/v2/", "http://a.test/t").contains("has no TLS"));
+        assert!(resolved("https://a.test/v2/", "http://a.test/t").contains("has no TLS"));
         for inward in
             ["localhost", "127.0.0.2", "[::1]", "[::ffff:127.0.0.1]", "0.0.0.0", "169.254.7.7", "[fe80::7]"]
         {
-            let outcome = followed("https://a.test/v2/", &format!("https://{inward}/t"));
+            let outcome = resolved("https://a.test/v2/", &format!("https://{inward}/t"));
             assert!(outcome.contains("local to this machine"), "{outcome}");
         }
     }

@@ -1,4 +1,4 @@
-//! Getting one blob or manifest into a repository.
+//! Uploads one blob or manifest.
 
 use std::io::{self, Read, Write};
 
@@ -12,29 +12,36 @@ use super::auth::with_query;
 use super::progress;
 use super::repository::Repository;
 use crate::model::{HashingWriter, Sha256};
-use crate::net::http::{Refusal, Request, RequestBody, Response, Transient};
+use crate::net::http::{Request, RequestBody, Response, StatusError, Transient};
 use crate::oci::{self, Blobs};
 
 const DIGEST_HEADER: &str = "docker-content-digest";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Arrival {
+pub enum BlobOutcome {
     Present,
     Mounted,
     Uploaded,
 }
 
 impl Repository {
-    /// Uploads `blob` unless the repository has it, or can mount it from one of `neighbours`.
-    pub fn put_blob(&self, from: &dyn Blobs, blob: &Descriptor, neighbours: &[String]) -> Result<Arrival> {
+    /// Uploads `blob`, unless the repository has it or can mount it from a repository in `mount_from`.
+    pub fn put_blob(
+        &self,
+        from: &dyn Blobs,
+        blob: &Descriptor,
+        mount_from: &[String],
+    ) -> Result<BlobOutcome> {
         let digest = blob.digest().as_ref();
         let mut bar = None;
-        // No size of chunk suits every registry, so a broken upload starts again.
+        // No chunk size suits every registry, so a broken upload starts again from zero.
         self.retrying(|| {
             if self.find(&self.request(Method::HEAD, &format!("blobs/{digest}"))?)?.is_some() {
-                return Ok(if bar.is_some() { Arrival::Uploaded } else { Arrival::Present });
+                return Ok(if bar.is_some() { BlobOutcome::Uploaded } else { BlobOutcome::Present });
             }
-            let Some(mut upload) = self.open_upload(digest, neighbours)? else { return Ok(Arrival::Mounted) };
+            let Some(mut upload) = self.open_upload(digest, mount_from)? else {
+                return Ok(BlobOutcome::Mounted);
+            };
             let sent = from.bring(blob).and_then(|()| {
                 self.send_blob(
                     &mut upload,
@@ -44,12 +51,12 @@ impl Repository {
                 )
             });
             if sent.is_err() {
-                // A courtesy: registries also expire what is left open.
+                // Errors are ignored, because registries expire abandoned uploads anyway.
                 let _ = self.send(&Request::new(Method::DELETE, upload), None);
             }
-            sent.map(|()| Arrival::Uploaded).map_err(|error| match error.downcast_ref::<Refusal>() {
-                // The registry no longer knows the upload that it opened.
-                Some(refusal) if matches!(refusal.status.as_u16(), 404 | 416) => {
+            sent.map(|()| BlobOutcome::Uploaded).map_err(|error| match error.downcast_ref::<StatusError>() {
+                // The registry has lost the upload session.
+                Some(rejection) if matches!(rejection.status.as_u16(), 404 | 416) => {
                     Transient::Broken(format!("{error:#}")).into()
                 }
                 _ => error,
@@ -66,32 +73,32 @@ impl Repository {
     ) -> Result<Option<Response>> {
         let (path, digest) = (format!("manifests/{target}"), manifest.digest().as_ref());
         let present = self.find(&self.request(Method::HEAD, &path)?)?;
-        if present.is_some_and(|answer| answer.header(DIGEST_HEADER) == Some(digest)) {
+        if present.is_some_and(|response| response.header(DIGEST_HEADER) == Some(digest)) {
             return Ok(None);
         }
         let request =
             self.request(Method::PUT, &path)?.header(CONTENT_TYPE, manifest.media_type().as_ref())?;
-        let answer = self.call(&Request { body: RequestBody::Bytes(content), ..request })?;
-        let stored = answer.header(DIGEST_HEADER).filter(|stored| stored.starts_with("sha256:"));
+        let response = self.call(&Request { body: RequestBody::Bytes(content), ..request })?;
+        let stored = response.header(DIGEST_HEADER).filter(|stored| stored.starts_with("sha256:"));
         ensure!(
             stored.is_none_or(|stored| stored == digest),
             "the registry changed the manifest {digest} as it stored it; use one that keeps OCI images as they are"
         );
-        Ok(Some(answer))
+        Ok(Some(response))
     }
 
-    /// The place to send a blob to, or `None` if it was mounted.
-    fn open_upload(&self, digest: &str, neighbours: &[String]) -> Result<Option<Url>> {
+    /// The URL to upload to, or `None` if the blob was mounted.
+    fn open_upload(&self, digest: &str, mount_from: &[String]) -> Result<Option<Url>> {
         let start = self.request(Method::POST, "blobs/uploads/")?;
         let mut opened = None;
-        for source in neighbours {
+        for source in mount_from {
             let url = with_query(start.url.clone(), [("mount", digest), ("from", source)]);
-            // A refused mount only means that the blob has to be sent.
+            // If the mount is refused, the blob is uploaded.
             match self
                 .retrying(|| self.send(&Request::new(Method::POST, url.clone()), Some(source))?.success())
             {
-                Ok(answer) if answer.status() == StatusCode::CREATED => return Ok(None),
-                answer => opened = answer.ok().or(opened),
+                Ok(response) if response.status() == StatusCode::CREATED => return Ok(None),
+                response => opened = response.ok().or(opened),
             }
         }
         self.endpoint.location(&opened.map_or_else(|| self.call(&start), Ok)?).map(Some)
@@ -106,9 +113,9 @@ impl Repository {
     ) -> Result<()> {
         let open = || -> Result<Box<dyn Read + Send>> {
             bar.reset();
-            let checked = Checked {
+            let checked = VerifyingReader {
                 source: from.open(blob)?.take(blob.size()),
-                // The build has just checked what lies in the cache.
+                // The build has already verified blobs in the cache.
                 hashing: from.cached_path(blob).is_none().then(|| HashingWriter::new(io::sink())),
                 expected: oci::digest_of(blob)?,
             };
@@ -123,13 +130,13 @@ impl Repository {
     }
 }
 
-/// Adds the remedy to a refusal that a push is known to meet.
-pub fn explain<T>(result: Result<T>, repository: &Repository) -> Result<T> {
-    let remedy = result.as_ref().err().and_then(|error| error.downcast_ref::<Refusal>()).and_then(|refusal| {
-        Some(match (refusal.status.as_u16(), refusal.code.as_str()) {
-            _ if refusal.is_fixed_tag() => "the registry does not let this tag move; choose another",
-            // ECR's answer to a manifest that it does not take.
-            _ if refusal.message.contains("ImageManifest") => return None,
+/// Adds the repository's name and, for well-known errors, the remedy.
+pub fn explain_push_error<T>(result: Result<T>, repository: &Repository) -> Result<T> {
+    let remedy = result.as_ref().err().and_then(|error| error.downcast_ref::<StatusError>()).and_then(|rejection| {
+        Some(match (rejection.status.as_u16(), rejection.code.as_str()) {
+            _ if rejection.is_immutable_tag() => "the registry does not let this tag move; choose another",
+            // ECR sends this for a manifest that it does not accept.
+            _ if rejection.message.contains("ImageManifest") => return None,
             (405, _) | (_, "UNSUPPORTED") => "the registry is read-only; push to another, or ask its administrator",
             (_, "DIGEST_INVALID") => {
                 "a blob did not match its digest when it arrived; run `cudaimg cache check`, and push again"
@@ -145,14 +152,14 @@ pub fn explain<T>(result: Result<T>, repository: &Repository) -> Result<T> {
     })
 }
 
-/// Fails in place of giving the last bytes of a blob that is not what its descriptor says.
-struct Checked {
+/// Verifies a blob as it is read, and fails before the last bytes of a damaged one.
+struct VerifyingReader {
     source: io::Take<Box<dyn Read + Send>>,
     hashing: Option<HashingWriter<io::Sink>>,
     expected: Sha256,
 }
 
-impl Read for Checked {
+impl Read for VerifyingReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.source.read(buffer)?;
         if let Some(hashing) = &mut self.hashing {

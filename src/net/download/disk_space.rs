@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 
 use crate::model::text;
 
-/// Fails unless the disk of `folder`, which the option `flag` chooses, has room for `bytes` more.
-pub fn ensure(folder: &Path, bytes: u64, flag: &str) -> Result<()> {
+/// Fails unless `folder` has `bytes` free. `flag` is the option that chooses the folder.
+pub fn require(folder: &Path, bytes: u64, flag: &str) -> Result<()> {
     let disk = rustix::fs::statvfs(folder)?;
     let free = disk.f_bavail.saturating_mul(disk.f_frsize);
     // Some network file systems report no size at all.

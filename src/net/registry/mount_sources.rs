@@ -1,4 +1,4 @@
-//! Where blobs were pushed to or pulled from, so that a later push can mount them.
+//! Remembers which repositories hold a blob, so that a later push can mount it instead of uploading.
 
 use crate::model::{Reference, Sha256};
 use crate::store::Store;
@@ -6,7 +6,7 @@ use crate::store::Store;
 const KIND: &str = "places";
 const MAX_PLACES: usize = 16;
 
-/// Notes that `place`'s repository holds `blob`. This is only a hint, so a read-only cache is no error.
+/// Records that `place`'s repository holds `blob`. The record is only a hint, so a write error is ignored.
 pub fn remember(store: &Store, blob: Sha256, place: &Reference) {
     let place = Reference { tag: None, digest: None, ..place.clone() };
     let mut places = known(store, blob);
@@ -18,7 +18,7 @@ pub fn remember(store: &Store, blob: Sha256, place: &Reference) {
 }
 
 /// The other repositories of `target`'s registry that have held `blob`, newest first.
-pub fn neighbours(store: &Store, blob: Sha256, target: &Reference) -> impl Iterator<Item = String> {
+pub fn candidates(store: &Store, blob: Sha256, target: &Reference) -> impl Iterator<Item = String> {
     let same_registry = known(store, blob).into_iter().filter(|place| place.registry == target.registry);
     same_registry.map(|place| place.repository).filter(|repository| *repository != target.repository)
 }
