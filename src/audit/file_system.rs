@@ -1,7 +1,7 @@
-//! The file system that layers make in a container.
+//! The file system that an image's layers produce, and the entries that make it ambiguous.
 //!
-//! This is the overlay file system's way: each layer is unpacked alone, and then laid over the
-//! others. Other storage drivers unpack onto what is there. Where the two can differ, it is noted.
+//! The model is overlayfs: each layer is unpacked alone and then laid over the others. Other storage drivers
+//! unpack onto the lower layers, and where the results can differ, that is an ambiguity.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,12 +9,10 @@ use anyhow::Result;
 
 use super::scan::{File, Scan};
 use crate::model::ImagePath;
+use crate::oci::layer::{Whiteout, is_whiteout};
 use crate::oci::{Kind, Tree};
 
-const WHITEOUT: &[u8] = b".wh.";
-const OPAQUE: &[u8] = b".wh..wh..opq";
-
-/// A hard link is the file that it named when it was made.
+/// Hard links are resolved to the file that they named when they were made.
 #[derive(Default)]
 pub struct FileSystem {
     tree: Tree,
@@ -36,8 +34,7 @@ impl FileSystem {
 
     fn apply(&mut self, layer: &Scan) -> Result<()> {
         self.ambiguities.extend(layer.ambiguities.iter().cloned());
-        // Whiteouts hide only what lower layers hold, wherever they stand in their own.
-        let whiteouts = layer.entries.iter().filter(|(path, _)| path.name().starts_with(WHITEOUT));
+        self.tree.apply_whiteouts(layer.entries.iter().map(|(path, _)| path));
         self.tree.apply(&Vec::from_iter(
             whiteouts.clone().map(|(path, file)| (path.clone(), file.meta.clone().into())),
         ));
@@ -47,72 +44,70 @@ impl FileSystem {
             .filter(|(_, file)| file.meta.kind == Kind::Dir)
             .map(|(path, _)| path)
             .collect();
-        let mut own = HashSet::new();
+        let mut in_layer = HashSet::new();
         for (path, file) in &layer.entries {
             let mut path = path.clone();
-            if path.parent().prefixes().any(|parent| own.contains(&parent) && !self.is_folder(&parent)) {
-                self.doubt(&path, "lies behind a link or a file of its own layer");
+            if path.parent().prefixes().any(|parent| in_layer.contains(&parent) && !self.is_folder(&parent)) {
+                self.ambiguous(&path, "lies behind a link or a file of its own layer");
                 path = self.tree.resolve_parent(&path)?;
             }
             for parent in path.parent().prefixes() {
-                if own.insert(parent.clone()) {
-                    self.imply(&parent, listed.contains(&parent));
+                if in_layer.insert(parent.clone()) {
+                    self.add_implicit_folder(&parent, listed.contains(&parent));
                 }
             }
             let is_folder_again = self.is_folder(&path) && file.meta.kind == Kind::Dir;
-            if !own.insert(path.clone()) && !is_folder_again {
-                self.doubt(&path, "comes twice in one layer");
+            if !in_layer.insert(path.clone()) && !is_folder_again {
+                self.ambiguous(&path, "comes twice in one layer");
             }
-            if !path.name().starts_with(WHITEOUT) {
-                let file = self.linked(&path, file, &own);
+            if !is_whiteout(&path) {
+                let file = self.resolve_hard_link(&path, file, &in_layer);
                 self.put(path, file);
             }
         }
-        for (path, file) in whiteouts {
-            let (folder, name) = (path.parent(), &path.name()[WHITEOUT.len()..]);
-            let is_plain = match path.name() {
-                OPAQUE => !folder.is_root(),
-                _ => {
-                    !matches!(name, b"" | b"." | b"..")
-                        && !name.starts_with(WHITEOUT)
-                        && !own.contains(&folder.join(name)?)
+        for (path, file) in &layer.entries {
+            let is_plain = match Whiteout::of(path) {
+                None => continue,
+                Some(Whiteout::Opaque(folder)) => !folder.is_root(),
+                Some(Whiteout::Delete(deleted)) => {
+                    !matches!(path.name(), b".wh." | b".wh.." | b".wh...")
+                        && !is_whiteout(&deleted)
+                        && !in_layer.contains(&deleted)
                 }
             };
             if !is_plain || file.meta.kind != (Kind::File { size: 0 }) {
-                self.doubt(path, "is a whiteout that engines apply differently");
+                self.ambiguous(path, "is a whiteout that engines apply differently");
             }
         }
         Ok(())
     }
 
-    /// Docker makes a plain folder where a layer lists none, whatever lies below.
-    fn imply(&mut self, folder: &ImagePath, is_listed_later: bool) {
+    /// Docker creates a default folder where a layer lists none, whatever the lower layers have there.
+    fn add_implicit_folder(&mut self, folder: &ImagePath, is_listed_later: bool) {
         let below = self.get(folder);
         if below.is_some_and(File::is_plain_folder) {
             return;
         }
-        if below.is_some() && !(is_listed_later && self.is_folder(folder))
-            || folder.name().starts_with(WHITEOUT)
-        {
-            self.doubt(folder, "is written into by a layer that does not list it as a folder");
+        if below.is_some() && !(is_listed_later && self.is_folder(folder)) || is_whiteout(folder) {
+            self.ambiguous(folder, "is written into by a layer that does not list it as a folder");
         }
         self.put(folder.clone(), File::plain_folder());
     }
 
-    fn linked(&mut self, path: &ImagePath, file: &File, own: &HashSet<ImagePath>) -> File {
+    fn resolve_hard_link(&mut self, path: &ImagePath, file: &File, in_layer: &HashSet<ImagePath>) -> File {
         let Kind::Hardlink(first) = &file.meta.kind else { return file.clone() };
         let Some(shared) = self.get(first).cloned() else {
-            self.doubt(path, "is a hard link to no file");
+            self.ambiguous(path, "is a hard link to no file");
             return file.clone();
         };
         // Unpackers give the shared inode the attributes of the link's own header.
         let attributes = |file: &File| (file.meta.mode, file.meta.uid, file.meta.gid, file.mtime);
-        if !own.contains(first) || !matches!(shared.meta.kind, Kind::File { .. }) {
-            self.doubt(path, "is a hard link to no file of its own layer");
+        if !in_layer.contains(first) || !matches!(shared.meta.kind, Kind::File { .. }) {
+            self.ambiguous(path, "is a hard link to no file of its own layer");
         } else if attributes(file) != attributes(&shared)
             || file.xattrs.is_some() && file.xattrs != shared.xattrs
         {
-            self.doubt(path, "is a hard link that changes its file's attributes");
+            self.ambiguous(path, "is a hard link that changes its file's attributes");
         }
         let mut linked = File { mtime: file.mtime, xattrs: file.xattrs.or(shared.xattrs), ..shared };
         (linked.meta.mode, linked.meta.uid, linked.meta.gid, _) = attributes(file);
@@ -124,7 +119,7 @@ impl FileSystem {
             && self.is_folder(&path)
             && self.get(&path).is_some_and(|old| old.xattrs.is_some() && old.xattrs != file.xattrs)
         {
-            self.doubt(&path, "is listed again without its extended attributes");
+            self.ambiguous(&path, "is listed again without its extended attributes");
         }
         self.tree.insert(path.clone(), file.meta.clone().into());
         self.files.insert(path, file);
@@ -138,23 +133,25 @@ impl FileSystem {
         self.get(path).is_some_and(|file| file.meta.kind == Kind::Dir)
     }
 
-    fn doubt(&mut self, path: &ImagePath, why: &str) {
+    fn ambiguous(&mut self, path: &ImagePath, why: &str) {
         self.ambiguities.push(format!("/{path} {why}"));
     }
 }
 
-/// Whether two stacks can be compared without the layers that both stand on: they write
-/// the same paths in the same way, and no entry's meaning depends on what lies below.
+/// Whether two stacks can be compared without their common base layers: both write the same paths, and no
+/// entry depends on a lower layer.
 pub fn stand_alone(old: &[&Scan], new: &[&Scan]) -> bool {
     fn shape(layer: &Scan) -> impl Iterator<Item = (&ImagePath, bool)> {
         layer.entries.iter().map(|(path, file)| (path, file.meta.kind == Kind::Dir))
     }
-    let alike = |(old, new): (&&Scan, &&Scan)| shape(old).eq(shape(new)) && is_closed(old) && is_closed(new);
+    let alike = |(old, new): (&&Scan, &&Scan)| {
+        shape(old).eq(shape(new)) && is_self_contained(old) && is_self_contained(new)
+    };
     old.len() == new.len() && old.iter().zip(new).all(alike)
 }
 
 /// Every entry's folder, and every hard link's file, comes earlier in the same layer.
-fn is_closed(layer: &Scan) -> bool {
+fn is_self_contained(layer: &Scan) -> bool {
     let root = ImagePath::default();
     let (mut folders, mut others) = (HashSet::from([&root]), HashSet::new());
     layer.entries.iter().all(|(path, file)| {

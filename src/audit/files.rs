@@ -39,7 +39,7 @@ pub struct FileState {
     pub mtime: u64,
 }
 
-/// Every path that differs, sorted. Times count only with `times`.
+/// Every path that differs, sorted. Modification times are compared only with `times`.
 pub fn changes(old: &FileSystem, new: &FileSystem, times: bool) -> Vec<FileChange> {
     let pairs = old.iter().merge_join_by(new.iter(), |(old, _), (new, _)| old.cmp(new));
     let change = |pair: EitherOrBoth<(&ImagePath, &File)>| {
@@ -60,17 +60,19 @@ pub fn changes(old: &FileSystem, new: &FileSystem, times: bool) -> Vec<FileChang
 }
 
 fn aspects(old: &File, new: &File, times: bool) -> Vec<&'static str> {
-    let (was, is) = (&old.meta, &new.meta);
-    if std::mem::discriminant(&was.kind) != std::mem::discriminant(&is.kind) || old.special != new.special {
+    let (before, after) = (&old.meta, &new.meta);
+    if std::mem::discriminant(&before.kind) != std::mem::discriminant(&after.kind)
+        || old.special != new.special
+    {
         return vec!["type"];
     }
-    let is_link = matches!(was.kind, Kind::Symlink(_) | Kind::Hardlink(_));
+    let is_link = matches!(before.kind, Kind::Symlink(_) | Kind::Hardlink(_));
     let aspects = [
         ("content", old.sha256 != new.sha256),
-        ("target", is_link && was.kind != is.kind),
+        ("target", is_link && before.kind != after.kind),
         // Linux ignores a link's own mode.
-        ("mode", !is_link && was.mode != is.mode),
-        ("owner", (was.uid, was.gid) != (is.uid, is.gid)),
+        ("mode", !is_link && before.mode != after.mode),
+        ("owner", (before.uid, before.gid) != (after.uid, after.gid)),
         ("xattrs", old.xattrs != new.xattrs),
         ("mtime", times && old.mtime != new.mtime),
     ];
@@ -123,8 +125,8 @@ impl FileChange {
                 "mtime" => file.mtime.to_string(),
                 _ => String::new(),
             };
-            let (was, is) = (value(old), value(new));
-            if was == is { aspect.to_string() } else { format!("{aspect} {was} -> {is}") }
+            let (before, after) = (value(old), value(new));
+            if before == after { aspect.to_string() } else { format!("{aspect} {before} -> {after}") }
         };
         self.differs.iter().map(describe).join(", ")
     }

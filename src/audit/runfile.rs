@@ -55,7 +55,7 @@ impl RunfilePaths {
     }
 }
 
-/// A toolkit tells its version inside; a patch or an SDK only in the name that NVIDIA gave it.
+/// A toolkit states its version inside; a patch or an SDK only in its file name.
 fn recipe_of(file: &Runfile, path: &Path, role: &str) -> Result<LoadedRecipe> {
     let inside = if role == role::TOOLKIT { file.version()? } else { None };
     let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -72,17 +72,17 @@ fn members(file: &Runfile, role: &str, loaded: &LoadedRecipe, platform: Platform
     let claims = claims_of(&planner::filled_for(&loaded.components(), &loaded.version, platform)?);
     let (rules, owners) = (Rules::new(&layout)?, Owners::new(&claims, &layout.links)?);
     let root = ImagePath::new(toolkit_root(&loaded.version))?;
-    let whole = (role == role::SDK).then_some(SAMPLES);
+    let only_component = (role == role::SDK).then_some(SAMPLES);
     let fate = |path: &ImagePath| {
         let placement = rules.place(path, "")?;
-        let judged =
+        let checked_path =
             if let Placement::Placed(to, _) = &placement { &root.join(to.as_bytes())? } else { path };
-        anyhow::Ok(match (driver_guard::driver_part(judged), placement) {
+        anyhow::Ok(match (driver_guard::driver_part(checked_path), placement) {
             (Some(why), _) => Fate::Driver { why },
             (_, Placement::Dropped { why }) => Fate::Dropped { why: why.to_owned() },
             (_, Placement::NoRule) => Fate::Unplaced { to: format!("{UNPLACED}/{path}") },
             (_, Placement::Placed(to, component)) => Fate::Placed {
-                component: whole.or(component).unwrap_or_else(|| owners.component(&to)).to_owned(),
+                component: only_component.or(component).unwrap_or_else(|| owners.component(&to)).to_owned(),
                 to: to.to_string(),
             },
         })
@@ -111,12 +111,13 @@ fn members(file: &Runfile, role: &str, loaded: &LoadedRecipe, platform: Platform
 }
 
 impl Member {
-    /// Outermost first, each with its final slash.
+    /// The folders above this member, outermost first, each with a trailing slash.
     pub fn folders(&self) -> impl Iterator<Item = &str> {
         self.path.match_indices('/').map(|(slash, _)| &self.path[..=slash])
     }
 
-    /// The fate of the folder in which this has the path `inside`, unless a rule renames it there.
+    /// Describes what happens to the folder that holds this member at the relative path `inside`. `None` if a
+    /// rule changes that relative path.
     pub fn becomes(&self, inside: &str) -> Option<String> {
         let folder =
             |to: &'_ str| to.strip_suffix(inside).map(|to| if to.is_empty() { "./" } else { to }.to_owned());

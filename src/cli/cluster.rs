@@ -68,7 +68,8 @@ impl ClusterOptions {
         let registry = registry.context(Exit::Usage(
             "--runner kubernetes needs --registry REGISTRY/REPOSITORY, where you can push and the nodes can pull".to_owned(),
         ))?;
-        // `--runner` is taken, so only the variable can say what compiles.
+        // `--runner` already says `kubernetes`, so only the environment variable can choose the runner that
+        // compiles.
         test.runner =
             std::env::var("CUDAIMG_RUNNER").ok().and_then(|name| RunnerKind::from_str(&name, true).ok());
         Ok(TestInCluster {

@@ -15,7 +15,7 @@ pub fn template(path: &str) -> Result<String> {
     Ok(format!("/{}", path.trim_start_matches("./").trim_start_matches('/')))
 }
 
-/// It is written as JSON, which is YAML too and leaves no doubt that `13.0` is text.
+/// The pipeline is written as JSON, which is valid YAML and keeps `13.0` a string.
 pub fn pipeline(template: &str, jobs: &[Job]) -> Result<String> {
     if let Some(name) = jobs.iter().map(|job| &job.name).duplicates().next() {
         bail!("two recipes give a job the name {name}; rename one of the files");

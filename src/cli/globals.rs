@@ -37,8 +37,8 @@ pub struct Globals {
 }
 
 impl Globals {
-    /// Of a global option's values, clap keeps only those after the last command name that has any.
-    /// So the line is read again with no option global, and each level gives its own.
+    /// Merges a repeatable option's values from before and after the subcommand. clap keeps only the
+    /// innermost level's, so the command line is parsed again with no option marked global.
     pub fn gather_repeated(&mut self, mut command: Command) {
         fn local(command: Command) -> Command {
             command.mut_args(|option| option.global(false)).mut_subcommands(local)
@@ -60,7 +60,7 @@ impl Globals {
     }
 }
 
-/// With no value on the line, those from the environment stay.
+/// Keeps the values from the environment if the command line gives none.
 fn gather<T: Clone + Send + Sync + 'static>(top: &ArgMatches, option: &str, values: &mut Vec<T>) {
     let levels = std::iter::successors(Some(top), |level| Some(level.subcommand()?.1));
     let on_line = levels.filter(|level| level.value_source(option) == Some(ValueSource::CommandLine));

@@ -30,7 +30,7 @@ pub fn run(path: &Path, recipe: Option<&str>, platform: Option<Platform>, json: 
     Ok(ExitCode::SUCCESS)
 }
 
-/// A real runfile has tens of thousands of paths, so a folder whose content shares one fate is one row.
+/// A real runfile has tens of thousands of paths, so a folder whose files are all treated alike is one row.
 fn folded_rows(members: &[Member]) -> Vec<[String; 3]> {
     let mut fates = HashMap::new();
     for member in members {

@@ -26,7 +26,7 @@ pub fn after_build(recipe: &str, name: &str, outcome: &BuildOutcome, to: &Destin
         _ if to.push => with_same_inputs(&["verify", name, "--recipe", recipe], &[]),
         Some(archive) if oci::is_archive_name(archive) => format!("docker load -i {}", quoted(archive)),
         Some(layout) => format!("cudaimg inspect {}", quoted(format!("oci:{}:{name}", layout.display()))),
-        // Unlike `--load`, these need no engine.
+        // Unlike `--load`, the next two suggestions need no engine.
         None if can_run && outcome.planned.plans.len() == 1 => {
             with_same_inputs(&["run", recipe], &["--offline", "--locked"]) + arguments
         }
@@ -34,7 +34,8 @@ pub fn after_build(recipe: &str, name: &str, outcome: &BuildOutcome, to: &Destin
     }
 }
 
-/// `command` with this command line's selection, its global options that take a value, and its `switches`.
+/// `command` followed by the current command line's selection, its global options that take a value, and any
+/// of `switches` that it has.
 fn with_same_inputs(command: &[&str], switches: &[&str]) -> String {
     let shared = Globals::augment_args(Selection::augment_args(Command::new("cudaimg")));
     let with_values = shared.get_arguments().filter(|option| option.get_action().takes_values());
@@ -45,7 +46,7 @@ fn with_same_inputs(command: &[&str], switches: &[&str]) -> String {
     let (mut words, mut kept) = (std::env::args_os(), command.iter().map(OsString::from).collect_vec());
     while let Some(word) = words.next() {
         let text = word.to_string_lossy().into_owned();
-        let has_value = text.split_once('=').is_some_and(|(name, _)| names.iter().any(|it| it == name));
+        let has_value = text.split_once('=').is_some_and(|(name, _)| names.iter().any(|known| known == name));
         if names.contains(&text) {
             kept.extend([word].into_iter().chain(words.next()));
         } else if has_value || switches.contains(&text.as_str()) {

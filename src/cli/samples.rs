@@ -41,7 +41,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The recipe as it is named from another folder.
+/// The recipe's name in a form that also works from another folder.
 fn again(recipe: &str) -> Result<String> {
     let file = PathBuf::from(recipe);
     Ok(quoted(if file.is_file() { std::path::absolute(file)? } else { file }))

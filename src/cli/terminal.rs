@@ -24,9 +24,9 @@ impl Reporter for Stderr {
     }
 
     fn warn(&self, message: &dyn Display) {
-        // A command can find the same thing twice, as when it builds an image again.
-        static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-        if locked(&SAID).insert(message.to_string()) {
+        // A command that builds an image twice would repeat its warnings.
+        static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+        if locked(&SHOWN).insert(message.to_string()) {
             self.note(&format_args!("warning: {message}"));
         }
     }
@@ -40,7 +40,7 @@ impl Reporter for Stderr {
             Some(_) => "{msg:44!} {wide_bar} {decimal_bytes:>10} {decimal_bytes_per_sec:>12} {eta:>4} left",
             None => "{msg:44!} {decimal_bytes:>10} {decimal_bytes_per_sec:>12}",
         };
-        shown(total.map_or_else(ProgressBar::no_length, ProgressBar::new), template, task)
+        add_bar(total.map_or_else(ProgressBar::no_length, ProgressBar::new), template, task)
     }
 
     fn busy(&self, task: String) -> ProgressBar {
@@ -48,7 +48,7 @@ impl Reporter for Stderr {
             self.note(&task);
             return ProgressBar::hidden();
         }
-        let bar = shown(ProgressBar::new_spinner(), "{msg:44!} {spinner} {elapsed}", task);
+        let bar = add_bar(ProgressBar::new_spinner(), "{msg:44!} {spinner} {elapsed}", task);
         bar.enable_steady_tick(Duration::from_millis(100));
         bar
     }
@@ -60,12 +60,12 @@ impl Reporter for Stderr {
     }
 }
 
-fn shown(bar: ProgressBar, template: &str, task: String) -> ProgressBar {
+fn add_bar(bar: ProgressBar, template: &str, task: String) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the templates are valid");
     BARS.add(bar).with_style(style).with_message(task).with_finish(ProgressFinish::AndClear)
 }
 
-/// Prints a result on stdout. A reader that has gone away, as `head` does, is no error.
+/// Prints a result on stdout. A closed pipe, as with `head`, is no error.
 pub fn print(result: impl Display) -> Result<()> {
     match writeln!(io::stdout(), "{result}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),

@@ -1,4 +1,4 @@
-//! Which release of each add-on an image gets, and which cards that leaves out.
+//! Which release of each add-on an image gets, and which GPUs that release supports.
 
 use std::fmt;
 
@@ -12,14 +12,14 @@ use super::recipe::{Component, Support};
 use super::request::ImageRequest;
 use super::version::Version;
 
-/// An add-on that serves fewer cards than its toolkit does.
+/// An add-on that needs a higher compute capability than its toolkit does.
 #[derive(Clone, Debug, Serialize)]
 pub struct Narrowing {
     pub addon: String,
     pub release: Version,
     pub cc_min: Version,
     pub toolkit_cc_min: Version,
-    /// The newest pinned release that serves older cards, and the oldest of those.
+    /// The newest pinned release that supports older GPUs, and its lowest compute capability.
     pub wider: Option<(Version, Version)>,
 }
 
@@ -44,12 +44,12 @@ impl ImageRequest {
         }
     }
 
-    /// The archive of an add-on that comes from one.
+    /// The pin of an add-on that comes as an archive: the newest that matches the requested release.
     pub fn archive<'a>(&self, addon: &str, lock: &'a Lock) -> Result<&'a Pin> {
         let (pinned, asked) = (self.archives(addon, lock), self.releases.get(addon));
-        let fitting =
+        let matching =
             pinned.iter().rev().find(|(release, _)| asked.is_none_or(|asked| release.starts_with(asked)));
-        fitting.map(|(_, pin)| *pin).with_context(|| {
+        matching.map(|(_, pin)| *pin).with_context(|| {
             let (series, platform) = (self.loaded.version.series(), self.platform);
             let others = pinned.iter().map(|(release, _)| release).join(", ");
             match asked {
@@ -65,7 +65,7 @@ impl ImageRequest {
         })
     }
 
-    /// The download that tells an add-on's release, if it is pinned.
+    /// The pin that determines an add-on's release.
     pub fn addon_pin<'a>(&self, name: &str, addon: &Component, lock: &'a Lock) -> Option<&'a Pin> {
         if addon.archive_url.is_some() {
             return self.archive(name, lock).ok();
@@ -75,7 +75,7 @@ impl ImageRequest {
         sets.flat_map(|set| &set.pins).find(|pin| addon.wheels.contains(&pin.name))
     }
 
-    /// The toolkit's range, less the cards that a selected add-on leaves out.
+    /// The toolkit's supported range, narrowed by the selected add-ons.
     pub fn support(&self, lock: &Lock) -> Support {
         let toolkit = self.loaded.support.clone();
         let narrowest = self.narrowings(lock).into_iter().map(|narrowing| narrowing.cc_min).max();
@@ -87,20 +87,20 @@ impl ImageRequest {
         self.components.iter().filter_map(|name| self.narrowing(name, &components[name], lock)).collect()
     }
 
-    /// Whether or not the add-on is selected.
+    /// How an add-on would narrow the supported range, whether or not it is selected.
     pub fn narrowing(&self, name: &str, addon: &Component, lock: &Lock) -> Option<Narrowing> {
         let toolkit_cc_min = self.loaded.support.cc_min.clone();
-        let oldest_card = |release: &Version| {
+        let cc_min_of = |release: &Version| {
             let own = addon.cc_min.range(..=release).next_back().map(|(_, cc_min)| cc_min);
             own.map(|own| own.max(&toolkit_cc_min).clone())
         };
-        // A post-release such as `9.1.0.70.post1` serves what its numbers do.
+        // A post-release such as `9.1.0.70.post1` counts as its base release.
         let numbers = self.addon_pin(name, addon, lock)?.version.split('.');
         let release = numbers.take_while(|part| part.parse::<u32>().is_ok()).join(".").parse().ok()?;
-        let cc_min = oldest_card(&release).filter(|cc_min| *cc_min > toolkit_cc_min)?;
+        let cc_min = cc_min_of(&release).filter(|cc_min| *cc_min > toolkit_cc_min)?;
         let others = self.archives(name, lock).into_iter().map(|(release, _)| release);
         let others = others.chain(addon.older_releases.iter().cloned());
-        let wider = others.filter_map(|other| Some((other.clone(), oldest_card(&other)?)));
+        let wider = others.filter_map(|other| Some((other.clone(), cc_min_of(&other)?)));
         let wider = wider.filter(|(_, other)| *other < cc_min).max();
         Some(Narrowing { addon: name.to_owned(), release, cc_min, toolkit_cc_min, wider })
     }

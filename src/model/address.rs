@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize, Serializer};
 pub struct Address(String);
 
 impl Address {
-    /// For making a request, and nothing else.
+    /// The full URL, only for making a request.
     pub fn expose(&self) -> &str {
         &self.0
     }
@@ -43,7 +43,7 @@ impl From<String> for Address {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let (scheme, rest) = self.0.split_at(self.0.find("://").map_or(0, |start| start + 3));
-        // A password may hold any sign, so all before the last `@` goes.
+        // A password may hold any character, so everything before the last `@` is dropped.
         let after_login = rest.rsplit('@').next().unwrap_or_default();
         write!(f, "{scheme}{}", after_login.split(['?', '#']).next().unwrap_or_default())
     }
@@ -61,7 +61,7 @@ impl Serialize for Address {
     }
 }
 
-/// For text that quotes a user or another program: hides the login and the query of each address in it.
+/// Redacts the login and the query of each URL in `text`.
 pub fn without_secrets(text: &str) -> Cow<'_, str> {
     static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r#"(?:(?<scheme>\w+://)(?:(?<login>[^\s"`]*)@)?|(?<bare>[\w.%+-]+:[^\s"'`/]+)@)(?<rest>[^\s"'`?]*)(?<query>\?[^\s"'`]+)?"#;
@@ -70,7 +70,7 @@ pub fn without_secrets(text: &str) -> Cow<'_, str> {
     ADDRESS.replace_all(text, |found: &Captures| {
         let part = |name| found.name(name).map_or("", |part| part.as_str());
         let login = [part("login"), part("bare")].concat();
-        // `IMAGE:TAG@sha256:…` has the same form.
+        // `IMAGE:TAG@sha256:…` looks like a login, but is none.
         if part("rest").starts_with("sha256:") && !login.contains('@') {
             return found[0].to_owned();
         }
@@ -105,8 +105,8 @@ mod tests {
         #![proptest_config(seeded(256))]
 
         #[test]
-        fn no_password_or_token_is_shown(signs in "[a-z:/@?#%$&=+']{0,6}") {
-            let text = format!("https://name:SECRET{signs}SECRET@host/file?token=SECRET");
+        fn no_password_or_token_is_shown(symbols in "[a-z:/@?#%$&=+']{0,6}") {
+            let text = format!("https://name:SECRET{symbols}SECRET@host/file?token=SECRET");
             let address = Address::from(text.clone());
             let shown = format!("{address} {address:?} {} {}", serde_json::json!(address), without_secrets(&text));
             prop_assert!(!shown.contains("SECRET"), "{shown}");

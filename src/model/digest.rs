@@ -9,7 +9,7 @@ use sha2::Digest as _;
 
 use super::serde_as_text;
 
-/// A SHA-256 value. It prints as bare hex, and parses with or without `sha256:`.
+/// A SHA-256 value, printed as bare hex and parsed with or without `sha256:`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Sha256([u8; 32]);
 
@@ -66,7 +66,7 @@ impl FromStr for Sha256 {
     }
 }
 
-/// Hashes and counts all that is read through it.
+/// Hashes and counts the bytes read.
 pub struct HashingReader<R> {
     inner: R,
     hashing: HashingWriter<io::Sink>,
@@ -77,7 +77,7 @@ impl<R: Read> HashingReader<R> {
         Self { inner, hashing: HashingWriter::new(io::sink()) }
     }
 
-    /// The hash and length of the whole stream, read or not.
+    /// Reads the rest of the stream, and returns the hash and length of all of it.
     pub fn finish(mut self) -> io::Result<(Sha256, u64)> {
         io::copy(&mut BufReader::with_capacity(256 << 10, self.inner), &mut self.hashing)?;
         let (_, digest, size) = self.hashing.finish();
@@ -93,7 +93,7 @@ impl<R: Read> Read for HashingReader<R> {
     }
 }
 
-/// Hashes and counts the bytes on their way to `inner`.
+/// Hashes and counts the bytes written to `inner`.
 pub struct HashingWriter<W> {
     inner: W,
     hasher: sha2::Sha256,

@@ -1,11 +1,11 @@
-use std::fmt;
-
 /// An error that ends the program with a status other than 1.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Exit {
-    /// Status 2: the command line asks for something that cannot be meant.
+    /// Status 2: the command line is wrong.
+    #[error("{0}")]
     Usage(String),
     /// Status 3: nothing failed, but the machine lacks a runner or a GPU.
+    #[error("{0}")]
     NotTried(String),
 }
 
@@ -17,12 +17,3 @@ impl Exit {
         }
     }
 }
-
-impl fmt::Display for Exit {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (Self::Usage(message) | Self::NotTried(message)) = self;
-        f.write_str(message)
-    }
-}
-
-impl std::error::Error for Exit {}

@@ -12,9 +12,9 @@ use super::serde_as_text;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ImageName {
-    /// `oci:PATH[:TAG]`, less its prefix: a layout or an archive.
+    /// `oci:PATH[:TAG]` without its prefix: a layout or an archive.
     Layout(String),
-    /// `engine:NAME`, less its prefix.
+    /// `engine:NAME` without its prefix.
     Engine(String),
     /// Locks and labels keep the text as it was written.
     Registry { text: String, reference: Reference },
@@ -94,7 +94,7 @@ impl BaseImage {
     }
 }
 
-/// An input on the user's disk, known by its hash alone.
+/// A local input, identified only by its hash.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Local {
@@ -104,7 +104,7 @@ pub struct Local {
 /// `NAME@sha256:…`.
 #[derive(Clone, Debug)]
 pub struct PinnedReference {
-    /// As it was written, with any tag.
+    /// The name as the user wrote it, including any tag.
     pub name: String,
     pub digest: Sha256,
     pub reference: Reference,

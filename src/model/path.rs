@@ -18,25 +18,27 @@ const MAX_PATH_BYTES: usize = 4096;
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ImagePath(#[serde(with = "bytes_as_text")] Arc<[u8]>);
 
-/// What a symbolic link holds, byte for byte.
+/// The target of a symbolic link, byte for byte.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LinkTarget(#[serde(with = "bytes_as_text")] pub Vec<u8>);
 
 impl ImagePath {
-    /// Cleans up a name; a leading `/` or `./` means the root. `..` is refused.
+    /// Normalises a name; a leading `/` or `./` means the root. `..` is an error.
     pub fn new(name: impl AsRef<[u8]>) -> Result<Self> {
         Self::default().join(name)
     }
 
-    /// As `new`, but `..` undoes the part before it, and stops at the root.
+    /// Like `new`, but `..` removes the previous part, and stops at the root.
     pub fn lexical(name: &str) -> Self {
-        name.split('/').filter(|part| !matches!(*part, "" | ".")).fold(Self::default(), |mut path, part| {
+        let mut path = Self::default();
+        for part in name.split('/') {
             match part {
+                "" | "." => {}
                 ".." => path = path.parent(),
                 _ => path.push(part.as_bytes()),
             }
-            path
-        })
+        }
+        path
     }
 
     pub fn join(&self, name: impl AsRef<[u8]>) -> Result<Self> {
@@ -83,7 +85,7 @@ impl ImagePath {
         })
     }
 
-    /// What lies below `folder`, if this path is `folder` or inside it.
+    /// The path relative to `folder`, if it is `folder` or inside it.
     pub fn strip_prefix(&self, folder: &Self) -> Option<Self> {
         match self.0.strip_prefix(folder.as_bytes())? {
             rest if rest.is_empty() || folder.is_root() => Some(Self(rest.into())),
@@ -96,8 +98,8 @@ impl ImagePath {
         let folder = self.parent();
         let shared = folder.parts().zip(target.parts()).take_while(|(a, b)| a == b).count();
         let up = folder.parts().skip(shared).map(|_| b"..".as_slice());
-        let way = bstr::join("/", up.chain(target.parts().skip(shared)));
-        LinkTarget(if way.is_empty() { b".".to_vec() } else { way })
+        let relative = bstr::join("/", up.chain(target.parts().skip(shared)));
+        LinkTarget(if relative.is_empty() { b".".to_vec() } else { relative })
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -120,7 +122,7 @@ impl LinkTarget {
     }
 }
 
-/// Archives name their own files, so control characters are kept away from the terminal.
+/// Names come from untrusted archives, so control characters must not reach the terminal.
 fn display(bytes: &BStr, f: &mut fmt::Formatter) -> fmt::Result {
     f.pad(&text::printable(&bytes.to_str_lossy()))
 }
@@ -142,7 +144,7 @@ macro_rules! print_as_text {
 }
 print_as_text!(ImagePath, LinkTarget);
 
-/// JSON holds only Unicode, so each byte is stored as the character of that number.
+/// JSON holds only Unicode, so the bytes are stored as Latin-1.
 mod bytes_as_text {
     use super::*;
 

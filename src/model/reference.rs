@@ -13,8 +13,8 @@ pub const DOCKER_HUB: &str = "docker.io";
 const MAX_NAME_BYTES: usize = 255;
 const MAX_TAG_BYTES: usize = 128;
 
-/// `[HOST[:PORT]/]REPOSITORY[:TAG][@sha256:HEX]`, with Docker's defaults for the host filled in.
-/// It prints in full: `ubuntu:16.04` as `docker.io/library/ubuntu:16.04`.
+/// `[HOST[:PORT]/]REPOSITORY[:TAG][@sha256:HEX]`, with Docker's defaults filled in: `ubuntu:16.04` prints as
+/// `docker.io/library/ubuntu:16.04`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Reference {
     pub registry: String,
@@ -51,9 +51,9 @@ impl FromStr for Reference {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        // Flattened, because clap prints only the outermost error.
+        // The causes are joined into one message, because clap prints only the outermost error.
         parse(text).map_err(|why| {
-            // What stands before an `@` in the host may be a password.
+            // The text before an `@` may be a password.
             let shown = match text.rsplit_once('@') {
                 Some((_, rest)) if !rest.starts_with("sha") => format!("...@{rest}"),
                 _ => text.chars().take(400).collect(),
@@ -98,7 +98,7 @@ fn parse(text: &str) -> Result<Reference> {
     Ok(reference)
 }
 
-/// The one spelling of a registry that people write in several ways, `https://Host/` among them.
+/// Normalises a registry's name, which users also write as `https://Host/`.
 pub fn registry_name(text: &str) -> String {
     let text = text.trim();
     let without_scheme = text.split_once("://").map_or(text, |(_, rest)| rest);
@@ -137,9 +137,11 @@ fn is_host(registry: &str) -> bool {
 }
 
 fn is_path_component(part: &str) -> bool {
-    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let joins = |run: &str| [".", "_", "__"].contains(&run) || run.bytes().all(|byte| byte == b'-');
-    part.starts_with(plain) && part.ends_with(plain) && part.split(plain).all(joins)
+    let is_alphanumeric = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_separator = |run: &str| [".", "_", "__"].contains(&run) || run.bytes().all(|byte| byte == b'-');
+    part.starts_with(is_alphanumeric)
+        && part.ends_with(is_alphanumeric)
+        && part.split(is_alphanumeric).all(is_separator)
 }
 
 #[cfg(test)]
@@ -167,7 +169,7 @@ mod tests {
     }
 
     #[test]
-    fn a_malformed_reference_is_told_its_fault() {
+    fn the_error_names_the_malformed_part() {
         for (given, fault) in [
             ("example.com/", "no repository"),
             ("example.com/a//b", "each part"),

@@ -1,11 +1,11 @@
-//! The way out for messages and progress. Only the reporter, which `cli` installs, prints.
+//! Messages and progress. Only the reporter, which `cli` installs, prints.
 
 use std::fmt::Display;
 use std::sync::OnceLock;
 
 use indicatif::ProgressBar;
 
-/// Hears from any thread. A task ends when its bar is dropped.
+/// Called from any thread. A task ends when its bar is dropped.
 pub trait Reporter: Sync {
     fn note(&self, message: &dyn Display);
     fn warn(&self, message: &dyn Display);
@@ -13,13 +13,13 @@ pub trait Reporter: Sync {
     fn progress(&self, task: String, total: Option<u64>) -> ProgressBar;
     /// A task whose length is not known.
     fn busy(&self, task: String) -> ProgressBar;
-    /// How many characters fit on a line, if the reader has such a limit.
+    /// The width of the output in characters, if it is limited.
     fn width(&self) -> Option<usize>;
 }
 
 static REPORTER: OnceLock<&dyn Reporter> = OnceLock::new();
 
-/// The first reporter stays. Until there is one, nothing is reported.
+/// Only the first call has an effect. Messages before it are dropped.
 pub fn install(reporter: &'static dyn Reporter) {
     REPORTER.get_or_init(|| reporter);
 }
@@ -33,7 +33,9 @@ pub fn warn(message: impl Display) {
 }
 
 pub fn progress(verb: &str, name: &str, total: Option<u64>) -> ProgressBar {
-    REPORTER.get().map_or_else(ProgressBar::hidden, |it| it.progress(format!("{verb} {name}"), total))
+    REPORTER
+        .get()
+        .map_or_else(ProgressBar::hidden, |reporter| reporter.progress(format!("{verb} {name}"), total))
 }
 
 pub fn busy(task: String) -> ProgressBar {

@@ -4,7 +4,7 @@ use comfy_table::{ContentArrangement, Table, presets};
 use itertools::Itertools;
 
 const GAP: u16 = 2;
-/// A column that is narrower would have a word or two on each line.
+/// A narrower column would hold only a word or two on each line.
 const MIN_WRAPPED_WIDTH: usize = 24;
 
 /// Rows under a heading, in aligned columns with no borders. If they are wider than `width`, the last
@@ -20,9 +20,9 @@ pub fn table<const N: usize>(
 
     let leading = aligned(rows.iter().map(|row| row[..N - 1].to_vec()));
     let last = || rows.iter().map(|row| &row[N - 1]);
-    let room = width.saturating_sub(widest(leading.lines()) + usize::from(GAP));
-    if room >= widest(last().flat_map(|cell| cell.split(' '))).max(MIN_WRAPPED_WIDTH) {
-        return aligned(rows.iter().map(|row| [&row[..N - 1], &[wrapped(&row[N - 1], room)]].concat()));
+    let available = width.saturating_sub(widest(leading.lines()) + usize::from(GAP));
+    if available >= widest(last().flat_map(|cell| cell.split(' '))).max(MIN_WRAPPED_WIDTH) {
+        return aligned(rows.iter().map(|row| [&row[..N - 1], &[wrapped(&row[N - 1], available)]].concat()));
     }
     let indent = " ".repeat(GAP.into());
     let below = |cell: &String| {

@@ -8,7 +8,7 @@ use super::serde_as_text;
 
 /// Dotted numbers: a toolkit, driver, gcc or compute capability. `9.1` equals `9.1.0`.
 #[derive(Clone, Debug, schemars::JsonSchema)]
-#[schemars(with = "Spelling")]
+#[schemars(with = "VersionSchema")]
 pub struct Version {
     numbers: Vec<u32>,
     /// Kept for the leading zeros of drivers such as `450.80.02`.
@@ -19,7 +19,7 @@ pub struct Version {
 #[derive(schemars::JsonSchema)]
 #[schemars(untagged, rename = "Version")]
 #[expect(dead_code, reason = "only describes the JSON Schema")]
-enum Spelling {
+enum VersionSchema {
     Quoted(String),
     Bare(f64),
 }
@@ -42,7 +42,7 @@ impl Version {
 
     /// Whether this is `prefix`, or one of its updates.
     pub fn starts_with(&self, prefix: &Self) -> bool {
-        prefix.numbers.iter().enumerate().all(|(place, &number)| self.number(place) == number)
+        prefix.numbers.iter().enumerate().all(|(position, &number)| self.number(position) == number)
     }
 
     /// Whether this is at most `max`, or one of its updates: 12.2 is within 12.
@@ -50,15 +50,18 @@ impl Version {
         self <= max || self.starts_with(max)
     }
 
-    fn number(&self, place: usize) -> u32 {
-        self.numbers.get(place).copied().unwrap_or(0)
+    fn number(&self, position: usize) -> u32 {
+        self.numbers.get(position).copied().unwrap_or(0)
     }
 }
 
 impl Ord for Version {
     fn cmp(&self, other: &Self) -> Ordering {
-        let places = 0..self.numbers.len().max(other.numbers.len());
-        places.clone().map(|place| self.number(place)).cmp(places.map(|place| other.number(place)))
+        let positions = 0..self.numbers.len().max(other.numbers.len());
+        positions
+            .clone()
+            .map(|position| self.number(position))
+            .cmp(positions.map(|position| other.number(position)))
     }
 }
 

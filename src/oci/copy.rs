@@ -1,4 +1,4 @@
-//! What layouts and archives share: an image's blobs, their names, and copying them.
+//! Lists, names and copies an image's blobs, for both layouts and archives.
 
 use std::collections::HashSet;
 use std::io::{self, BufReader, Read, Write};
@@ -31,7 +31,7 @@ pub fn temp_file(folder: &Path) -> io::Result<NamedTempFile> {
 }
 
 impl Image {
-    /// Every blob of the image once, from the root down.
+    /// Every blob of the image, without duplicates: indexes and manifests first, from the root down.
     pub fn all_blobs(&self) -> Result<Vec<Descriptor>> {
         let (mut documents, mut leaves) = (vec![self.root.clone()], Vec::new());
         let mut seen = HashSet::from([self.root.digest().to_string()]);
@@ -54,21 +54,20 @@ impl Image {
 
     /// Copies a blob, which is checked against its digest unless it comes from the cache.
     pub fn copy_blob(&self, blob: &Descriptor, to: &mut impl Write) -> Result<()> {
-        if self.blobs.cached_path(blob).is_some() { self.copy(blob, to) } else { self.copy_checked(blob, to) }
+        match self.blobs.cached_path(blob) {
+            Some(_) => ensure_size(blob, io::copy(&mut self.reader(blob)?, to)?),
+            None => self.copy_checked(blob, to),
+        }
     }
 
-    /// Copies a blob, and then fails with `DamagedBlob` if it was not the right one.
+    /// Copies a blob, and then fails with `DamagedBlob` if its digest does not match.
     pub fn copy_checked(&self, blob: &Descriptor, to: &mut impl Write) -> Result<()> {
         let mut hashing = HashingWriter::new(to);
         io::copy(&mut self.reader(blob)?, &mut hashing)?;
         let (_, found, size) = hashing.finish();
         let expected = digest_of(blob)?;
         ensure!(found == expected, DamagedBlob { expected, found });
-        ensure_whole(blob, size)
-    }
-
-    fn copy(&self, blob: &Descriptor, to: &mut impl Write) -> Result<()> {
-        ensure_whole(blob, io::copy(&mut self.reader(blob)?, to)?)
+        ensure_size(blob, size)
     }
 
     fn reader(&self, blob: &Descriptor) -> Result<impl Read> {
@@ -76,7 +75,7 @@ impl Image {
     }
 }
 
-fn ensure_whole(blob: &Descriptor, size: u64) -> Result<()> {
+fn ensure_size(blob: &Descriptor, size: u64) -> Result<()> {
     ensure!(size == blob.size(), "blob {} ends after {size} of its {} bytes", blob.digest(), blob.size());
     Ok(())
 }

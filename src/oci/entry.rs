@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{ImagePath, LinkTarget};
 
-/// Files that are read whole, to be edited or parsed, may be no larger.
+/// The limit for a file that is read into memory to be edited or parsed.
 const MAX_WHOLE_FILE: u64 = 32 << 20;
 
 /// One member of an input. Its body can be read once, or not at all.
@@ -15,7 +15,7 @@ pub struct Entry<'a> {
     pub body: Body<'a>,
 }
 
-/// What a source calls with each entry, in the archive's order.
+/// The callback that receives each entry, in the archive's order.
 pub type Visit<'v> = &'v mut dyn FnMut(Entry<'_>) -> Result<()>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,7 +42,7 @@ pub enum Kind {
 pub enum Body<'a> {
     Empty,
     Plain(&'a mut dyn Read),
-    /// Raw deflate, which a gzip layer takes as it is.
+    /// A raw deflate stream, which a gzip layer copies without recompressing.
     Deflate {
         stream: &'a mut dyn Read,
         crc32: u32,
@@ -82,7 +82,7 @@ impl Meta {
 }
 
 impl<'a> Body<'a> {
-    /// The content, inflated if need be.
+    /// The uncompressed content.
     pub fn reader(self) -> Box<dyn Read + 'a> {
         match self {
             Self::Empty => Box::new(io::empty()),

@@ -1,4 +1,3 @@
-use std::fmt;
 use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,28 +13,28 @@ use serde::de::DeserializeOwned;
 use crate::model::{Platform, Sha256};
 use crate::store::Store;
 
-/// Registries refuse larger manifests, and configurations are of the same order.
+/// Registries refuse larger manifests, and configurations are of similar size.
 pub(super) const MAX_DOCUMENT_BYTES: u64 = 8 << 20;
 const MAX_INDEX_DEPTH: usize = 4;
-/// In all of an image's indexes, which could list each other many times over.
+/// The total over all of an image's indexes, which could list each other many times.
 const MAX_INDEX_ENTRIES: usize = 1000;
 
 /// A place that holds an image's blobs: the cache, a layout, an archive or a registry.
 pub trait Blobs: Send + Sync {
-    /// The bytes as they lie; the caller checks them against the digest.
+    /// The stored bytes, unverified: the caller checks them against the digest.
     fn open(&self, blob: &Descriptor) -> Result<Box<dyn Read + Send>>;
 
-    /// The blob's file in the cache, which the build has checked and an output may link to.
+    /// The blob's file in the cache. The build has verified it, so an output may link to it.
     fn cached_path(&self, _blob: &Descriptor) -> Option<PathBuf> {
         None
     }
 
-    /// Gives a `cached_path` to a blob that the cache has so far only known of.
+    /// Downloads a blob that `--cache-from` left in the registry, so that it has a `cached_path`.
     fn bring(&self, _blob: &Descriptor) -> Result<()> {
         Ok(())
     }
 
-    /// Where the place's own lists could lead an engine to another image than `root`.
+    /// Reasons why an engine could load another image than `root` from this place.
     fn ambiguities(&self, _root: &Descriptor) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
@@ -51,20 +50,11 @@ impl Blobs for Store {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("blob sha256:{expected} is damaged: its content has the digest sha256:{found}")]
 pub struct DamagedBlob {
     pub(super) expected: Sha256,
     pub(super) found: Sha256,
-}
-
-impl fmt::Display for DamagedBlob {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(
-            f,
-            "blob sha256:{} is damaged: its content has the digest sha256:{}",
-            self.expected, self.found
-        )
-    }
 }
 
 /// A manifest or an index, and the place to read the rest from.
@@ -111,7 +101,11 @@ impl Image {
 
     /// The descriptor of every image manifest, in the index's order.
     pub fn manifests(&self) -> Result<Vec<Descriptor>> {
-        Ok(self.documents_below(&self.root, 0, &mut 0)?.into_iter().filter(|it| !is_index(it)).collect())
+        Ok(self
+            .documents_below(&self.root, 0, &mut 0)?
+            .into_iter()
+            .filter(|document| !is_index(document))
+            .collect())
     }
 
     pub(super) fn indexes(&self) -> Result<Vec<Descriptor>> {
@@ -189,7 +183,7 @@ pub fn describe(media_type: MediaType, digest: Sha256, size: u64) -> Descriptor 
     Descriptor::new(media_type, size, digest)
 }
 
-/// With the name under which its transfer is shown.
+/// Adds the name shown in progress bars.
 pub fn titled(mut blob: Descriptor, title: &str) -> Descriptor {
     blob.set_annotations(Some([(ANNOTATION_TITLE.into(), title.into())].into()));
     blob

@@ -10,7 +10,7 @@ use oci_spec::image::{ANNOTATION_REF_NAME, Descriptor};
 
 use crate::model::{Exit, Reference};
 
-/// Where containerd, and so a new Docker, looks for the whole name.
+/// The annotation in which containerd, and so recent Docker, expects the full name.
 const ANNOTATION_FULL_NAME: &str = "io.containerd.image.name";
 
 /// `[HOST/]REPOSITORY[:TAG]`, completed as Docker does: `cuda` is `docker.io/library/cuda:latest`.
@@ -21,7 +21,7 @@ pub struct Name {
 }
 
 impl Name {
-    /// Each name once, in the order given.
+    /// Drops duplicates, and keeps the order.
     pub fn parse_all(names: &[String]) -> Result<Vec<Self>> {
         names.iter().map(|name| name.parse()).process_results(|names| names.unique().collect())
     }
@@ -37,7 +37,7 @@ impl Name {
         short.filter(|short| short.parse().is_ok_and(|short: Self| short == *self)).unwrap_or(&full).into()
     }
 
-    /// The whole name of an entry of `index.json`, if it has one.
+    /// The full name of an entry of `index.json`, if it has one.
     pub(super) fn of_entry(entry: &Descriptor) -> Option<Self> {
         let whole = || short_name(entry).filter(|name| name.contains(':'));
         annotation(entry, ANNOTATION_FULL_NAME).or_else(whole)?.parse().ok()
@@ -52,7 +52,7 @@ impl Name {
     }
 }
 
-/// What follows the colon when skopeo or umoci address an entry of `index.json`.
+/// The `TAG` by which skopeo and umoci address an entry of `index.json`.
 pub fn short_name(entry: &Descriptor) -> Option<&str> {
     annotation(entry, ANNOTATION_REF_NAME)
 }
@@ -61,10 +61,10 @@ fn annotation<'a>(entry: &'a Descriptor, key: &str) -> Option<&'a str> {
     entry.annotations().as_ref()?.get(key).map(String::as_str)
 }
 
-/// Lists `root` under each name, in place of whatever had that name.
+/// Lists `root` under each name, replacing any entry of that name.
 ///
-/// OCI tools address an entry by its tag alone. Where two repositories have the same tag,
-/// the newer entry takes it, and the older stays within reach under its whole name.
+/// OCI tools address an entry by its tag alone. If two repositories have the same tag, the newer entry gets
+/// it, and the older one is addressed by its full name.
 pub fn list(entries: &mut Vec<Descriptor>, root: &Descriptor, names: &[Name]) {
     if names.is_empty() && entries.iter().all(|entry| entry.digest() != root.digest()) {
         entries.push(root.clone());
@@ -121,7 +121,7 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_name_is_told_its_fault() {
+    fn the_error_names_the_malformed_part() {
         for (given, fault) in [
             ("CUDA:9.1", "lower case"),
             ("", "no repository"),

@@ -1,7 +1,7 @@
-//! Finding where two readers of one image could see different things.
+//! Finds ambiguities: parts of an image that two engines could read differently.
 //!
-//! Engines read with Go's libraries, and each in its own way. Rather than model them all, these
-//! checks accept only the plain forms that all read alike, and name anything else.
+//! Engines parse with Go's libraries, each in its own way. Instead of modelling them all, these checks accept
+//! only the forms that all engines agree on, and report anything else.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -17,12 +17,13 @@ use tar::EntryType;
 use super::image::{Image, Variant, is_index};
 use crate::model::RECORD_FIELD;
 
-/// The fields of indexes, manifests and Docker's `manifest.json`. With `urls`, an engine asks another server.
+/// The allowed fields of indexes, manifests and Docker's `manifest.json`. `urls` is left out, because it
+/// sends an engine to another server.
 const LIST_FIELDS: &str = "schemaVersion mediaType artifactType config layers manifests subject annotations \
     digest size data platform architecture os os.version os.features variant features \
     Config RepoTags Layers Parent LayerSources";
-/// Tables whose keys are data, and so are read in their own letter case.
-const FREE_TABLES: [&str; 6] =
+/// Objects whose keys are user data, and so are case-sensitive.
+const FREE_FORM_OBJECTS: [&str; 6] =
     ["annotations", "LayerSources", "Labels", "Volumes", "ExposedPorts", RECORD_FIELD];
 const PAX_FIELDS: [&str; 10] =
     ["path", "linkpath", "size", "uid", "gid", "uname", "gname", "mtime", "atime", "ctime"];
@@ -32,7 +33,7 @@ const DOCKER_CONFIG: &str = "application/vnd.docker.container.image.v1+json";
 const LAZY_PULLS: [&str; 4] = ["stargz", "zstd-chunked", "nydus", "overlaybd"];
 
 impl Image {
-    /// Those of the archive's lists, and of the documents from the root down to `variant`.
+    /// The ambiguities in an archive's index files, and in the documents from the root down to `variant`.
     pub fn ambiguities(&self, variant: &Variant) -> Result<Vec<String>> {
         let mut found = self.blobs.ambiguities(&self.root)?;
         let mut documents = vec![variant.descriptor.clone()];
@@ -42,8 +43,8 @@ impl Image {
                 (self.read(document)?, if is_index(document) { "an index" } else { "the manifest" });
             found.extend(in_list(name, &json)?);
             let fields: Value = serde_json::from_slice(&json)?;
-            let foreign = if is_index(document) { "layers" } else { "manifests" };
-            if fields.get(foreign).is_some()
+            let other_kinds_field = if is_index(document) { "layers" } else { "manifests" };
+            if fields.get(other_kinds_field).is_some()
                 || fields.get("mediaType").is_some_and(|own| own != document.media_type().as_ref())
             {
                 found.push(format!("{name} can be read as another kind of document"));
@@ -57,8 +58,8 @@ impl Image {
         for (number, layer) in (1..).zip(variant.manifest.layers()) {
             let kinds =
                 ["application/vnd.oci.image.layer.v1.tar", "application/vnd.docker.image.rootfs.diff.tar"];
-            let packing = kinds.iter().find_map(|kind| layer.media_type().as_ref().strip_prefix(kind));
-            if !matches!(packing, Some("" | "+gzip" | "+zstd" | ".gzip" | ".zstd")) {
+            let compression = kinds.iter().find_map(|kind| layer.media_type().as_ref().strip_prefix(kind));
+            if !matches!(compression, Some("" | "+gzip" | "+zstd" | ".gzip" | ".zstd")) {
                 found.push(format!("layer {number} has the type {}", layer.media_type()));
             }
             let mut names = layer.annotations().iter().flat_map(|annotations| annotations.keys());
@@ -81,19 +82,23 @@ pub(super) fn in_list(name: &str, json: &[u8]) -> Result<Vec<String>> {
     in_json(name, json, Some(LIST_FIELDS))
 }
 
-/// Go matches a field's name in any letter case, and of two fields it takes the last or merges them.
+/// Go matches field names in any letter case, and of duplicate fields takes the last or merges them.
 fn in_json(name: &str, json: &[u8], known: Option<&str>) -> Result<Vec<String>> {
     let (mut found, top): (_, Keys) = (Vec::new(), serde_json::from_slice(json)?);
-    let mut waiting = vec![(top, false)];
-    while let Some((Keys(fields), is_free)) = waiting.pop() {
+    let mut pending = vec![(top, false)];
+    while let Some((Keys(fields), is_free_form)) = pending.pop() {
         let mut seen = HashSet::new();
         for (key, inner) in fields {
-            waiting.push((inner, is_free || key.as_deref().is_some_and(|key| FREE_TABLES.contains(&key))));
+            pending.push((
+                inner,
+                is_free_form || key.as_deref().is_some_and(|key| FREE_FORM_OBJECTS.contains(&key)),
+            ));
             let Some(key) = key else { continue };
-            // Upper case first, since `ſ` and `s` are one letter to Go.
-            if !seen.insert(if is_free { key.clone() } else { key.to_uppercase().to_lowercase() }) {
+            // Go folds `ſ` to `s`, which only the round trip through upper case does.
+            if !seen.insert(if is_free_form { key.clone() } else { key.to_uppercase().to_lowercase() }) {
                 found.push(format!("{name} has the field {key:?} twice"));
-            } else if !is_free && known.is_some_and(|known| !known.split(' ').any(|field| field == key)) {
+            } else if !is_free_form && known.is_some_and(|known| !known.split(' ').any(|field| field == key))
+            {
                 found.push(format!("{name} has the field {key:?}, which only some engines read"));
             }
         }
@@ -101,7 +106,7 @@ fn in_json(name: &str, json: &[u8], known: Option<&str>) -> Result<Vec<String>> 
     Ok(found)
 }
 
-/// Why Go's reader could take this member of a tar for something else, or find others inside it.
+/// Why Go's tar reader could parse this member differently, if it could.
 pub fn in_tar_header(member: &mut tar::Entry<impl Read>) -> Result<Option<&'static str>> {
     use EntryType::*;
     let header = member.header().clone();
@@ -114,7 +119,7 @@ pub fn in_tar_header(member: &mut tar::Entry<impl Read>) -> Result<Option<&'stat
         let Ok(record) = record else { return Ok(Some("has a damaged extended header")) };
         let (key, value) = (record.key_bytes().to_str_lossy().into_owned(), record.value_bytes());
         let is_plain = match key.as_str() {
-            // A header's own field holds up to 8 GiB.
+            // The header's own size field holds up to 8 GiB.
             "size" => value.to_str().is_ok_and(|size| {
                 size.parse().is_ok_and(|size: u64| size >= 8 << 30 || Some(size) == header.entry_size().ok())
             }),
@@ -125,27 +130,24 @@ pub fn in_tar_header(member: &mut tar::Entry<impl Read>) -> Result<Option<&'stat
             return Ok(Some("has an extended header that readers apply differently"));
         }
     }
-    Ok(
-        if header.as_ustar().is_none() && header.as_gnu().is_none()
-            || header.as_gnu().is_some() && !is_plain_gnu(&header)
-        {
-            Some("has a header of a rare form")
-        } else if kind != Regular && member.size() > 0 {
-            Some("is no file, yet has content")
-        } else if kind != Directory && member.path_bytes().ends_with(b"/") {
-            Some("is named as a folder, yet is none")
-        } else {
-            None
-        },
-    )
+    let is_common_form = header.as_ustar().is_some() || header.as_gnu().is_some() && is_plain_gnu(&header);
+    Ok(if !is_common_form {
+        Some("has a header of a rare form")
+    } else if kind != Regular && member.size() > 0 {
+        Some("is no file, yet has content")
+    } else if kind != Directory && member.path_bytes().ends_with(b"/") {
+        Some("is named as a folder, yet is none")
+    } else {
+        None
+    })
 }
 
-/// Go takes a GNU header's access time for the start of its name, unless that is a number.
+/// Go reads a GNU header's access time as a prefix of the name, unless it is a number.
 fn is_plain_gnu(header: &tar::Header) -> bool {
     header.as_bytes()[345..369].iter().all(|byte| matches!(byte, 0 | b' ' | b'0'..=b'7'))
 }
 
-/// The keys of a JSON value as they are written, repeats included. The items of a list have none.
+/// The keys of a JSON value as written, including duplicates. Array items have the key `None`.
 #[derive(Default)]
 struct Keys(Vec<(Option<String>, Keys)>);
 

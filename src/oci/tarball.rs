@@ -11,15 +11,15 @@ use crate::model::{ImagePath, LinkTarget, files};
 
 /// The `tar` crate holds long names and PAX records in memory, so they are capped.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
-/// A sparse member's size costs its maker nothing, but its zeros cost us time.
+/// A sparse member can claim any size, and writing out its zeros takes time.
 const MAX_SPARSE_BYTES: u64 = 1 << 30;
 /// Enough for `xz -9`, whose dictionary is 64 MiB.
 pub const MAX_XZ_MEMORY: u64 = 80 << 20;
-/// A block of `xz -6`, before and after, and its dictionary. Larger blocks are decoded by fewer threads.
-const XZ_MEMORY_FOR_A_THREAD: u64 = 64 << 20;
+/// One `xz -6` block, compressed and not, plus its dictionary. Larger blocks get fewer threads.
+const XZ_MEMORY_PER_THREAD: u64 = 64 << 20;
 const XZ_MAGIC: &[u8] = b"\xfd7zXZ\0";
 
-/// Decompresses gzip, xz, zstd or bzip2, told by the first bytes; anything else passes as it is.
+/// Decompresses gzip, xz, zstd or bzip2, detected by magic bytes. Other data passes through.
 pub fn decompress<'a>(mut stream: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let magic = files::first_bytes(&mut stream, 6)?;
     let whole = BufReader::with_capacity(256 << 10, io::Cursor::new(magic.clone()).chain(stream));
@@ -36,7 +36,7 @@ pub fn decompress<'a>(mut stream: impl Read + 'a) -> io::Result<Box<dyn Read + '
     })
 }
 
-/// As `decompress`, but the blocks of an xz stream that has several are decoded side by side.
+/// Like `decompress`, but decodes the blocks of an xz stream in parallel.
 pub fn decompress_on_all_cores<'a>(mut stream: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let magic = files::first_bytes(&mut stream, 6)?;
     let whole = io::Cursor::new(magic.clone()).chain(stream);
@@ -46,15 +46,15 @@ pub fn decompress_on_all_cores<'a>(mut stream: impl Read + 'a) -> io::Result<Box
     let threads = rayon::current_num_threads() as u32;
     let xz = liblzma::stream::MtStreamBuilder::new()
         .threads(threads)
-        .memlimit_threading(XZ_MEMORY_FOR_A_THREAD * u64::from(threads))
-        .memlimit_stop(MAX_XZ_MEMORY.max(XZ_MEMORY_FOR_A_THREAD * u64::from(threads)))
+        .memlimit_threading(XZ_MEMORY_PER_THREAD * u64::from(threads))
+        .memlimit_stop(MAX_XZ_MEMORY.max(XZ_MEMORY_PER_THREAD * u64::from(threads)))
         .decoder()?;
     Ok(Box::new(liblzma::bufread::XzDecoder::new_stream(BufReader::with_capacity(256 << 10, whole), xz)))
 }
 
 pub type Member<'a, 'r> = tar::Entry<'a, &'r mut dyn Read>;
 
-/// Visits the files, folders and links of a tar stream. Device nodes and pipes are passed over.
+/// Visits the files, folders and links of a tar stream. Device nodes and pipes are skipped.
 pub fn read(stream: impl Read, visit: Visit) -> Result<()> {
     members(&mut decompress(stream)?, &mut |path, member| match meta_of(member)
         .with_context(|| format!("reading the tar header of {path}"))?
@@ -69,15 +69,15 @@ pub fn members(
     plain: &mut dyn Read,
     visit: &mut dyn FnMut(ImagePath, &mut Member) -> Result<()>,
 ) -> Result<()> {
-    let allowance = Cell::new(0);
-    let mut rationed = Limited { inner: &mut *plain, allowance: &allowance };
-    let mut archive = tar::Archive::new(&mut rationed as &mut dyn Read);
+    let bytes_left = Cell::new(0);
+    let mut limited = Limited { inner: &mut *plain, bytes_left: &bytes_left };
+    let mut archive = tar::Archive::new(&mut limited as &mut dyn Read);
     let (mut members, mut sparse_bytes) = (archive.entries()?, 0_u64);
     loop {
-        allowance.set(MAX_HEADER_BYTES);
+        bytes_left.set(MAX_HEADER_BYTES);
         let Some(member) = members.next() else { break };
         let mut member = member.context("reading a tar header")?;
-        allowance.set(u64::MAX);
+        bytes_left.set(u64::MAX);
         if member.header().entry_type() == EntryType::GNUSparse {
             sparse_bytes = sparse_bytes.saturating_add(member.size());
             ensure!(sparse_bytes <= MAX_SPARSE_BYTES, "its sparse files are over the limit of 1 GiB");
@@ -85,12 +85,12 @@ pub fn members(
         visit(ImagePath::new(member.path_bytes())?, &mut member)?;
         io::copy(&mut member, &mut io::sink()).context("reading a tar member")?;
     }
-    // A compressed stream's checksum stands at its very end.
+    // Read to the end, where a compressed stream has its checksum.
     io::copy(&mut plain.take(MAX_HEADER_BYTES), &mut io::sink())?;
     Ok(())
 }
 
-/// `None` for what is no file, folder or link.
+/// `None` for anything but a file, folder or link.
 pub fn meta_of(member: &tar::Entry<impl Read>) -> Result<Option<Meta>> {
     let header = member.header();
     let link = || member.link_name_bytes().context("the link has no target");
@@ -108,16 +108,17 @@ pub fn meta_of(member: &tar::Entry<impl Read>) -> Result<Option<Meta>> {
     Ok(Some(Meta { kind, mode: header.mode()? & 0o7777, uid, gid }))
 }
 
+/// Like `io::Take`, but the limit can change while the `tar` crate holds the reader.
 struct Limited<'a, R> {
     inner: R,
-    allowance: &'a Cell<u64>,
+    bytes_left: &'a Cell<u64>,
 }
 
 impl<R: Read> Read for Limited<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
-        let left = self.allowance.get().checked_sub(count as u64);
-        self.allowance.set(left.ok_or_else(|| io::Error::other("it is over the limit of 1 MiB"))?);
+        let left = self.bytes_left.get().checked_sub(count as u64);
+        self.bytes_left.set(left.ok_or_else(|| io::Error::other("it is over the limit of 1 MiB"))?);
         Ok(count)
     }
 }

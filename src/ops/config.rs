@@ -6,7 +6,7 @@ use crate::model::{Address, LoadedRecipe, Lock, Locks, recipe};
 use crate::net::registry;
 use crate::store::Store;
 
-/// What holds for every operation: where things are kept, and what may be reached.
+/// The settings of every operation: the cache, the lock and network access.
 #[derive(Clone)]
 pub struct Config {
     pub cache_dir: Option<PathBuf>,

@@ -1,5 +1,7 @@
 //! Looking at images: `inspect`, `diff` and `sbom`.
 
+use std::cmp::Ordering;
+
 use anyhow::{Context, Result, ensure};
 use itertools::{EitherOrBoth, Itertools};
 use oci_spec::image::Digest;
@@ -67,10 +69,11 @@ pub fn diff(
     let (old_image, new_image) =
         (session.open_image(&image_name(old)?)?, session.open_image(&image_name(new)?)?);
     let (old, new) = (variants(&old_image, platform)?, variants(&new_image, platform)?);
-    // Two single images are compared whatever their platforms are.
+    // Two single-platform images are compared even if their platforms differ.
     let single = old.len() == 1 && new.len() == 1;
-    let pairs =
-        old.iter().merge_join_by(&new, |(old, _), (new, _)| if single { old.cmp(old) } else { old.cmp(new) });
+    let pairs = old
+        .iter()
+        .merge_join_by(&new, |(old, _), (new, _)| if single { Ordering::Equal } else { old.cmp(new) });
 
     let (mut platforms, mut removed_platforms, mut added_platforms) = (Vec::new(), Vec::new(), Vec::new());
     for pair in pairs {
@@ -126,7 +129,7 @@ pub(super) fn open_selected(session: &Session, name: &ImageName, selection: &Sel
     Ok(Image { root: image.for_platform(platform)?.descriptor, ..image })
 }
 
-/// By the name of their platforms, sorted.
+/// Each variant with its platform's name, sorted by that name.
 fn variants(image: &Image, only: Option<Platform>) -> Result<Vec<(String, Variant)>> {
     let variants = match only {
         Some(platform) => vec![image.for_platform(platform)?],

@@ -1,4 +1,4 @@
-//! The names of images that are pushed, or borrowed from.
+//! The image names given to `--push` and `--cache-from`.
 
 use anyhow::{Result, ensure};
 
@@ -11,7 +11,7 @@ pub fn filled(name: &str, version: &Version, flavor: Flavor) -> String {
 
 pub fn in_registry(name: &str) -> Result<Reference> {
     let reference: Reference = name.parse().map_err(|error| Exit::Usage(format!("{error}")))?;
-    // Only Docker itself can push there, so this is a registry alone, or a name without one.
+    // Users cannot push to Docker Hub's `library`, so the name must lack a registry or a repository.
     ensure!(
         !reference.name().starts_with("docker.io/library/"),
         Exit::Usage(format!("{name:?} lacks a registry or a repository; write REGISTRY/REPOSITORY:TAG"))

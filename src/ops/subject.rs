@@ -1,4 +1,4 @@
-//! What a name on the command line stands for.
+//! Tells a recipe's name from an image's on the command line.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use crate::model::{Exit, ImageName, Version};
 use crate::oci;
 
-/// For the commands that take either.
+/// The argument of a command that takes a recipe or an image.
 pub enum Subject<'a> {
     Recipe(&'a str),
     Image(ImageName),
@@ -25,7 +25,7 @@ impl<'a> Subject<'a> {
     }
 }
 
-/// Names that a registry could have, but that were surely meant otherwise, are refused.
+/// Parses an image's name. Rejects valid registry references that are surely mistakes, such as `out.tar`.
 pub fn image_name(name: &str) -> Result<ImageName> {
     let mistake = match name.parse() {
         Ok(local @ (ImageName::Layout(_) | ImageName::Engine(_))) => return Ok(local),

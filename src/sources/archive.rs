@@ -60,9 +60,9 @@ pub fn read_archives<'a>(input: &'a Input, files: &[PathBuf], sink: &mut dyn Sin
     for (pin, file) in input.pins.iter().zip(files) {
         sink.begin(Content::Component { name, package: &pin.name });
         let file = fs_err::File::open(file)?;
-        let mut allowed = expansion::limit(file.metadata()?.len());
+        let mut bytes_left = expansion::limit(file.metadata()?.len());
         let read = tarball::read(tarball::decompress_on_all_cores(file)?, &mut |entry| {
-            allowed = allowed.checked_sub(entry.meta.size()).with_context(|| {
+            bytes_left = bytes_left.checked_sub(entry.meta.size()).with_context(|| {
                 format!("it unpacks to over {} times its size, which is the limit", expansion::MAX_FACTOR)
             })?;
             sink.add(entry)
@@ -89,7 +89,7 @@ impl Pinner for Archives {
         Reason::Missing.of("an archive of", &need.not_in(set))
     }
 
-    /// No index lists these archives, so their pins can only be copied.
+    /// No index lists these archives, so no new pin can be resolved.
     fn resolve(&self, need: &SetNeed, set: &PinSet, _: &Fetcher) -> Result<PinSet> {
         let addons = need.not_in(set).iter().join(" or ");
         bail!("no checksum is known of a {addons} for CUDA {}; add your copy with `files`", need.set)

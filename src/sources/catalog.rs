@@ -1,4 +1,4 @@
-//! The sources by their names.
+//! Maps each kind of source to its implementation, and a plan to its downloads.
 
 use std::path::PathBuf;
 
@@ -41,7 +41,7 @@ pub fn python_download(plan: &Plan, python: &Python, pin: &Pin) -> Download {
     Download { given: given(plan, pin).or(download.given), ..download }
 }
 
-/// The copy that `--from` gave.
+/// The local copy given with `--from`.
 fn given(plan: &Plan, pin: &Pin) -> Option<PathBuf> {
     plan.locations.local.get(&pin.sha256?).cloned()
 }

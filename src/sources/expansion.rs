@@ -1,9 +1,8 @@
-//! How far an input may grow as it is unpacked.
+//! The limit on how far an input may expand, against decompression bombs.
 
-/// NVIDIA's runfiles and wheels unpack to two to four times their size; deflate allows a thousand,
-/// at each depth.
+/// NVIDIA's runfiles and wheels unpack to two to four times their size. Deflate allows a factor of 1000 for
+/// each level of nesting.
 pub const MAX_FACTOR: u64 = 200;
-/// Up to here, any expansion is harmless.
 const ALWAYS_ALLOWED_BYTES: u64 = 1 << 30;
 
 /// The bytes that a file of `size` bytes may unpack to.

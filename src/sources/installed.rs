@@ -17,7 +17,7 @@ use crate::model::{
 use crate::oci::Kind;
 use crate::store::Store;
 
-/// Conda's packages that come from the toolkit. A bare `libcu` would take libcurl too.
+/// The conda packages that belong to the toolkit. The prefix `libcu` alone would match libcurl.
 static CUDA_PACKAGE: LazyLock<Regex> = LazyLock::new(|| {
     let libraries =
         "cublas|cufft|cufile|curand|cusolver|cusparse|npp|nvfatbin|nvjitlink|nvjpeg|nvptxcompiler|nvvm";
@@ -25,7 +25,7 @@ static CUDA_PACKAGE: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is valid")
 });
 
-/// Files that state the version, best first, and where in them it stands.
+/// The files that state the version, most reliable first, each with a pattern for it.
 const VERSION_FILES: [(&str, &str); 4] = [
     ("version.json", r#""cuda"\s*:\s*\{[^}]*"version"\s*:\s*"(\d+)\.(\d+)"#),
     ("version.txt", r"CUDA Version (\d+)\.(\d+)"),
@@ -74,7 +74,7 @@ impl Source for InstalledToolkit {
     }
 }
 
-/// The toolkit's files in `folder`, which may be reached through links.
+/// The toolkit's files in `folder`, which may be a link.
 pub fn listing(folder: &Path) -> Result<Listing> {
     let Some(owned) = conda_paths(folder)? else {
         // Without this, `--from /usr` would copy the whole system.
@@ -88,7 +88,7 @@ pub fn listing(folder: &Path) -> Result<Listing> {
     Listing::filtered(folder, |path| owned.contains(path))?.with_relative_links()
 }
 
-/// The version of the toolkit in `folder`, as far as its minor number.
+/// The major and minor version of the toolkit in `folder`.
 pub fn version(folder: &Path) -> Result<Version> {
     for (name, pattern) in VERSION_FILES {
         let pattern = Regex::new(pattern)?;
@@ -118,7 +118,7 @@ pub fn version(folder: &Path) -> Result<Version> {
     )
 }
 
-/// The links that make `include` and `lib64` lead to the headers and libraries of this tree.
+/// The links that point `include` and `lib64` at this toolkit's headers and libraries.
 fn links(listing: &Listing, platform: Platform) -> Result<BTreeMap<String, String>> {
     let has_folder = |name: &str| {
         listing.entries().any(|(path, meta)| path.as_bytes() == name.as_bytes() && meta.kind == Kind::Dir)
@@ -148,7 +148,7 @@ fn conda_paths(prefix: &Path) -> Result<Option<BTreeSet<ImagePath>>> {
     if !records.is_dir() {
         return Ok(None);
     }
-    // Links to `targets/` from the prefix's own folders would lead to themselves in an image.
+    // Conda links `lib/` and `include/` into `targets/`. In an image those links would point to themselves.
     let is_alias = |file: &str| {
         (file.starts_with("lib/") || file.starts_with("include/"))
             && prefix.join(file).read_link().is_ok_and(|target| target.iter().any(|part| part == "targets"))

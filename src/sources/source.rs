@@ -1,4 +1,4 @@
-//! The seam for sources: pins in, entries out.
+//! The interface of a source: pins in, entries out.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -16,12 +16,12 @@ use crate::store::Store;
 /// Components by their names.
 pub type Components = [(String, Component)];
 
-/// One form in which NVIDIA's files come.
+/// One of the forms in which NVIDIA ships a toolkit.
 pub trait Source: Sync {
-    /// How its downloads get into a lock; `None` if it has no downloads.
+    /// Pins the source's downloads; `None` if it has no downloads.
     fn pinner(&self) -> Option<&dyn Pinner>;
 
-    /// The inputs that give `components`, by the pins of `lock`. Nothing is resolved here.
+    /// The inputs that supply `components`, using only pins that `lock` already has.
     fn inputs(
         &self,
         request: &ImageRequest,
@@ -39,12 +39,13 @@ pub trait Source: Sync {
         Download::new(pin, address)
     }
 
-    /// Whether a file of an input can add to a component's run-time layer, or else to its development layer.
+    /// Whether a pinned file can contribute to a component's runtime layer or, without `is_runtime`, to its
+    /// development layer.
     fn feeds(&self, _pin: &Pin, _component: &str, _is_runtime: bool) -> bool {
         true
     }
 
-    /// Gives the entries of `input` to `sink`. `files` are the downloads of its pins, checked.
+    /// Passes the entries of `input` to `sink`. `files` are the verified downloads of its pins.
     fn read<'a>(
         &self,
         plan: &Plan,
@@ -58,36 +59,36 @@ pub trait Source: Sync {
 pub trait Pinner: Sync {
     fn table(&self) -> Table;
 
-    /// The sets of that table that `components` draw on.
+    /// The pin sets that `components` need from that table.
     fn needs(&self, request: &ImageRequest, components: &Components) -> Vec<SetNeed>;
 
-    /// What `set` lacks, in words that follow "the lock lacks".
+    /// What `set` lacks, as a phrase to follow "the lock lacks".
     fn missing(&self, need: &SetNeed, set: &PinSet) -> Option<(String, Reason)>;
 
-    /// `set`, with what it lacks.
+    /// Returns `set` with the missing pins added.
     fn resolve(&self, need: &SetNeed, set: &PinSet, fetcher: &Fetcher) -> Result<PinSet>;
 
-    /// What vouches for a pin that is made on first use, in words that follow its name.
+    /// Where a pin made on first use comes from, as a phrase to follow the pin's name.
     fn grounds(&self) -> &'static str {
         ""
     }
 
-    /// Whether there can be something newer for `lock --update` to find.
+    /// Whether `lock --update` can find newer versions.
     fn can_update(&self) -> bool {
         false
     }
 
-    /// Brings `set` in line with the recipe, as far as that takes no network.
+    /// Updates `set` to match the recipe, without using the network.
     fn tidy(&self, _need: &SetNeed, set: &PinSet) -> PinSet {
         set.clone()
     }
 }
 
-/// What one set of a lock has to cover. Needs of one set are merged by joining their names.
+/// The pins that one set of a lock must hold. Needs for the same set are merged.
 #[derive(Clone, Debug)]
 pub struct SetNeed {
     pub set: String,
-    /// Those of the pins.
+    /// The names of the pins.
     pub names: BTreeSet<String>,
     /// The add-on that the set is for; `None` for the toolkit.
     pub addon: Option<String>,
@@ -113,13 +114,13 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// "the wheels a, b", unless there are no names.
+    /// A phrase such as "the wheels a, b"; `None` if there are no names.
     pub fn of(self, noun: &str, names: &[&str]) -> Option<(String, Self)> {
         (!names.is_empty()).then(|| (format!("{noun} {}", names.join(", ")), self))
     }
 }
 
-/// The pins of those `names` that NVIDIA publishes. `kind` says what they are names of.
+/// The pins for `names`, skipping any that NVIDIA does not publish. `kind` is the noun for errors.
 pub fn pins_named(request: &ImageRequest, set: &PinSet, kind: &str, names: &[String]) -> Result<Vec<Pin>> {
     if let Some(name) = names.iter().find(|name| !set.has(name)) {
         anyhow::bail!(request.not_pinned(format_args!("the {kind} {name}")));
@@ -131,27 +132,27 @@ pub fn pins_named(request: &ImageRequest, set: &PinSet, kind: &str, names: &[Str
 #[derive(Default)]
 pub struct Inputs {
     pub inputs: Vec<Input>,
-    /// Those that are on the user's disk, by their hashes.
+    /// The paths of local inputs, by their hashes.
     pub local: BTreeMap<Sha256, PathBuf>,
     /// Links to add to those of the source's layout.
     pub links: BTreeMap<String, String>,
 }
 
-/// Takes entries under the names that a download gives them. Of two for one path, the first wins.
+/// Receives entries, with their paths in the download. Of two entries for one path, the first wins.
 pub trait Sink<'a> {
-    /// Says what the next entries are. At first they are `Content::Toolkit`.
+    /// Announces what the next entries belong to. The default is `Content::Toolkit`.
     fn begin(&mut self, content: Content<'a>);
     fn add(&mut self, entry: Entry) -> Result<()>;
-    /// Tells the user of this build, and of every later one that uses its layers.
+    /// Warns now, and in every later build that reuses these layers.
     fn warn(&mut self, message: String);
 }
 
 #[derive(Clone, Copy)]
 pub enum Content<'a> {
-    /// Many components, which their `paths` tell apart.
+    /// Several components, told apart by their `paths`.
     Toolkit,
     /// One component alone. `package` fills in a rule's `{wheel}`.
     Component { name: &'a str, package: &'a str },
-    /// The patch of this name, which lies over all that follows it.
+    /// The patch of this name, which overrides all later entries.
     Patch(&'a str),
 }

@@ -11,7 +11,7 @@ use super::load::LoadedRecipe;
 use crate::model::exit::Exit;
 use crate::model::version::Version;
 
-/// Longer operators stand first, since they start with the shorter.
+/// Longer operators come first, because the shorter ones are their prefixes.
 const OPERATORS: [(&str, &[Ordering]); 7] = [
     (">=", &[Greater, Equal]),
     ("<=", &[Less, Equal]),
@@ -29,12 +29,12 @@ pub struct Filter {
     bounds: Vec<(&'static [Ordering], Version)>,
 }
 
-/// The recipes named outright, and the shipped ones within every range; oldest first.
+/// The recipes that `words` name, plus the shipped ones that match every range; oldest first.
 pub fn recipes(words: &[String]) -> Result<Vec<LoadedRecipe>> {
     let filter = Filter::parse(words)?;
     let mut chosen: Vec<_> = filter.names.iter().map(|name| load::load(name)).collect::<Result<_>>()?;
     if filter.names.is_empty() || !filter.majors.is_empty() || !filter.bounds.is_empty() {
-        chosen.extend(load::shipped()?.into_iter().filter(|loaded| filter.admits(&loaded.version)));
+        chosen.extend(load::shipped()?.into_iter().filter(|loaded| filter.matches(&loaded.version)));
     }
     ensure!(!chosen.is_empty(), "no version matches `{}`; `cudaimg list` shows them", words.join(" "));
     chosen.sort_by(|a, b| a.version.cmp(&b.version));
@@ -64,8 +64,8 @@ impl Filter {
         Ok(filter)
     }
 
-    /// A bound covers its updates: 9.1.85 is `<=9.1`, and 12.9 is not `>12`.
-    fn admits(&self, version: &Version) -> bool {
+    /// A bound includes its updates: 9.1.85 is `<=9.1`, and 12.9 is not `>12`.
+    fn matches(&self, version: &Version) -> bool {
         let order = |bound: &Version| if version.starts_with(bound) { Equal } else { version.cmp(bound) };
         (self.majors.is_empty() || self.majors.contains(&version.major()))
             && self.bounds.iter().all(|(allowed, bound)| allowed.contains(&order(bound)))
@@ -87,7 +87,7 @@ mod tests {
             ("9 12.x !=12.9", "9.0.176 9.1.85 12.10.0"),
         ] {
             let filter = Filter::parse(&[words.into()]).unwrap();
-            let mut admitted = versions.iter().filter(|version| filter.admits(&version.parse().unwrap()));
+            let mut admitted = versions.iter().filter(|version| filter.matches(&version.parse().unwrap()));
             assert_eq!(admitted.join(" "), expected, "{words}");
         }
     }

@@ -1,4 +1,4 @@
-//! Checks of the recipes under `recipes/`, which are data that no compiler sees.
+//! Consistency checks of the shipped recipes.
 
 use super::load::shipped;
 
@@ -37,7 +37,7 @@ fn every_download_is_of_its_recipes_version() {
     }
 }
 
-/// A recipe cannot give two sources one rule, so each states these itself.
+/// Sources cannot share rules, so the recipe repeats them and they must stay equal.
 #[test]
 fn wheels_and_archives_get_the_same_links_and_written_files() {
     let recipe = super::load("current").unwrap().recipe;

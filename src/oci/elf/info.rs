@@ -13,7 +13,7 @@ use crate::model::Platform;
 
 /// Linux's `PATH_MAX`.
 const MAX_STRING: u64 = 4096;
-/// Far more than any real table of program headers or dynamic entries takes.
+/// Far larger than any real table of program headers or dynamic entries.
 const MAX_TABLE: u64 = 64 << 10;
 const MAX_STRINGS: usize = 512;
 
@@ -24,19 +24,19 @@ pub struct ElfInfo {
     /// `e_machine`.
     pub machine: u16,
     pub is_64: bool,
-    /// Whether it is `ET_DYN`.
+    /// Whether the type is `ET_DYN`.
     pub shared: bool,
-    /// Whether it is meant to be started; a position-independent program is `shared` too.
+    /// Whether the file is an executable. A position-independent one is `shared` too.
     pub is_program: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub soname: Option<String>,
     pub needed: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interpreter: Option<String>,
-    /// `DT_RPATH`: searched first, and for the libraries' own needs too.
+    /// `DT_RPATH`: searched first, also for indirect dependencies.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rpath: Option<String>,
-    /// `DT_RUNPATH`: searched after `LD_LIBRARY_PATH`. It turns `rpath` off.
+    /// `DT_RUNPATH`: searched after `LD_LIBRARY_PATH`, and disables `rpath`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runpath: Option<String>,
     /// Some of the above could not be read.
@@ -44,7 +44,7 @@ pub struct ElfInfo {
     pub partial: bool,
 }
 
-/// A part of the file that was asked for and could not be read.
+/// A range of the file that was needed but not available.
 pub enum Gap {
     Table(Range<u64>),
     Text(Range<u64>),
@@ -97,13 +97,13 @@ fn read_class<'a, Elf: FileHeader<Endian = Endianness>>(
     let size = u64::from(header.e_phnum(endian)) * size_of::<Elf::ProgramHeader>() as u64;
     let segments: &[Elf::ProgramHeader] = table(file, (header.e_phoff(endian).into(), size), gaps);
     let of_type = |wanted| segments.iter().filter(move |segment| segment.p_type(endian) == wanted);
-    let place_of = |wanted| {
-        // Files of debugging symbols keep the headers of segments that they no longer hold.
+    let range_of = |wanted| {
+        // Debug symbol files keep the headers of segments that they no longer contain.
         of_type(wanted).map(|segment| segment.file_range(endian)).find(|&(_, size)| size > 0)
     };
-    info.interpreter = place_of(elf::PT_INTERP).and_then(|(offset, _)| text(file, offset, gaps));
+    info.interpreter = range_of(elf::PT_INTERP).and_then(|(offset, _)| text(file, offset, gaps));
 
-    let entries: &[Elf::Dyn] = place_of(elf::PT_DYNAMIC).map_or(&[], |place| table(file, place, gaps));
+    let entries: &[Elf::Dyn] = range_of(elf::PT_DYNAMIC).map_or(&[], |range| table(file, range, gaps));
     let entries = entries.iter().take_while(|entry| entry.tag(endian) != elf::DT_NULL);
     let strings = entries.clone().find(|entry| entry.tag(endian) == elf::DT_STRTAB).and_then(|entry| {
         of_type(elf::PT_LOAD).find_map(|segment| {
@@ -129,7 +129,7 @@ fn read_class<'a, Elf: FileHeader<Endian = Endianness>>(
             _ => {}
         }
     }
-    // Old linkers set no flag. glibc has an interpreter too, but it has a soname.
+    // Old linkers do not set `DF_1_PIE`. glibc has an interpreter too, but also a soname.
     info.is_program |= info.interpreter.is_some() && info.soname.is_none();
     Some(info)
 }

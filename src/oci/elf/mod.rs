@@ -1,4 +1,4 @@
-//! ELF files: what they need, and the two that cudaimg writes itself.
+//! Reads ELF files: their libraries and symbol versions.
 
 mod info;
 mod sniff;

@@ -1,8 +1,8 @@
-//! Reading an ELF file that passes by once.
+//! Reads an ELF file from a stream, without seeking.
 //!
-//! The dynamic table says which strings matter, but linkers put the strings first, often hundreds
-//! of megabytes before it, and patchelf moves them next to it. So the start of the file is kept,
-//! and the surroundings of each table.
+//! The dynamic table says which strings are needed, but linkers put the strings up to hundreds of megabytes
+//! before it, and patchelf moves them next to it. So the start of the file is buffered, and the area around
+//! each table.
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -17,15 +17,15 @@ const FILE_HEADER: u64 = 64;
 const HEAD: u64 = 8 << 20;
 const AROUND_TABLE: u64 = 1 << 20;
 
-/// Reads an `ElfInfo` from a file that passes by once, in pieces of any size.
+/// Builds an `ElfInfo` from a file that is fed in chunks of any size.
 pub struct Sniffer {
-    passed: u64,
-    /// When this much has passed, what was kept tells what else to keep.
-    next_look: Option<u64>,
+    position: u64,
+    /// The position at which to parse the buffered bytes again, to learn what else to buffer.
+    next_parse: Option<u64>,
     windows: Vec<Window>,
 }
 
-/// A range of the file, and as much of it as has passed.
+/// A range of the file to buffer, and the part of it seen so far.
 struct Window {
     range: Range<u64>,
     bytes: Vec<u8>,
@@ -34,38 +34,38 @@ struct Window {
 impl Default for Sniffer {
     fn default() -> Self {
         let header = Window { range: 0..FILE_HEADER, bytes: Vec::new() };
-        Self { passed: 0, next_look: Some(FILE_HEADER), windows: vec![header] }
+        Self { position: 0, next_parse: Some(FILE_HEADER), windows: vec![header] }
     }
 }
 
 impl Sniffer {
     pub fn feed(&mut self, mut bytes: &[u8]) {
-        while let Some(look) = self.next_look
-            && look - self.passed <= bytes.len() as u64
+        while let Some(stop) = self.next_parse
+            && stop - self.position <= bytes.len() as u64
         {
-            let (before, after) = bytes.split_at((look - self.passed) as usize);
-            self.pass(before);
-            self.look();
+            let (before, after) = bytes.split_at((stop - self.position) as usize);
+            self.advance(before);
+            self.parse();
             bytes = after;
         }
-        self.pass(bytes);
+        self.advance(bytes);
     }
 
     pub fn finish(self) -> Option<ElfInfo> {
         ElfInfo::read(&self, &mut Vec::new())
     }
 
-    fn pass(&mut self, bytes: &[u8]) {
-        let piece = self.passed..self.passed + bytes.len() as u64;
+    fn advance(&mut self, bytes: &[u8]) {
+        let piece = self.position..self.position + bytes.len() as u64;
         for window in &mut self.windows {
             let inside = |offset: u64| (offset.clamp(piece.start, piece.end) - piece.start) as usize;
             window.bytes.extend_from_slice(&bytes[inside(window.range.start)..inside(window.range.end)]);
         }
-        self.passed = piece.end;
+        self.position = piece.end;
     }
 
-    fn look(&mut self) {
-        self.next_look = None;
+    fn parse(&mut self) {
+        self.next_parse = None;
         let mut gaps = Vec::new();
         if ElfInfo::read(&*self, &mut gaps).is_none() {
             return;
@@ -78,14 +78,14 @@ impl Sniffer {
                     self.keep(
                         table.start.saturating_sub(AROUND_TABLE)..table.end.saturating_add(AROUND_TABLE),
                     );
-                    self.next_look = Some(table.end).filter(|&end| end > self.passed);
+                    self.next_parse = Some(table.end).filter(|&end| end > self.position);
                 }
             }
         }
     }
 
     fn keep(&mut self, range: Range<u64>) {
-        let start = range.start.max(self.passed);
+        let start = range.start.max(self.position);
         match self.windows.iter_mut().find(|window| (window.range.start..=window.range.end).contains(&start))
         {
             Some(window) => window.range.end = window.range.end.max(range.end),
@@ -96,7 +96,7 @@ impl Sniffer {
         }
     }
 
-    /// The longest run of kept bytes that starts at `offset`.
+    /// The longest buffered run that starts at `offset`.
     fn kept_from(&self, offset: u64) -> &[u8] {
         let runs = self.windows.iter().filter_map(|window| {
             window.bytes.get(usize::try_from(offset.checked_sub(window.range.start)?).ok()?..)
@@ -118,7 +118,7 @@ impl Write for Sniffer {
 
 impl<'a> ReadRef<'a> for &'a Sniffer {
     fn len(self) -> Result<u64, ()> {
-        Ok(self.passed)
+        Ok(self.position)
     }
 
     fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
@@ -191,7 +191,7 @@ mod tests {
     }
 
     #[test]
-    fn strings_that_have_passed_unkept_are_owned_up_to() {
+    fn strings_outside_the_buffers_make_the_result_partial() {
         let info = sniff(&library(10 * MB, 14 * MB), 1 << 16).unwrap();
         assert!(info.partial && info.needed.is_empty());
     }

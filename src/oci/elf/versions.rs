@@ -1,4 +1,4 @@
-//! Symbol versions, by which a program says how new its glibc and libstdc++ must be.
+//! Symbol versions, which say how new a glibc and libstdc++ a program needs.
 
 use std::path::Path;
 
@@ -7,13 +7,13 @@ use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::FileHeader;
 use object::{Endianness, ReadCache, ReadRef};
 
-/// The loader's own tables count in 16 bits.
+/// ELF's version indexes have 16 bits.
 const MAX_VERSIONS: usize = 1 << 16;
 
 #[derive(Default)]
 pub struct Versions {
     pub defined: Vec<String>,
-    /// Each with the library that must define it.
+    /// Pairs of a version and the library that must define it.
     pub needed: Vec<(String, String)>,
 }
 
@@ -84,7 +84,7 @@ mod tests {
     }
 
     #[test]
-    fn a_weak_need_is_no_need() {
+    fn weak_requirements_are_ignored() {
         let versions = Versions::of(&file()[..]);
         assert_eq!(versions.defined, ["V1"]);
         assert_eq!(versions.needed, [("V2".into(), "libc".into())]);

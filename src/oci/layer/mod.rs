@@ -14,6 +14,6 @@ mod writer;
 pub use description::{Encoding, Layer};
 pub use read::{LayerFiles, ensure_intact, file_key, index, index_key, read_file, stack, visit};
 pub use root_fs::RootFs;
-pub use tree::{Node, Tree};
+pub use tree::{Node, Tree, Whiteout, is_whiteout};
 pub use unpack::{Unpacker, unpack};
 pub use writer::LayerWriter;

@@ -33,14 +33,19 @@ pub struct Tree(BTreeMap<ImagePath, Node>);
 impl Tree {
     /// Puts a layer's entries on top, whiteouts included.
     pub fn apply(&mut self, nodes: &[(ImagePath, Node)]) {
-        let (whiteouts, others): (Vec<_>, Vec<_>) =
-            nodes.iter().partition(|(path, _)| path.name().starts_with(WHITEOUT));
-        for (path, _) in whiteouts {
-            let hidden = deleted_by(path).unwrap_or_default();
-            if path.name() == OPAQUE { self.empty(&hidden) } else { self.remove(&hidden) }
-        }
-        for (path, node) in others {
+        self.apply_whiteouts(nodes.iter().map(|(path, _)| path));
+        for (path, node) in nodes.iter().filter(|(path, _)| !is_whiteout(path)) {
             self.insert(path.clone(), node.clone());
+        }
+    }
+
+    /// Applies the whiteouts among a layer's paths. They affect only lower layers, so they go first.
+    pub fn apply_whiteouts<'a>(&mut self, paths: impl Iterator<Item = &'a ImagePath>) {
+        for whiteout in paths.filter_map(Whiteout::of) {
+            match whiteout {
+                Whiteout::Delete(path) => self.remove(&path),
+                Whiteout::Opaque(folder) => self.empty(&folder),
+            }
         }
     }
 
@@ -118,13 +123,27 @@ impl Tree {
     }
 }
 
-/// For a whiteout, what it deletes from lower layers. A folder that it empties is in its own layer too.
-pub fn deleted_by(path: &ImagePath) -> Option<ImagePath> {
-    let (name, mut deleted) = (path.name().strip_prefix(WHITEOUT)?, path.parent());
-    if path.name() != OPAQUE {
-        deleted.push(name);
+/// An entry that hides something in the lower layers.
+pub enum Whiteout {
+    /// Hides this path and everything inside it.
+    Delete(ImagePath),
+    /// Hides the content of this folder.
+    Opaque(ImagePath),
+}
+
+impl Whiteout {
+    pub fn of(path: &ImagePath) -> Option<Self> {
+        let (name, mut hidden) = (path.name().strip_prefix(WHITEOUT)?, path.parent());
+        if path.name() == OPAQUE {
+            return Some(Self::Opaque(hidden));
+        }
+        hidden.push(name);
+        Some(Self::Delete(hidden))
     }
-    Some(deleted)
+}
+
+pub fn is_whiteout(path: &ImagePath) -> bool {
+    path.name().starts_with(WHITEOUT)
 }
 
 pub fn resolve_parent<'a>(

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
-use super::tree::{Tree, deleted_by};
+use super::tree::{Tree, Whiteout};
 use crate::model::{HashingReader, ImagePath, LinkTarget, Sha256};
 use crate::oci::entry::{Kind, Meta};
 use crate::oci::tarball;
@@ -98,7 +98,10 @@ impl Unpacker {
     }
 
     fn add(&mut self, path: &ImagePath, meta: Meta, time: SystemTime, body: &mut dyn Read) -> Result<()> {
-        if let Some(deleted) = deleted_by(&self.tree.resolve_parent(path)?) {
+        if let Some(Whiteout::Delete(deleted) | Whiteout::Opaque(deleted)) =
+            Whiteout::of(&self.tree.resolve_parent(path)?)
+        {
+            // The layer makes the folder itself, so an opaque one can count as deleted.
             self.make_folder(&self.tree.resolve(&path.parent())?)?;
             self.deletions.insert(ImagePath::new(deleted.as_bytes())?);
             return Ok(());

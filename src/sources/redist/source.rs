@@ -12,7 +12,7 @@ use crate::sources::archive::read_archives;
 use crate::sources::source::{Components, Inputs, Pinner, Reason, SetNeed, Sink, Source, pins_named};
 use crate::store::Store;
 
-/// Each component has archives of its own.
+/// A source in which each component has its own archives.
 pub struct Redist;
 
 impl Source for Redist {
@@ -70,7 +70,7 @@ impl Pinner for Redist {
         Reason::Missing.of("the archives", &need.not_in(set))
     }
 
-    /// One manifest has them all, so every component is pinned, and no archive is downloaded.
+    /// The manifest lists every checksum, so all components are pinned without downloading an archive.
     fn resolve(&self, need: &SetNeed, set: &PinSet, fetcher: &Fetcher) -> Result<PinSet> {
         let ImageRequest { loaded, platform, .. } = &need.request;
         let keys: BTreeSet<_> =
