@@ -35,9 +35,6 @@ impl FileSystem {
     fn apply(&mut self, layer: &Scan) -> Result<()> {
         self.ambiguities.extend(layer.ambiguities.iter().cloned());
         self.tree.apply_whiteouts(layer.entries.iter().map(|(path, _)| path));
-        self.tree.apply(&Vec::from_iter(
-            whiteouts.clone().map(|(path, file)| (path.clone(), file.meta.clone().into())),
-        ));
         let listed: HashSet<_> = layer
             .entries
             .iter()

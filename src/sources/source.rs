@@ -140,7 +140,7 @@ pub struct Inputs {
 
 /// Receives entries, with their paths in the download. Of two entries for one path, the first wins.
 pub trait Sink<'a> {
-    /// Announces what the next entries belong to. The default is `Content::Toolkit`.
+    /// Says what the next entries are. At first they are `Content::Toolkit`.
     fn begin(&mut self, content: Content<'a>);
     fn add(&mut self, entry: Entry) -> Result<()>;
     /// Warns now, and in every later build that reuses these layers.

@@ -104,7 +104,7 @@ fn a_bad_pair_is_named_before_the_toolkit_is_downloaded() {
     offline("11.8 --base debian12").says("needs gcc 11 or older, and the base has gcc 12.2");
     offline("11.5 --base debian12-gcc11").says("needs gcc 10 or older");
     for harmless in ["12.9 --base debian13 --flavor runtime", "13.2 --base debian13"] {
-        assert!(!offline(harmless).stderr.contains("warning"), "{harmless}");
+        assert!(!offline(harmless).says("--offline").stderr.contains("warning"), "{harmless}");
     }
     Editable::create(
         &sandbox.path("base"),

@@ -156,7 +156,8 @@ fn hosted_registries_give_the_records_back_or_say_that_they_refuse_them() {
 fn another_repository_mounts_the_layers_and_another_registry_gets_checked_copies() {
     let (ci, other) = (Ci::new().pushed(""), Registry::start());
     let digest = ci.cold_digest("");
-    let mounted = ci.anew(&format!("build {RECIPE} --cache-from IMAGE --push -t HOST/team/next:1 --json"));
+    let mounted =
+        ci.anew(&format!("build {RECIPE} --cache-from IMAGE --push -t HOST/team/next:1 --json")).exits(0);
     assert_eq!((ci.pulled().len(), ci.registry.tagged("team/next", "1")), (0, Some(digest.clone())));
     assert!(mounted.json()[0]["pushed"]["blobs"]["mounted"].as_u64() >= Some(3), "{mounted:?}");
 
@@ -196,7 +197,7 @@ fn only_a_new_components_inputs_are_downloaded_and_a_file_that_was_not_read_befo
     ci.sandbox.write(wheel.replace("mirror", "few"), std::fs::read(ci.sandbox.path(&wheel)).unwrap());
     let digest = ci.cold_digest("--with nccl");
     assert_eq!(
-        ci.anew(&format!("build {RECIPE} --with nccl --mirror few --cache-from IMAGE")).stdout,
+        ci.anew(&format!("build {RECIPE} --with nccl --mirror few --cache-from IMAGE")).exits(0).stdout,
         digest
     );
     assert!(ci.pulled().len() <= 1);
@@ -208,7 +209,7 @@ fn several_platforms_share_one_image_whose_name_may_have_placeholders() {
     let (current, name) = ("current --lock fixture.lock --base scratch", "HOST/cuda:{version}-{flavor}");
     let both = ci.anew(&format!("push {current} --platform amd64,arm64 --mirror mirror {name}")).exits(0);
     let again = ci.anew(&format!("push {current} --platform amd64,arm64 --cache-from {name} {name}"));
-    assert_eq!((again.says("cuda:13.5-devel").stdout, ci.pulled().len()), (both.stdout, 0));
+    assert_eq!((again.exits(0).says("cuda:13.5-devel").stdout, ci.pulled().len()), (both.stdout, 0));
     ci.anew(&format!("build {current} --platform arm64 --flavor runtime --cache-from HOST/cuda:13.5-devel"))
         .exits(0);
 

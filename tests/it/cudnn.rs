@@ -116,7 +116,9 @@ fn cuda_12_names_the_cudnn_that_still_serves_its_oldest_cards() {
     assert_eq!(listed_cudnn(&sandbox, "12.4")[1], "7.5");
     sandbox.ok("list 12.4").says(advice);
     sandbox.fails("build 12.4 --with cudnn --offline").says(advice);
-    run(&mut sandbox.command("doctor 12.4 --with cudnn")).says(advice);
+    run(sandbox.command("doctor 12.4 --with cudnn").env("CUDAIMG_HOST_ROOT", sandbox.path("no-gpu")))
+        .exits(3)
+        .says(advice);
 
     let older = sandbox.fails("build 12.4 --with cudnn=9.10 --offline --locked --platform linux/amd64");
     assert!(!older.stderr.contains("leaves out"), "{}", older.stderr);

@@ -59,12 +59,14 @@ fn with_no_gpu_and_no_engine_nothing_could_be_tried() {
 
 #[test]
 fn with_no_card_to_judge_the_toolkits_needs_are_named() {
-    for sandbox in [Sandbox::new(), machine("@/driver>nouveau")] {
-        let ran = doctor(&sandbox, "12.4").says("CUDA 12.4 needs driver 525.60.13 or later (550.54.14 for");
+    for (sandbox, status) in [(Sandbox::new(), 3), (machine("@/driver>nouveau"), 1)] {
+        let ran = doctor(&sandbox, "12.4")
+            .exits(status)
+            .says("CUDA 12.4 needs driver 525.60.13 or later (550.54.14 for");
         ran.says("capability 5.0 (Maxwell) to 9.0 (Hopper)");
     }
-    doctor(&Sandbox::new(), "12.4 --with cudnn").says("leaves out cards below capability 7.5");
-    doctor(&Sandbox::new(), "3.0 --platform amd64").says("1.0 (Tesla) to 2.0 (Fermi)");
+    doctor(&Sandbox::new(), "12.4 --with cudnn").exits(3).says("leaves out cards below capability 7.5");
+    doctor(&Sandbox::new(), "3.0 --platform amd64").exits(3).says("1.0 (Tesla) to 2.0 (Fermi)");
 }
 
 #[test]
@@ -90,7 +92,7 @@ fn a_card_that_the_driver_does_not_hold_gets_its_cause_and_remedy() {
 #[test]
 fn a_broken_driver_is_a_failure_with_every_cause_named() {
     let sandbox = working();
-    assert_eq!(findings(&doctor(&sandbox, "--json")), "no-engine:missing");
+    assert_eq!(findings(&doctor(&sandbox, "--json").exits(3)), "no-engine:missing");
 
     sandbox.write("root/sys/module/nvidia/version", "470.82.00\n");
     let ran = doctor(&sandbox, "--json").exits(1).says("reboot if the driver was just upgraded");
@@ -103,13 +105,13 @@ fn a_broken_driver_is_a_failure_with_every_cause_named() {
         findings(&doctor(&sandbox, "current --json").exits(1)),
         "no-libcuda:problem missing-nodes:problem driver-too-old:problem needs:note no-engine:missing"
     );
-    let ran = doctor(&sandbox, "current").says("Tesla K20c").says("nvidia-modprobe -c 0");
+    let ran = doctor(&sandbox, "current").exits(1).says("Tesla K20c").says("nvidia-modprobe -c 0");
     ran.says("cannot run CUDA 13.5");
 }
 
 #[test]
 fn a_card_of_unknown_capability_is_not_called_supported() {
-    let ran = doctor(&working(), "9.1 --json").says("does not tell whether GPU 0");
+    let ran = doctor(&working(), "9.1 --json").exits(3).says("does not tell whether GPU 0");
     assert_eq!(findings(&ran), "toolkit:warning needs:note no-engine:missing");
 }
 
@@ -122,7 +124,12 @@ fn the_recipes_base_and_platform_decide_what_else_is_needed() {
         ("3.0 --platform 386", "no-32-bit-driver:problem "),
         ("4.2 --platform amd64", ""),
     ] {
-        let found = findings(&doctor(&sandbox, &format!("{arguments} --json")));
+        let found =
+            findings(&doctor(&sandbox, &format!("{arguments} --json")).exits(if expected.is_empty() {
+                3
+            } else {
+                1
+            }));
         assert_eq!(found, format!("toolkit:warning {expected}needs:note no-engine:missing"));
     }
 }

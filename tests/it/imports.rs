@@ -6,7 +6,7 @@ use std::path::Path;
 use itertools::Itertools;
 use regex::Regex;
 
-/// The code of each module less its tests, by its path: `net::http::pace`.
+/// The code of each module less its tests, by its path: `net::http::retry`.
 fn modules() -> BTreeMap<String, String> {
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let files = walkdir::WalkDir::new(&src).min_depth(2).into_iter().map(|file| file.unwrap().into_path());
@@ -21,9 +21,14 @@ fn modules() -> BTreeMap<String, String> {
 /// The modules that `name` imports from, but for those that it lies in.
 fn imports<'a>(name: &str, modules: &'a BTreeMap<String, String>) -> Vec<&'a String> {
     let parent = name.rsplit_once("::").map_or("", |(parent, _)| parent);
-    let line = Regex::new(r"use (crate|super)::((?:\w+::)*)\{?([^;}]*)").unwrap();
+    let line = Regex::new(r"use (crate::|super::|)((?:\w+::)*)\{?([^;}]*)").unwrap();
     let paths = line.captures_iter(&modules[name]).flat_map(|found| {
-        let start = if &found[1] == "super" { format!("{parent}::") } else { String::new() };
+        let start = match &found[1] {
+            "crate::" => String::new(),
+            "super::" => format!("{parent}::"),
+            // A `mod.rs` imports or re-exports from its own files.
+            _ => format!("{name}::"),
+        };
         found[3].split(',').map(|item| format!("{start}{}{}::", &found[2], item.trim())).collect_vec()
     });
     let lies_in = |path: &str, module: &str| path.starts_with(&format!("{module}::"));

@@ -131,7 +131,7 @@ fn credentials_follow_neither_a_redirect_nor_an_upload_to_another_host() {
             [("HEAD", 307), ("POST", 202)].into_iter().find(|(method, _)| call.is(method, "/blobs/"))?.1;
         Some(Mishap::Reply(Reply::new(status).header("Location", format!("http://{other}/storage"))))
     });
-    push(&sandbox, &registry.host, &login_variables(&registry.host)).exits(1);
+    push(&sandbox, &registry.host, &login_variables(&registry.host)).exits(1).says("HTTP 401");
     let seen = seen.lock().unwrap();
     assert!(["HEAD", "PATCH"].iter().all(|method| seen.iter().any(|call| call.method == *method)));
     assert!(seen.iter().all(|call| call.header("authorization").is_empty() && call.path() == "/storage"));
@@ -143,7 +143,8 @@ fn beyond_loopback_plain_http_needs_its_flag() {
     let (sandbox, registry) = (Sandbox::with_wheels(), Registry::start());
     let proxy = format!("http://{}", registry.host);
     push(&sandbox, "registry.test", &[("ALL_PROXY", &proxy)]).exits(1);
-    assert!(registry.take_calls().iter().all(|call| call.method == "CONNECT"));
+    let calls = registry.take_calls();
+    assert!(!calls.is_empty() && calls.iter().all(|call| call.method == "CONNECT"));
     push(&sandbox, "registry.test", &[("ALL_PROXY", &proxy), ("CUDAIMG_PLAIN_HTTP", "a.test,registry.test")])
         .exits(0);
     assert!(registry.tagged("team/cuda", "1").is_some());

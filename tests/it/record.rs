@@ -18,7 +18,7 @@ fn assert_no_bearing(sandbox: &Sandbox, options: &str, recipe: &str, additions: 
         let again = build(addition);
         assert_eq!(again["digest"], first["digest"], "{addition}");
         let layers = again["platforms"][0]["layers"].as_array().unwrap();
-        assert!(layers.iter().all(|layer| layer["cached"] == true), "{addition}");
+        assert!(!layers.is_empty() && layers.iter().all(|layer| layer["cached"] == true), "{addition}");
     }
 }
 

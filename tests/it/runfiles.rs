@@ -73,7 +73,9 @@ fn flavours_and_components_are_made_of_the_same_layers() {
     let shared =
         |image: &BuiltImage| image.manifest["layers"].as_array().unwrap().split_last().unwrap().1.to_vec();
     assert!(shared(&runtime).starts_with(&shared(&base)) && shared(&devel).starts_with(&shared(&runtime)));
-    assert!(shared(&cublas).iter().all(|layer| shared(&devel).contains(layer)));
+    assert!(
+        !shared(&cublas).is_empty() && shared(&cublas).iter().all(|layer| shared(&devel).contains(layer))
+    );
 }
 
 #[test]

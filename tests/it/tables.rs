@@ -13,7 +13,7 @@ fn the_lists_fit_80_columns_and_lose_no_word() {
         let [narrow, wide] = ["80", "500"].map(|width| run(list().env("COLUMNS", width)).exits(0));
         assert_fits(&format!("{}\n{}", narrow.stdout, narrow.stderr), 80);
         assert!(narrow.stdout.split_whitespace().eq(wide.stdout.split_whitespace()), "{}", narrow.stdout);
-        assert_eq!(run(&mut list()).stdout, narrow.stdout);
+        assert_eq!(run(&mut list()).exits(0).stdout, narrow.stdout);
     }
 }
 
@@ -23,6 +23,6 @@ fn a_checksum_stays_whole_on_a_terminal_and_in_its_row_for_a_script() {
     sandbox.ok(&format!("build current --flavor base {FIXTURE} -o out"));
     let piped = sandbox.ok("inspect oci:out").stdout;
     let checksum = piped.lines().last().unwrap().rsplit_once("B  ").unwrap().1.trim();
-    let narrow = run(sandbox.command("inspect oci:out").env("COLUMNS", "80")).says(checksum).stdout;
+    let narrow = run(sandbox.command("inspect oci:out").env("COLUMNS", "80")).exits(0).says(checksum).stdout;
     assert_fits(&narrow[narrow.find("LAYER").unwrap()..], 80);
 }

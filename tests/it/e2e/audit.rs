@@ -23,7 +23,7 @@ fn the_real_image_is_verified_wherever_it_went_and_a_changed_byte_is_named() {
 
     let zstd = format!("oci:{}:1", sandbox.path("zstd").display());
     tool(&format!("skopeo copy --src-tls-verify=false --dest-compress-format zstd docker://{name} {zstd}"));
-    run(&mut cudaimg(&format!("inspect {zstd} --json"))).says("tar+zstd");
+    run(&mut cudaimg(&format!("inspect {zstd} --json"))).exits(0).says("tar+zstd");
     run(&mut cudaimg(&format!("verify {zstd} --offline"))).exits(0).says("in another format");
 
     tool(&format!("docker pull {name}"));

@@ -33,7 +33,8 @@ fn doctor(sandbox: &Sandbox, arguments: &str) -> Command {
 #[ignore = "needs gcc"]
 fn an_old_card_runs_the_kernel_and_is_told_its_versions() {
     let sandbox = machine(&[]);
-    let report = run(&mut doctor(&sandbox, "--json")).says("a kernel ran on GPU 0 (Tesla K20c)").json();
+    let report =
+        run(&mut doctor(&sandbox, "--json")).exits(3).says("a kernel ran on GPU 0 (Tesla K20c)").json();
     assert_eq!(
         (&report["gpus"][0]["capability"], &report["driver"]["cuda"]),
         (&"3.5".into(), &"11.4".into())

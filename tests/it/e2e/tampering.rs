@@ -46,7 +46,9 @@ fn whatever_docker_sees_changed_is_rejected() {
     let (mut changed, mut verified) = (0, 0);
     for seed in 0..seeds {
         let (image, edit) = sandbox.tamper(seed);
-        let passes = run(&mut sandbox.command(&format!("verify oci:out {BY_FILES}"))).status == Some(0);
+        let ran = run(&mut sandbox.command(&format!("verify oci:out {BY_FILES}")));
+        assert!(matches!(ran.status, Some(0 | 1)), "seed {seed}: {ran:?}");
+        let passes = ran.status == Some(0);
         let is_changed = dockers_view(&sandbox, &image).as_ref() != Some(&sound);
         assert!(!(passes && is_changed), "seed {seed}: {edit}");
         changed += u64::from(is_changed);

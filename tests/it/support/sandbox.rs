@@ -87,7 +87,9 @@ pub fn run(command: &mut Command) -> Ran {
     let Output { status, stdout, stderr } =
         output.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     let text = |bytes| String::from_utf8_lossy(bytes).trim_end().to_owned();
-    Ran { status: status.code(), stdout: text(&stdout), stderr: text(&stderr) }
+    let ran = Ran { status: status.code(), stdout: text(&stdout), stderr: text(&stderr) };
+    assert!(!ran.stderr.contains("panicked at"), "{command:?} panicked:\n{}", ran.stderr);
+    ran
 }
 
 impl Ran {
