@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use itertools::Itertools;
 use regex::Regex;
@@ -21,8 +22,9 @@ fn modules() -> BTreeMap<String, String> {
 /// The modules that `name` imports from, but for those that it lies in.
 fn imports<'a>(name: &str, modules: &'a BTreeMap<String, String>) -> Vec<&'a String> {
     let parent = name.rsplit_once("::").map_or("", |(parent, _)| parent);
-    let line = Regex::new(r"use (crate::|super::|)((?:\w+::)*)\{?([^;}]*)").unwrap();
-    let paths = line.captures_iter(&modules[name]).flat_map(|found| {
+    static USE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"use (crate::|super::|)((?:\w+::)*)\{?([^;}]*)").unwrap());
+    let paths = USE.captures_iter(&modules[name]).flat_map(|found| {
         let start = match &found[1] {
             "crate::" => String::new(),
             "super::" => format!("{parent}::"),
@@ -31,7 +33,8 @@ fn imports<'a>(name: &str, modules: &'a BTreeMap<String, String>) -> Vec<&'a Str
         };
         found[3].split(',').map(|item| format!("{start}{}{}::", &found[2], item.trim())).collect_vec()
     });
-    let lies_in = |path: &str, module: &str| path.starts_with(&format!("{module}::"));
+    let lies_in =
+        |path: &str, module: &str| path.strip_prefix(module).is_some_and(|rest| rest.starts_with("::"));
     let imported = paths.filter_map(|path| modules.keys().rfind(|module| lies_in(&path, module)));
     imported.filter(|module| *module != name && !lies_in(name, module)).collect()
 }
