@@ -155,8 +155,8 @@ fn a_login_goes_without_tls_only_to_a_token_service_that_was_allowed() {
     // The registry also plays the proxy, and so the token service.
     let (sandbox, registry) = (Sandbox::with_wheels(), Registry::guarded(TOKENS));
     registry.on_call(|call| {
-        let challenge =
-            Reply::new(401).header("WWW-Authenticate", r#"Bearer realm="http://auth.test/token""#);
+        let challenge = Reply::new(401)
+            .header("WWW-Authenticate", r#"Bearer realm="http://auth.test/token",service="tests""#);
         (call.path() == "/v2/").then_some(Mishap::Reply(challenge))
     });
     let proxy = format!("http://{}", registry.host);
