@@ -90,10 +90,10 @@ fn commands_below(name: &str, parent: &Command) -> Vec<(String, Command)> {
 
 #[cfg(test)]
 mod tests {
-    use clap::Arg;
-    use itertools::Itertools;
+    use std::collections::BTreeMap;
 
-    use clap::CommandFactory;
+    use clap::{Arg, CommandFactory};
+    use itertools::Itertools;
 
     use super::*;
     use crate::cli::Cli;
@@ -110,34 +110,71 @@ mod tests {
         );
     }
 
+    /// An option that several commands take is described once, under the names of those commands.
     fn reference() -> String {
         let commands = commands_below("cudaimg", &Cli::command());
-        let contents = commands.iter().map(|(name, command)| {
-            format!("| [`{name}`](#{}) | {} |", name.replace(' ', "-"), cell(command.get_about()))
-        });
+        let commands_by_row = commands
+            .iter()
+            .flat_map(|(_, command)| arguments(command).into_iter().map(|it| (row(&it), command.get_name())))
+            .into_group_map();
+        let heading_if_shared = |option: &Arg| {
+            let names = &commands_by_row[&row(option)];
+            (names.len() > 1 && !option.is_positional()).then(|| format!("Options of {}", names.join(", ")))
+        };
+        let mut shared = BTreeMap::new();
+        let mut sections = String::new();
+        for (name, command) in &commands {
+            let groups = arguments(command).into_iter().into_group_map_by(heading_if_shared);
+            let mut groups = BTreeMap::from_iter(groups);
+            let own = groups.remove(&None).unwrap_or_default();
+            let mut links = Vec::new();
+            for (heading, options) in groups {
+                let heading = heading.expect("the command's own arguments were removed");
+                let names = options.iter().filter_map(Arg::get_long).map(|long| format!("`--{long}`"));
+                links.push(link(&names.format(", ").to_string(), &heading));
+                shared.insert(heading, options);
+            }
+            sections += &section(name, command, &own, &links);
+        }
         format!(
             "# Commands\n\n<!-- Generated: CUDAIMG_UPDATE_DOCS=1 cargo test --lib command_reference -->\n\n\
              Results go to stdout and progress to stderr. {EXIT_STATUS}\n\n\
-             | Command | What it does |\n|---|---|\n{}\n\n## Global options\n{}{}",
-            contents.format("\n"),
-            options(Cli::command()),
-            commands.iter().map(|(name, command)| section(name, command)).join("")
+             The commands are {}.\n\n## Global options\n{}{sections}{}",
+            Cli::command()
+                .get_subcommands()
+                .filter(|command| !command.is_hide_set())
+                .map(|command| link(command.get_name(), &format!("cudaimg {}", command.get_name())))
+                .join(", "),
+            table(&arguments(&Cli::command())),
+            shared.iter().map(|(heading, options)| format!("\n## {heading}\n{}", table(options))).join("")
         )
     }
 
-    fn section(name: &str, command: &Command) -> String {
+    fn section(name: &str, command: &Command, own: &[Arg], shared: &[String]) -> String {
         let usage = command.clone().bin_name(name).render_usage().to_string().replace("Usage: ", "");
         let about = command.get_long_about().or(command.get_about()).cloned().unwrap_or_default();
+        let shared = match shared {
+            [] => String::new(),
+            links => format!("\nIt also takes {}.\n", links.join(", ")),
+        };
         let after = command.get_after_help().map(|text| format!("\n```\n{text}\n```\n")).unwrap_or_default();
-        format!("\n## {name}\n\n{about}\n\n```\n{usage}\n```\n{}{after}", options(command.clone()))
+        format!("\n## {name}\n\n{about}\n\n`{usage}`\n{}{shared}{after}", table(own))
     }
 
-    fn options(command: Command) -> String {
-        let mut command = command.disable_help_flag(true).disable_version_flag(true);
+    fn link(text: &str, heading: &str) -> String {
+        format!("[{text}](#{})", heading.to_lowercase().replace(',', "").replace(' ', "-"))
+    }
+
+    fn arguments(command: &Command) -> Vec<Arg> {
+        let mut command = command.clone().disable_help_flag(true).disable_version_flag(true);
         command.build();
-        match command.get_arguments().filter(|argument| !argument.is_hide_set()).map(row).join("") {
-            rows if rows.is_empty() => rows,
-            rows => format!("\n| Argument | Meaning |\n|---|---|\n{rows}"),
+        command.get_arguments().filter(|argument| !argument.is_hide_set()).cloned().collect()
+    }
+
+    fn table(arguments: &[Arg]) -> String {
+        match arguments {
+            [] => String::new(),
+            _ => format!("\n| Argument | Meaning |\n|---|---|\n{}", arguments.iter().map(row).join("")),
         }
     }
 
