@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::globals::Globals;
 use super::terminal::{print, print_json};
-use crate::model::{Flavor, Platform, Selection, SourceKind, Strength, Version, report, table, text};
-use crate::ops::list::{self, Components};
+use crate::model::{Flavor, Platform, Selection, SourceKind, Version, report, table, text};
+use crate::ops::list::{self, Components, SourceRow, VersionRow};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,36 +34,47 @@ fn list_versions(globals: &Globals) -> Result<()> {
     if globals.json {
         return print_json(&rows);
     }
-    let lines = rows.iter().flat_map(|row| row.sources.iter().map(move |source| (row, source)));
-    let lines = lines.map(|(row, source)| {
-        let support = &row.support;
-        let gcc = row.gcc.as_ref().map_or("-".to_owned(), Version::to_string);
-        let is_first_use = source.source == SourceKind::Redist && source.pin == Strength::None;
-        [
-            row.version.to_string(),
-            source.source.name().to_owned() + if source.fullest_flavor < Flavor::Devel { "*" } else { "" },
-            source.platforms.iter().map(|platform| platform.oci_arch()).join(","),
-            if is_first_use { "on use".into() } else { source.pin.to_string() },
-            support.gcc_max.as_ref().map_or(gcc.clone(), |max| format!("{gcc}/{max}")),
-            support.driver_min.to_string(),
-            format!("{}-{}", support.cc_min, support.cc_max),
-            source.evidence.word().to_owned(),
-        ]
-    });
-    let heading = ["VERSION", "SOURCE", "PLATFORMS", "PIN", "GCC/MAX", "DRIVER", "GPUS", "TRIED ON"];
-    print(text::table(heading, lines))?;
-    let aliases =
-        rows.iter().flat_map(|row| row.aliases.iter().map(|it| format!("`{it}` is {}", row.recipe)));
-    let legend = format!(
-        "Name a version whole or as in 12.4; {}. Its first source is the default, and one with * has no \
-         nvcc. DRIVER is the oldest that works, and GPUS are compute capabilities. A source was tried on \
-         NVIDIA's real files, on their content repacked, or on fixtures.",
-        aliases.format(", ")
-    );
-    print(format_args!("\n{}", table::wrapped(&legend, width())))
+    let heading = ["VERSION", "SOURCES", "GCC/MAX", "DRIVER", "GPUS", "TRIED ON"];
+    print(text::table(heading, rows.iter().map(version_cells)))?;
+    print(format_args!("\n{}", table::wrapped(&legend(&rows), width())))
 }
 
-/// These lists are for people, also when they come through a pager; scripts have `--json`.
+fn version_cells(row: &VersionRow) -> [String; 6] {
+    let support = &row.support;
+    let gcc = row.gcc.as_ref().map_or("-".to_owned(), Version::to_string);
+    let source_name = |source: &SourceRow| {
+        source.source.name().to_owned() + if source.fullest_flavor < Flavor::Devel { "*" } else { "" }
+    };
+    [
+        row.version.to_string(),
+        row.sources.iter().map(source_name).join(","),
+        support.gcc_max.as_ref().map_or(gcc.clone(), |max| format!("{gcc}/{max}")),
+        support.driver_min.to_string(),
+        format!("{}-{}", support.cc_min, support.cc_max),
+        row.sources.first().map_or("-", |source| source.evidence.label()).to_owned(),
+    ]
+}
+
+fn legend(rows: &[VersionRow]) -> String {
+    let aliases =
+        rows.iter().flat_map(|row| row.aliases.iter().map(|alias| format!("`{alias}` is {}", row.recipe)));
+    let platforms = rows.iter().flat_map(VersionRow::platforms).unique().filter_map(|platform| {
+        let mut recipes = rows.iter().filter(|row| row.platforms().contains(&platform));
+        let first = recipes.next()?;
+        let last = recipes.next_back().unwrap_or(first);
+        Some(format!("{} from {} to {}", platform.oci_arch(), first.recipe, last.recipe))
+    });
+    format!(
+        "Name a version as in 12.4; {}. The first source is the default, and a source with * has no nvcc. \
+         DRIVER is the oldest that works, and GPUS are compute capabilities. The default was tried on \
+         NVIDIA's real files, on their content repacked, or on fixtures. The platforms are {}. --json has \
+         the details of each source.",
+        aliases.format(", "),
+        platforms.format(", ")
+    )
+}
+
+/// Lists are wrapped even in a pipe, which is usually a pager. Scripts use `--json`.
 fn width() -> usize {
     report::width().unwrap_or(80)
 }

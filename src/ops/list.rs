@@ -20,12 +20,19 @@ pub struct VersionRow {
     pub recipe: String,
     pub version: Version,
     pub aliases: Vec<String>,
-    /// The default one first.
+    /// The default source comes first.
     pub sources: Vec<SourceRow>,
     pub base: Option<String>,
     pub gcc: Option<Version>,
     #[serde(flatten)]
     pub support: Support,
+}
+
+impl VersionRow {
+    /// The platforms of all sources, with repeats.
+    pub fn platforms(&self) -> impl Iterator<Item = Platform> {
+        self.sources.iter().flat_map(|source| &source.platforms).copied()
+    }
 }
 
 #[derive(Serialize)]
@@ -34,12 +41,12 @@ pub struct SourceRow {
     pub platforms: Vec<Platform>,
     pub pin: Strength,
     pub fullest_flavor: Flavor,
-    /// Whether it was built from NVIDIA's real files.
+    /// Whether this source has been built from NVIDIA's real files.
     pub tried: bool,
     pub evidence: Evidence,
 }
 
-/// What a source was built from when it was tried.
+/// The kind of files that a source has been tested with.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Evidence {
@@ -57,7 +64,7 @@ impl Evidence {
         }
     }
 
-    pub fn word(self) -> &'static str {
+    pub fn label(self) -> &'static str {
         match self {
             Self::OwnFiles => "real",
             Self::Repacked => "repacked",
@@ -71,14 +78,14 @@ pub struct ComponentRow {
     pub name: String,
     /// `None` for an add-on.
     pub flavor: Option<Flavor>,
-    /// Compressed; `None` until a runfile's component has been built.
+    /// The compressed size, which is unknown for a runfile's component until it has been built.
     pub size: Option<u64>,
     pub needs: Vec<String>,
     pub includes: Vec<String>,
     pub about: String,
-    /// That of an add-on.
+    /// The pinned release of an add-on.
     pub release: Option<String>,
-    /// The oldest compute capability of an image that holds it.
+    /// The oldest compute capability that an image with this component supports.
     pub cc_min: Version,
 }
 

@@ -18,6 +18,17 @@ fn the_lists_fit_80_columns_and_lose_no_word() {
 }
 
 #[test]
+fn the_list_has_one_row_for_each_version() {
+    let sandbox = Sandbox::new();
+    let versions = sandbox.ok("list --json").json().as_array().unwrap().len();
+    let list = sandbox.ok("list").stdout;
+    let (table, legend) = list.split_once("\n\n").unwrap();
+    assert_eq!(table.lines().count(), 1 + versions);
+    assert!(table.lines().any(|row| row.starts_with("13.5.0 ") && row.contains(" wheels,")), "{table}");
+    assert!(legend.replace('\n', " ").contains("386 from 3.0 to 6.0"), "{legend}");
+}
+
+#[test]
 fn a_checksum_stays_whole_on_a_terminal_and_in_its_row_for_a_script() {
     let sandbox = Sandbox::with_wheels();
     sandbox.ok(&format!("build current --flavor base {FIXTURE} -o out"));
