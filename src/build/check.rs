@@ -30,7 +30,13 @@ pub fn main_files(plan: &Plan, tree: &Tree, notes: &mut Notes) -> Result<()> {
                 continue;
             }
             let is_patched = |library: &String| path.name().starts_with_str(format!("{library}.so"));
-            if component.expect.contains(glob) || notes.patched_libraries.iter().any(is_patched) {
+            // An add-on that only the Python packages brought works for them wherever its wheel keeps it.
+            let is_asked_for = plan.named.contains(name)
+                || !component.is_addon()
+                || component.wheels.iter().all(|wheel| plan.python_pins().all(|pin| pin.name != *wheel));
+            if component.expect.contains(glob) && is_asked_for
+                || notes.patched_libraries.iter().any(is_patched)
+            {
                 vital.push(glob.clone());
             } else {
                 others.push((name, glob));

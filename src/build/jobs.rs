@@ -113,9 +113,7 @@ impl Builder<'_> {
             }
             Job::Wheels { python, place, group } => {
                 let Some(files) = arrivals.wait_for(downloads) else { return Ok(done) };
-                let _busy = report::busy(format!("installing {}", group.name));
-                let (layer, installed) = group.install(plan, python, self.store, &files)?;
-                let made = self.keep(group.key(plan, python)?, &group.name, Some(layer), installed)?;
+                let made = group.install(self, plan, python, &files)?;
                 done.wheels.insert(place, (group, made));
             }
             Job::Toolkit(pass) => {

@@ -26,6 +26,7 @@ impl fmt::Display for MissingLibrary {
 }
 
 /// What has been found to be needed so far.
+#[derive(Clone)]
 pub struct LibraryResolver<'a> {
     tree: &'a Tree,
     library_path: Vec<&'a str>,

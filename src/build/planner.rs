@@ -18,6 +18,7 @@ use crate::sources::{OwnFiles, base_image, chosen_compiler, package_groups, pyth
 use crate::store::Store;
 
 pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<Plan> {
+    let request = &request.with_python_components(lock)?;
     let ImageRequest { loaded, platform, base, .. } = request;
     let components: BTreeMap<String, Component> = filled(&loaded.components(), request)?;
     let mut local = BTreeMap::new();

@@ -55,7 +55,7 @@ impl LayerRole {
                 let pins = pins.iter().map(|pin| format!(" {}=={}", pin.name, pin.version));
                 format!("add {part} of CUDA {version}{}", pins.format(","))
             }
-            Self::Wheels(WheelGroup { name, pins }) => {
+            Self::Wheels(WheelGroup { name, pins, .. }) => {
                 format!(
                     "{INSTALL}{name}): {}",
                     pins.iter().map(|pin| format!("{}=={}", pin.name, pin.version)).join(" ")

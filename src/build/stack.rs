@@ -9,14 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use super::builder::{Builder, CachedLayer};
 use super::jobs::Downloaded;
-use super::python::{self, InstalledWheel, WheelGroup, bytecode};
+use super::libraries::LibraryResolver;
+use super::python::{self, InstalledWheel, Overlaps, WheelGroup, bytecode};
 use super::role::LayerRole;
 use super::system::state;
 use super::toolkit::Notes;
 use super::{check, environment, files, toolkit};
 use crate::model::{Flavor, ImagePath, Plan, Python, Sha256};
 use crate::oci::{Encoding, Layer, LayerWriter, Tree};
-use crate::sources::{UnpackedGroup, base_image, package_conflicts};
+use crate::sources::{UnpackedGroup, base_image, package_conflicts, python_download};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LayerReport {
@@ -40,6 +41,7 @@ pub struct Stack {
     pub home: Option<String>,
     pub notes: Notes,
     pub installed: Vec<UnpackedGroup>,
+    pub wheel_files: python::Owners,
 }
 
 impl Stack {
@@ -99,6 +101,13 @@ impl Stack {
         // An app's own libraries are followed later, and it holds no others.
         if plan.app.is_none() {
             check::libraries(plan, &stack.tree, &state.folders, &mut stack.notes)?;
+            if let Some(python) = &plan.python {
+                let variable = stack.env.iter().find(|(name, _)| name == "LD_LIBRARY_PATH");
+                let library_path = variable.map_or("", |(_, value)| value);
+                let resolver = LibraryResolver::new(&stack.tree, &[], library_path, &state.folders)?;
+                let files = (&stack.tree, &stack.wheel_files);
+                python::libraries::check(plan, python, files, resolver, &mut stack.notes)?;
+            }
         }
         Ok(stack)
     }
@@ -145,12 +154,24 @@ impl Stack {
         wheels: Vec<(WheelGroup, CachedLayer<Vec<InstalledWheel>>)>,
     ) -> Result<()> {
         python::environment::check_system(python, &self.tree)?;
-        let layers = wheels.iter().filter_map(|(_, made)| Some((made.layer.as_ref()?, &made.detail)));
-        self.notes.warnings.extend(python::check_claims(python, layers)?);
+        let layers = wheels.iter().filter_map(|(_, made)| Some((made.layer.as_ref()?, &made.detail[..])));
+        let Overlaps { owners, correction, notes } =
+            Overlaps::find(python, plan.platform, &layers.collect_vec())?;
+        self.wheel_files = owners;
+        self.notes.overlaps.extend(notes);
         let installed = wheels
             .into_iter()
             .flat_map(|(group, made)| self.push_made(LayerRole::Wheels(group), made))
             .collect_vec();
+        if let Some(group) = correction {
+            let cached = builder.cached_layer(group.key(plan, python)?, &group.name);
+            let install = || {
+                let downloads = group.pins.iter().map(|pin| python_download(plan, python, pin)).collect_vec();
+                group.install(builder, plan, python, &builder.network.fetcher.fetch(&downloads)?)
+            };
+            let made = cached.map_or_else(install, Ok)?;
+            self.push_made(LayerRole::Wheels(group), made);
+        }
         self.notes.warnings.extend(python::toolkit::second_copies(plan, python, &self.tree));
 
         let mut writer = LayerWriter::new(builder.store, Encoding::of(plan), &self.tree)?;

@@ -102,6 +102,7 @@ fn platform_json(report: &BuildReport) -> Value {
         "links_left_out": report.notes.dangling,
         "unplaced": report.notes.unplaced,
         "left_to_system": report.notes.left_to_system,
+        "overlaps": report.notes.overlaps,
         "warnings": report.notes.warnings,
         "licence": report.licence,
         "app": report.app,

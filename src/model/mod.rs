@@ -17,6 +17,7 @@ mod plan;
 mod platform;
 mod program;
 pub mod python;
+mod python_components;
 pub mod recipe;
 mod record;
 mod reference;

@@ -196,6 +196,7 @@ impl Session {
 
 /// Every command that builds says where the image is less than was asked for.
 fn warn_of_gaps(plan: &Plan, report: &BuildReport) {
+    report.notes.overlaps.iter().for_each(|note| report::note(text::printable(note)));
     report.notes.warnings.iter().for_each(|warning| report::warn(text::printable(warning)));
     if !report.notes.unplaced.is_empty() {
         let (paths, root) = (text::listed(&report.notes.unplaced), plan.root());

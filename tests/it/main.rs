@@ -37,6 +37,7 @@ mod patches;
 mod push;
 mod python;
 mod python_locks;
+mod python_stacks;
 mod recipes;
 mod record;
 mod redist;

@@ -183,31 +183,6 @@ fn cache_from_needs_no_wheel() {
 }
 
 #[test]
-fn wheels_may_share_a_path_only_where_they_agree() {
-    // The first name falls into the layer of `a`, and the second into another.
-    for other in ["j", "b"] {
-        let sandbox = Sandbox::with_python(BASE, FROM_PYLOCK);
-        let pair = |first: &str, second: &str, content: &str| {
-            sandbox.lock_wheels(&[
-                Wheel::new("a", "1").file(first, "one"),
-                Wheel::new(other, "1").file(second, content),
-            ]);
-            run(&mut sandbox.command(BUILD_ON_SYSTEM))
-        };
-        pair("space/__init__.py", "space/__init__.py", "one").exits(0);
-        pair("tests/__init__.py", "tests/__init__.py", "two").exits(0).says("have different files at");
-        pair("cv2/__init__.py", "cv2/__init__.py", "two")
-            .exits(1)
-            .says("both claim")
-            .says("site-packages/cv2/__init__.py");
-        pair("cv2", "cv2/__init__.py", "one").exits(1).says("both claim");
-        pair("cv2/__init__.py", "cv2", "one").exits(1).says("`exclude`");
-        sandbox.write("recipe.toml", sandbox.read("recipe.toml") + "exclude = ['A']");
-        pair("cv2/__init__.py", "cv2/__init__.py", "two").exits(0);
-    }
-}
-
-#[test]
 fn a_wheel_that_cannot_be_installed_is_named_with_the_cause() {
     let sandbox = Sandbox::with_python(BASE, FROM_PYLOCK);
     let scripts = |line: &str| ("{info}/entry_points.txt", format!("[gui_scripts]\n{line}\n"));

@@ -11,6 +11,8 @@ use crate::sources::python::launcher;
 
 /// Where Debian and Ubuntu keep the pip that `python -m venv` would install.
 const SYSTEM_WHEELS: &str = "usr/share/python-wheels";
+/// Where their `python3-*` packages keep modules.
+const SYSTEM_MODULES: &str = "usr/lib/python3/dist-packages";
 
 /// `system` is all that lies below the wheels' layers, which were made without a look at it.
 pub fn check_system(python: &Python, system: &Tree) -> Result<()> {
@@ -51,6 +53,11 @@ pub fn write<'a>(
     writer.add_file(venv.join("pyvenv.cfg")?, settings.as_bytes(), false)?;
     let activate = format!("export VIRTUAL_ENV={VENV}\nexport PATH=\"{VENV}/bin:$PATH\"\n");
     writer.add_file(venv.join("bin/activate")?, activate.as_bytes(), false)?;
+    // A `.pth` file's folder comes after site-packages, so a wheel wins over the system's package.
+    if lower.below(&ImagePath::new(SYSTEM_MODULES)?).next().is_some() {
+        let line = format!("import site; site.addsitedir(\"/{SYSTEM_MODULES}\")\n");
+        writer.add_file(python.site_packages().join("system-packages.pth")?, line.as_bytes(), false)?;
+    }
     if python.wheel("pip").is_none() {
         lend_pip(writer, python, lower)?;
     }
@@ -58,7 +65,7 @@ pub fn write<'a>(
     writer.add_file(ImagePath::new(PackageList::PATH)?, &serde_json::to_vec_pretty(&list)?, false)
 }
 
-/// Python imports from a wheel as it is. It comes after site-packages, so a pip that is installed later wins.
+/// Python imports pip straight from the system's wheel. A pip that is installed later comes first on the path.
 fn lend_pip(writer: &mut LayerWriter, python: &Python, lower: &Tree) -> Result<()> {
     let folder = ImagePath::new(SYSTEM_WHEELS)?;
     let Some((wheel, _)) = lower.children(&folder).find(|(path, _)| path.name().starts_with_str("pip-"))

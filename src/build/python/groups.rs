@@ -1,22 +1,25 @@
 //! Which wheels share a layer.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use crate::model::{Pin, Python};
+use crate::model::{ImagePath, Pin, Python};
 
 /// A wheel of this size has a layer of its own.
 const LARGE_BYTES: u64 = 10_000_000;
 /// With the toolkit's layers, more would pass the limit of an image's layers.
 const MAX_LARGE: usize = 40;
-/// The others are shared out by their names, so a new version changes one layer.
+/// Small wheels are grouped by their names, so a new version changes one layer.
 const SHARED_LAYERS: u32 = 8;
 
 #[derive(Clone)]
 pub struct WheelGroup {
     pub name: String,
     pub pins: Vec<Pin>,
+    /// The paths to install, if not all.
+    pub only: Option<BTreeSet<ImagePath>>,
 }
 
 impl WheelGroup {
@@ -27,8 +30,8 @@ impl WheelGroup {
         let small = wheels.split_off(large).into_iter().sorted_by(|a, b| a.name.cmp(&b.name));
         let shared = small.into_group_map_by(|pin| crc32fast::hash(pin.name.as_bytes()) % SHARED_LAYERS);
         let shared = shared.into_iter().sorted_by_key(|(number, _)| *number);
-        let own = wheels.into_iter().map(|pin| Self { name: pin.name.clone(), pins: vec![pin] });
-        own.chain(shared.map(|(number, pins)| Self { name: format!("wheels-{}", number + 1), pins }))
-            .collect()
+        let shared = shared.map(|(number, pins)| (format!("wheels-{}", number + 1), pins));
+        let own = wheels.into_iter().map(|pin| (pin.name.clone(), vec![pin]));
+        own.chain(shared).map(|(name, pins)| Self { name, pins, only: None }).collect()
     }
 }

@@ -1,78 +1,77 @@
-//! A layer of installed wheels. It depends on nothing below it, so it is the same in every image of that Python.
+//! A layer of installed wheels. Nothing below it matters, so it is the same in every image of that Python.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::claims::Claims;
 use super::groups::WheelGroup;
+use crate::build::builder::{Builder, CachedLayer};
 use crate::model::python::PackageFacts;
-use crate::model::{Plan, Python, Sha256};
-use crate::oci::{Encoding, Kind, Layer, LayerWriter, Tree};
+use crate::model::{ImagePath, Plan, Python, Sha256, report};
+use crate::oci::{Encoding, Kind, LayerWriter, Tree};
 use crate::sources::python;
-use crate::store::Store;
+
+/// A file's size and CRC-32.
+pub type Content = (u64, u32);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct InstalledWheel {
     pub name: String,
     pub facts: PackageFacts,
-    /// The CRC-32 of each file that it added to the layer, in the layer's order.
-    checksums: Vec<u32>,
-    warnings: BTreeSet<String>,
+    pub(super) requires_dist: Vec<String>,
+    pub(super) has_requires_python: bool,
+    /// The CRC-32 of each file that the wheel added to the layer, in the layer's order.
+    pub(super) checksums: Vec<u32>,
+    /// The wheel's files whose place in the layer was taken already.
+    pub(super) hidden: Vec<(ImagePath, Content)>,
 }
 
 impl WheelGroup {
     pub fn key(&self, plan: &Plan, python: &Python) -> Result<Sha256> {
         let wheels = Vec::from_iter(self.pins.iter().map(|pin| (&pin.name, pin.sha256)));
-        Encoding::of(plan).key(&(python.site_packages(), wheels))
+        Encoding::of(plan).key(&(python.site_packages(), wheels, &self.only))
     }
 
-    /// `files` are the downloads of its pins.
+    /// Makes the group's layer and caches it. `files` are the downloads of the pins.
     pub fn install(
         &self,
+        builder: &Builder,
         plan: &Plan,
         python: &Python,
-        store: &Store,
         files: &[PathBuf],
-    ) -> Result<(Layer, Vec<InstalledWheel>)> {
+    ) -> Result<CachedLayer<Vec<InstalledWheel>>> {
+        let _busy = report::busy(format!("installing {}", self.name));
         let (lower, mut installed) = (Tree::default(), Vec::new());
-        let mut writer = LayerWriter::new(store, Encoding::of(plan), &lower)?;
-        let mut claims = Claims::new(python.site_packages());
+        let mut writer = LayerWriter::new(builder.store, Encoding::of(plan), &lower)?;
         for (pin, file) in self.pins.iter().zip(files) {
-            let mut checksums = Vec::new();
-            let facts = python::install(file, pin, python, &mut |entry, crc32| {
+            let (mut checksums, mut hidden) = (Vec::new(), Vec::new());
+            let metadata = python::install(file, pin, python, &mut |entry, crc32| {
                 let path = entry.path.clone();
-                if claims.add(&pin.name, &path, (entry.meta.size(), crc32))? {
+                if !is_free(writer.own(), &path) {
+                    hidden.push((path, (entry.meta.size(), crc32)));
+                } else if self.only.as_ref().is_none_or(|only| only.contains(&path)) {
                     writer.add(entry)?;
-                    // A part of the driver is left out.
+                    // The writer leaves out parts of the driver.
                     checksums.extend(writer.own().get(&path).map(|_| crc32));
                 }
                 Ok(())
             });
-            let facts = facts.with_context(|| format!("cannot install {}", pin.file))?;
-            let warnings = std::mem::take(&mut claims.warnings);
-            installed.push(InstalledWheel { name: pin.name.clone(), facts, checksums, warnings });
+            let metadata = metadata.with_context(|| format!("cannot install {}", pin.file))?;
+            installed.push(InstalledWheel {
+                name: pin.name.clone(),
+                facts: metadata.facts(),
+                requires_dist: metadata.all("Requires-Dist").map(str::to_owned).collect(),
+                has_requires_python: metadata.all("Requires-Python").next().is_some(),
+                checksums,
+                hidden,
+            });
         }
-        Ok((writer.finish()?, installed))
+        builder.keep(self.key(plan, python)?, &self.name, Some(writer.finish()?), installed)
     }
 }
 
-/// Fails if wheels of different layers claim one path, and gives what there is to warn of.
-pub fn check_claims<'a>(
-    python: &Python,
-    layers: impl Iterator<Item = (&'a Layer, &'a Vec<InstalledWheel>)>,
-) -> Result<BTreeSet<String>> {
-    let mut claims = Claims::new(python.site_packages());
-    for (layer, wheels) in layers {
-        let mut files = layer.nodes.iter().filter(|(_, node)| node.meta.kind != Kind::Dir);
-        for wheel in wheels {
-            for (&crc32, (path, node)) in wheel.checksums.iter().zip(&mut files) {
-                claims.add(&wheel.name, path, (node.meta.size(), crc32))?;
-            }
-            claims.warnings.extend(wheel.warnings.clone());
-        }
-    }
-    Ok(claims.warnings)
+fn is_free(tree: &Tree, path: &ImagePath) -> bool {
+    let nearest_above = path.parent().prefixes().map_while(|above| tree.get(&above)).last();
+    tree.get(path).is_none() && nearest_above.is_none_or(|node| node.meta.kind == Kind::Dir)
 }

@@ -33,6 +33,8 @@ pub struct Notes {
     pub patched_libraries: BTreeSet<String>,
     /// The system's libraries that an image with no base needs from wherever its files are put.
     pub left_to_system: BTreeSet<String>,
+    /// For each pair of wheels that have different files at one path, whose the image has.
+    pub overlaps: BTreeSet<String>,
     /// Where the image is less than was asked for.
     pub warnings: BTreeSet<String>,
 }

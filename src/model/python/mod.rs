@@ -2,6 +2,7 @@
 
 mod fit;
 mod metadata;
+mod needs;
 mod pylock;
 mod request;
 mod requirements;
@@ -11,10 +12,11 @@ mod wheel_name;
 
 pub use fit::check_fit;
 pub use metadata::{Headers, PackageFacts, PackageList};
+pub use needs::{loaded_components, system_package_of};
 pub use pylock::{OfferedWheel, Pylock};
 pub use request::{PythonRequest, Wanted};
 pub use requirements::{Required, Requirements};
-pub use syntax::{Requirement, package_name};
+pub use syntax::{Requirement, package_name, requirement};
 pub use target::{PythonTarget, machine, markers};
 pub use wheel_name::WheelName;
 

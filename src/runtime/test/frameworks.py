@@ -3,6 +3,8 @@
 import importlib
 import os
 import sys
+from types import ModuleType
+from typing import List, NoReturn
 
 SIZE = 64
 # Small whole numbers are exact in every precision that a GPU may choose.
@@ -11,18 +13,18 @@ B = [[float((row + 2 * column) % 5 - 2) for column in range(SIZE)] for row in ra
 PRODUCT = [[sum(a * b for a, b in zip(row, column)) for column in zip(*B)] for row in A]
 
 
-def expect(what, found, expected):
+def expect(what: str, found: List[float], expected: List[float]) -> None:
     if len(found) != len(expected) or not all(abs(a - b) < 0.01 for a, b in zip(found, expected)):
         sys.exit(f"FAILED: {what} gave wrong numbers")
     print(f"{what} is right")
 
 
-def waive(why):
+def waive(why: str) -> NoReturn:
     print(f"WAIVED: {why}")
     sys.exit()
 
 
-def with_torch(torch):
+def with_torch(torch: ModuleType) -> None:
     if torch.version.cuda is None:
         waive("this torch is built without CUDA")
     a, b = (torch.tensor(matrix, device="cuda") for matrix in (A, B))
@@ -36,14 +38,14 @@ def with_torch(torch):
         expect("cuDNN's convolution", result.flatten().tolist(), sums)
 
 
-def with_cupy(cupy):
+def with_cupy(cupy: ModuleType) -> None:
     source = 'extern "C" __global__ void square(float *values) { values[threadIdx.x] *= values[threadIdx.x]; }'
     values = cupy.array(A[0], dtype="float32")
     cupy.RawKernel(source, "square")((1,), (SIZE,), (values,))
     expect("a compiled kernel", values.tolist(), [value * value for value in A[0]])
 
 
-def with_jax(jax):
+def with_jax(jax: ModuleType) -> None:
     from importlib.metadata import distributions
 
     if not any("cuda" in package.name for package in distributions() if (package.name or "").startswith("jax")):
@@ -60,4 +62,7 @@ if task == "compute":
     {"torch": with_torch, "cupy": with_cupy, "jax": with_jax}[name](framework)
     print("PASSED")
 else:
+    if name == "cupy":
+        # CuPy compiles every kernel with NVRTC, but loads that library only for the first one.
+        framework.cuda.nvrtc.getVersion()
     print(framework.__version__)

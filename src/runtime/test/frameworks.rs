@@ -51,7 +51,7 @@ impl Suite {
         Ok(())
     }
 
-    /// For one that was asked for by name.
+    /// Reports a framework that was asked for by name, and that the image lacks.
     pub fn skip_framework(&mut self, name: &str) {
         let result = TestResult::new(name, Outcome::Skipped, format!("the image has no {name}"));
         self.samples.push((Sample::of_framework(name), result));

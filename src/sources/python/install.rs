@@ -11,8 +11,8 @@ use itertools::Itertools;
 use sha2::Digest;
 
 use super::scripts;
+use crate::model::python::Headers;
 use crate::model::python::package_name;
-use crate::model::python::{Headers, PackageFacts};
 use crate::model::{ImagePath, Pin, Python, VENV, first_bytes};
 use crate::oci::{Body, Entry, Meta};
 use crate::sources::wheels::wheel::{self, Archive};
@@ -33,13 +33,8 @@ struct Installer<'a> {
     visit: VisitFile<'a>,
 }
 
-/// Only scripts are changed; every other member is passed on still deflated.
-pub fn install<'a>(
-    file: &Path,
-    pin: &'a Pin,
-    python: &'a Python,
-    visit: VisitFile<'a>,
-) -> Result<PackageFacts> {
+/// Gives the wheel's `METADATA`. Only scripts are changed; every other member is passed on still deflated.
+pub fn install<'a>(file: &Path, pin: &'a Pin, python: &'a Python, visit: VisitFile<'a>) -> Result<Headers> {
     let mut archive = wheel::open(file)?;
     let names: Vec<_> = (0..archive.len()).map(|index| member_name(&archive, index)).try_collect()?;
     let info = dist_info(&names, pin)?;
@@ -52,7 +47,7 @@ pub fn install<'a>(
     };
     let format = Headers::parse(&text_of("WHEEL")?).all("Wheel-Version").join("");
     ensure!(format.starts_with("1."), "its Wheel-Version is {format:?}, and cudaimg installs version 1");
-    let facts = Headers::parse(&text_of("METADATA")?).facts();
+    let metadata = Headers::parse(&text_of("METADATA")?);
     let launchers = scripts::launchers(&text_of("entry_points.txt")?)?;
     let mut recorded = read_record(&text_of("RECORD")?)?;
 
@@ -66,12 +61,18 @@ pub fn install<'a>(
     for (name, text) in launchers {
         installer.add_new(installer.bin.join(name)?, text.as_bytes(), true)?;
     }
-    for (index, name) in names.iter().enumerate().filter_map(|(index, name)| Some((index, name.as_ref()?))) {
+    let members = names.iter().enumerate().filter_map(|(index, name)| Some((index, name.as_ref()?)));
+    // pip unpacks the `.data` folder last, so its files replace others of the same destination.
+    let mut last_at = BTreeMap::new();
+    for (index, name) in members.sorted_by_key(|(_, name)| is_in_data(name)) {
+        last_at.insert(installer.destination(name)?.0, (index, name));
+    }
+    for (index, name) in last_at.into_values().sorted() {
         installer.add_member(&mut archive, index, name, recorded.remove(name).unwrap_or_default())?;
     }
     let text = installer.record()?;
     installer.give(record, &text, false)?;
-    Ok(facts)
+    Ok(metadata)
 }
 
 impl Installer<'_> {
@@ -94,10 +95,10 @@ impl Installer<'_> {
 
     /// Where a member goes, and whether it is a script.
     fn destination(&self, name: &ImagePath) -> Result<(ImagePath, bool)> {
-        let parts = name.parts().collect_vec();
-        if parts.len() < 2 || !parts[0].ends_with(b".data") {
+        if !is_in_data(name) {
             return Ok((self.site_packages.join(name.as_bytes())?, false));
         }
+        let parts = name.parts().collect_vec();
         let folder = match parts[1] {
             _ if parts.len() == 2 => bail!("its member {name} is in no folder of an installation scheme"),
             b"purelib" | b"platlib" => self.site_packages.clone(),
@@ -129,7 +130,7 @@ impl Installer<'_> {
         (self.visit)(Entry { path, meta, body: Body::Plain(&mut content) }, crc32)
     }
 
-    /// Its paths are relative to site-packages.
+    /// The text of `RECORD`, whose paths are relative to site-packages.
     fn record(&self) -> Result<Vec<u8>> {
         let inside = self.site_packages.join("RECORD")?;
         let mut writer = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(Vec::new());
@@ -139,6 +140,10 @@ impl Installer<'_> {
         }
         Ok(writer.into_inner()?)
     }
+}
+
+fn is_in_data(name: &ImagePath) -> bool {
+    name.parent().parts().next().is_some_and(|top| top.ends_with(b".data"))
 }
 
 /// `None` for a folder.

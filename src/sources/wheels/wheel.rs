@@ -1,4 +1,4 @@
-//! Wheels are zip files. Their members are passed on still deflated.
+//! Wheels are zip files. A member is passed on still deflated.
 
 use std::io::BufReader;
 use std::path::Path;

@@ -17,6 +17,7 @@ mod finding;
 mod kubernetes;
 mod load;
 mod python;
+mod python_stacks;
 mod registry;
 mod repacked;
 mod run;

@@ -109,10 +109,16 @@ impl Sandbox {
     }
 
     pub fn and_python(self, recipe: &str, section: &str) -> Self {
+        self.and_python_with(recipe, section, Vec::new())
+    }
+
+    /// The recipe lists `packages` too.
+    pub fn and_python_with(self, recipe: &str, section: &str, mut packages: Vec<Deb>) -> Self {
         let python = Deb::new("python3", "3.11.2-1")
             .file("usr/bin/python3.11", Elf::program().bytes())
             .file("usr/share/python-wheels/pip-23-py3-none-any.whl", "pip");
-        let sandbox = self.and_system(recipe, &[python]);
+        packages.push(python);
+        let sandbox = self.and_system(recipe, &packages);
         let base = "glibc = '2.36'\npackages.python = ['python3']\npackages.python-headers = []";
         sandbox.write("recipe.toml", format!("{}{base}\n[python]\n{section}\n", sandbox.read("recipe.toml")));
         sandbox

@@ -1,0 +1,52 @@
+//! What Python packages load from outside their wheels, as `recipes/python/needs.toml` lists it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use globset::{Glob, GlobBuilder};
+use serde::Deserialize;
+
+use crate::model::lock::Pin;
+use crate::model::version::Version;
+
+static NEEDS: LazyLock<Needs> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../../recipes/python/needs.toml")).expect("the shipped table is valid")
+});
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Needs {
+    package: Vec<PackageNeeds>,
+    system_libraries: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct PackageNeeds {
+    name: String,
+    cuda: Option<Version>,
+    needs: Vec<String>,
+    uses: Vec<String>,
+    unless: String,
+}
+
+/// The toolkit's components that `wheels` load. `with_optional` adds those that only some functions call.
+pub fn loaded_components(wheels: &[Pin], toolkit: &Version, with_optional: bool) -> BTreeSet<String> {
+    let has = |glob: &str| {
+        let glob = GlobBuilder::new(glob).empty_alternates(true).build();
+        let matcher = glob.as_ref().map(Glob::compile_matcher).expect("the shipped globs are valid");
+        wheels.iter().any(|pin| matcher.is_match(&pin.name))
+    };
+    let entries = NEEDS.package.iter().filter(|entry| has(&entry.name) && !has(&entry.unless));
+    entries
+        .filter(|entry| entry.cuda.as_ref().is_none_or(|cuda| toolkit.starts_with(cuda)))
+        .flat_map(|entry| entry.needs.iter().chain(entry.uses.iter().filter(|_| with_optional)))
+        .cloned()
+        .collect()
+}
+
+/// The package of Debian and Ubuntu that has this library, if it is a well-known one.
+pub fn system_package_of(library: &str) -> Option<&'static str> {
+    let mut packages = NEEDS.system_libraries.iter();
+    packages.find(|(_, libraries)| libraries.iter().any(|it| it == library)).map(|(name, _)| name.as_str())
+}

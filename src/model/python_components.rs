@@ -1,0 +1,50 @@
+//! The toolkit's components that an image gets because its Python packages load them.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use itertools::Itertools;
+
+use super::chosen::{Choice, other_sources};
+use super::lock::{Lock, Pin, Table};
+use super::python::loaded_components;
+use super::recipe::Flavor;
+use super::request::ImageRequest;
+
+impl ImageRequest {
+    /// The request with the components that the Python packages of `lock` load and do not bring.
+    pub fn with_python_components(&self, lock: &Lock) -> Result<Self> {
+        let Some(set) = self.python_set() else { return Ok(self.clone()) };
+        let (packages, known) = (lock.set(Table::Python, &set), self.loaded.components());
+        let (loaded, flavor, source) = (&*self.loaded, self.flavor, self.source);
+        let is_lacking = |name: &String| {
+            known.get(name).is_some_and(|it| it.wheels.iter().all(|wheel| packages.get(wheel).is_none()))
+        };
+        let needed = loaded_components(&packages.pins, &loaded.version, false);
+        if let Some(name) = needed.iter().find(|name| is_lacking(name) && !known[*name].is_in(source)) {
+            let needs_it =
+                |pin: &&Pin| loaded_components(&[(*pin).clone()], &loaded.version, false).contains(name);
+            bail!(
+                "{} needs {name}, which --source {} lacks for CUDA {}; ask for the package's extra that \
+                 brings CUDA, as in `numba-cuda[cu12]` or `jax[cuda12]`, or add {}",
+                packages.pins.iter().filter(needs_it).map(|pin| &pin.name).join(" and "),
+                source.name(),
+                loaded.version.series(),
+                other_sources(loaded, source, |other| known[name].is_in(other))
+            );
+        }
+        let mut lacking = loaded_components(&packages.pins, &loaded.version, self.is_whole);
+        lacking.retain(|name| is_lacking(name) && known[name].is_in(source));
+
+        // A component of `devel` has only a development layer, which the image then holds for run time.
+        let (for_building, named): (BTreeSet<_>, _) =
+            lacking.into_iter().partition(|name| known[name].flavor == Some(Flavor::Devel));
+        let chosen =
+            Choice { loaded, flavor, source, named: &named, is_whole: false, app: None }.resolve()?;
+        let mut request = self.clone();
+        request.components.extend(chosen.components.into_iter().chain(for_building.clone()));
+        request.headers.extend(chosen.headers);
+        request.headers.extend(for_building.into_iter().filter(|_| flavor != Flavor::Devel));
+        Ok(request)
+    }
+}
