@@ -1,11 +1,14 @@
-//! Files that appear whole or not at all, and what a file starts with.
+//! Reading text as people save it, and writing files that appear whole or not at all.
 
+use std::borrow::Cow;
 use std::fs::Permissions;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use encoding_rs::UTF_8;
+use fs_err::os::unix::fs::OpenOptionsExt;
 use tempfile::NamedTempFile;
 
 /// How the `tempfile` crate starts its names.
@@ -33,22 +36,22 @@ pub fn first_bytes(stream: impl Read, count: u64) -> io::Result<Vec<u8>> {
     Ok(start)
 }
 
-/// Some editors start a file with a byte order mark.
-pub fn without_bom(content: &[u8]) -> &[u8] {
-    content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content)
+/// The text of a download or of an archive's member, in the encoding that its byte order mark names, or else UTF-8.
+pub fn decode(content: &[u8]) -> Cow<'_, str> {
+    UTF_8.decode(content).0
 }
 
-/// A file that a person wrote, in UTF-8 or, as PowerShell saves it, in UTF-16 with a byte order mark.
+/// A file that a person saved: UTF-8, or UTF-16 with a byte order mark. Its lines come back ending in LF.
 pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
-    let (content, name) = (first_bytes(fs_err::File::open(path)?, max_bytes + 1)?, path.display());
+    let name = path.display();
+    // A plain `open` waits for ever on a pipe that has no writer.
+    let file = fs_err::OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    rustix::fs::fcntl_setfl(file.file(), rustix::fs::OFlags::empty())?;
+    let content = first_bytes(&file, max_bytes + 1)?;
     ensure!(content.len() as u64 <= max_bytes, "{name} is over the limit of {} MiB", max_bytes >> 20);
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&Vec::from_iter(rest.as_chunks().0.iter().copied().map(unit))).ok()
-    };
-    let text = match &content[..] {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        plain => String::from_utf8(without_bom(plain).to_vec()).ok(),
-    };
-    text.with_context(|| format!("{name} is not UTF-8 text; save it as UTF-8"))
+    let is_idle_pipe = content.is_empty() && file.metadata()?.file_type().is_fifo();
+    ensure!(!is_idle_pipe, "{name} is a pipe that nothing writes to; name a file");
+    let (text, _, is_malformed) = UTF_8.decode(&content);
+    ensure!(!is_malformed && !text.contains('\0'), "{name} is not UTF-8 text; save it as UTF-8");
+    Ok(text.replace("\r\n", "\n"))
 }

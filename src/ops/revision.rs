@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use bstr::{ByteSlice, ByteVec};
 
 use super::pins::Need;
-use crate::model::{ImageRequest, Lock, RecipeFile, recipe, report};
+use crate::model::{ImageRequest, Lock, RecipeFile, files, recipe, report};
 use crate::sources::base_image;
 
 /// Where a checkout of cudaimg keeps what the binary has built in.
@@ -96,7 +96,7 @@ impl Revision {
 
     /// A lock that was absent or unreadable pinned nothing.
     fn lock(&mut self, path: &Path) -> Lock {
-        self.file(path).and_then(|content| Lock::parse(content.to_str().ok()?).ok()).unwrap_or_default()
+        self.file(path).and_then(|content| Lock::parse(&files::decode(content)).ok()).unwrap_or_default()
     }
 
     /// A file's content at the revision, if it was there.
@@ -130,7 +130,7 @@ fn meaning(content: &[u8]) -> Option<serde_json::Value> {
             scalar => format!("{scalar:?}").into(),
         }
     }
-    let text = content.to_str().ok()?.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let text = files::decode(content).replace("\r\n", "\n");
     Some(plain(&DeValue::Table(toml::de::DeTable::parse(&text).ok()?.into_inner())))
 }
 

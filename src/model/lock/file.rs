@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::Lock;
@@ -26,11 +26,7 @@ impl Lock {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || {
-            let bytes = files::first_bytes(std::fs::File::open(path)?, MAX_BYTES + 1)?;
-            ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than {} MiB", MAX_BYTES >> 20);
-            Self::parse(str::from_utf8(&bytes).context("it is not UTF-8 text; save it as UTF-8")?)
-        };
+        let read = || Self::parse(&files::read_text(path, MAX_BYTES)?);
         read().with_context(|| format!("cannot read the lock {}", path.display()))
     }
 
@@ -45,7 +41,6 @@ impl Lock {
             format: u32,
         }
 
-        let text = text.trim_start_matches('\u{feff}');
         let parsed = toml::from_str::<Self>(text);
         // A later format may have other keys, and its number says more than they would.
         let format = match &parsed {
@@ -122,12 +117,6 @@ mod tests {
         assert!(wheels.without_file.len() == 1 && wheels.pins[0].version == "13.5.37");
         let libc = lock.debs["debian12 linux/amd64"].get("libc6").unwrap();
         assert!(libc.file.starts_with("pool/main/g/glibc/libc6_") && libc.needs == ["libgcc-s1"]);
-    }
-
-    #[test]
-    fn a_byte_order_mark_and_crlf_change_nothing() {
-        let saved = format!("\u{feff}{}", Lock::shipped().to_text().unwrap().replace('\n', "\r\n"));
-        assert!(Lock::parse(&saved).unwrap() == Lock::shipped());
     }
 
     #[test]

@@ -53,7 +53,7 @@ pub fn find(name: &str) -> Result<Document> {
 
 fn open(name: &str) -> Option<Result<Document>> {
     let file = format!("{name}.toml");
-    Some(Document::parse(&file, shipped_file(&file)?, None))
+    Some(Document::parse(&file, SHIPPED.get_file(&file)?.contents_utf8()?.into(), None))
 }
 
 fn nearest(asked: &Version) -> Result<String> {

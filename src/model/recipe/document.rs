@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use bstr::ByteSlice;
+use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::schema::Recipe;
 use crate::model::address::without_secrets;
+use crate::model::files;
 use crate::model::nearest::unknown_name;
 
 const FORMAT: u32 = 1;
@@ -41,16 +41,12 @@ pub struct Mentions {
 
 impl Document {
     pub fn read(path: &Path) -> Result<Self> {
-        let name = path.display().to_string();
-        let size = fs_err::metadata(path).context("cannot read the recipe; `cudaimg init` writes one")?.len();
-        ensure!(size <= MAX_BYTES, "{name} is over the limit of 1 MiB for a recipe");
-        Self::parse(&name, &fs_err::read(path)?, Some(fs_err::canonicalize(path)?))
+        fs_err::metadata(path).context("cannot read the recipe; `cudaimg init` writes one")?;
+        let text = files::read_text(path, MAX_BYTES)?;
+        Self::parse(&path.display().to_string(), text, Some(fs_err::canonicalize(path)?))
     }
 
-    pub fn parse(name: &str, content: &[u8], path: Option<PathBuf>) -> Result<Self> {
-        let text = content.to_str().with_context(|| format!("{name} is not UTF-8 text; save it as UTF-8"))?;
-        // Multi-line strings would otherwise carry an editor's line ends into the image.
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    pub fn parse(name: &str, text: String, path: Option<PathBuf>) -> Result<Self> {
         let explain =
             |error: toml::de::Error| located(name, &text, error.span(), &friendlier(error.message()));
         let mut parsed = DeTable::parse(&text).map_err(explain)?;
@@ -145,7 +141,7 @@ mod tests {
     use crate::model::seeded;
 
     fn parse(text: &str) -> Result<Document> {
-        Document::parse("r.toml", text.as_bytes(), None)
+        Document::parse("r.toml", text.into(), None)
     }
 
     #[test]

@@ -76,7 +76,7 @@ fn explain(download: &Download, file: &Checked, found_checksum: &str) -> Result<
 
 pub fn is_web_page(path: &Path) -> Result<bool> {
     let start = files::first_bytes(fs_err::File::open(path)?, 512)?;
-    Ok(files::without_bom(&start).trim_ascii_start().starts_with(b"<"))
+    Ok(files::decode(&start).trim_start().starts_with('<'))
 }
 
 fn md5_of(path: &Path) -> io::Result<String> {

@@ -84,7 +84,8 @@ fn from_file(path: &Path, keys: &[String]) -> Result<Option<Login>> {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
         read => read?,
     };
-    let content = files::without_bom(&content).trim_ascii();
+    let content = files::decode(&content);
+    let content = content.trim().as_bytes();
     if content.is_empty() {
         return Ok(None);
     }

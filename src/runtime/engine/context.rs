@@ -59,7 +59,7 @@ impl DockerContext {
             }
             content => content?,
         };
-        let meta: Meta = serde_json::from_slice(files::without_bom(&content))
+        let meta: Meta = serde_json::from_str(&files::decode(&content))
             .with_context(|| format!("{} is damaged", path.display()))?;
         let mut endpoint = meta.endpoints.docker;
         endpoint.has_tls |= place("tls").join("docker").read_dir().is_ok_and(|mut it| it.next().is_some());
@@ -70,7 +70,7 @@ impl DockerContext {
 /// Like Docker, this carries on without a file that it cannot parse.
 fn current(path: &Path) -> Option<String> {
     let content = fs_err::read(path).ok()?;
-    let content = Some(files::without_bom(&content).trim_ascii()).filter(|content| !content.is_empty())?;
+    let content = Some(files::decode(&content)).filter(|content| !content.trim().is_empty())?;
     let warn = |error: &_| report::warn(format_args!("no context is read from {}: {error}", path.display()));
-    serde_json::from_slice::<Config>(content).inspect_err(warn).ok()?.current_context
+    serde_json::from_str::<Config>(&content).inspect_err(warn).ok()?.current_context
 }

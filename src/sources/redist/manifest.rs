@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value, json};
 
-use crate::model::{Pin, PinSet, Platform, Version};
+use crate::model::{Pin, PinSet, Platform, Version, files};
 
 /// The pins of the archives with these `keys`. A key that the release lacks is noted as such.
 pub fn pins<'a>(
@@ -12,9 +12,8 @@ pub fn pins<'a>(
     platform: Platform,
     keys: impl IntoIterator<Item = &'a String>,
 ) -> Result<PinSet> {
-    let manifest = manifest.strip_prefix("\u{feff}".as_bytes()).unwrap_or(manifest);
     let manifest: Map<String, Value> =
-        serde_json::from_slice(manifest).context("it is not one of NVIDIA's manifests")?;
+        serde_json::from_str(&files::decode(manifest)).context("it is not one of NVIDIA's manifests")?;
     // The oldest manifests have neither field.
     let said =
         |field, otherwise| manifest.get(field).and_then(Value::as_str).map_or(otherwise, str::to_owned);

@@ -1,7 +1,6 @@
 //! The manifests of NVIDIA's patches for CUDA 8.0 to 9.2: lines of `copy SOURCE CUDADIR DESTINATION`.
 
 use anyhow::{Result, bail};
-use bstr::ByteSlice;
 use globset::{GlobBuilder, GlobMatcher};
 use itertools::Itertools;
 
@@ -29,7 +28,7 @@ impl PatchManifest {
     /// `members` are the paths that the patch holds.
     pub fn parse(text: &[u8], members: &[ImagePath]) -> Self {
         let mut manifest = Self::default();
-        let text = files::without_bom(text).to_str_lossy();
+        let text = files::decode(text);
         for line in text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')) {
             match Copy::parse(line) {
                 Ok(copy) if members.iter().any(|member| copy.source_of(member).is_some()) => {

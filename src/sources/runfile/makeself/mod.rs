@@ -100,16 +100,16 @@ fn words<'a>(line: &'a str, variable: &str) -> Option<impl Iterator<Item = &'a s
 
 fn check_first_bytes(name: &str, start: &[u8]) -> Result<()> {
     ensure!(!start.is_empty(), "{name} is empty; download it again");
-    let text = files::without_bom(start);
+    let text = files::decode(start);
     ensure!(
-        !text.trim_start().starts_with(b"<"),
+        !text.trim_start().starts_with('<'),
         "{name} is a web page, not a runfile: the server answered with an error or a login form; \
          download it again"
     );
-    ensure!(text.starts_with(b"#!"), "{name} is not a runfile: it does not start as a shell script");
-    let crlf = text.lines_with_terminator().next().is_some_and(|line| line.ends_with(b"\r\n"));
+    ensure!(text.starts_with("#!"), "{name} is not a runfile: it does not start as a shell script");
+    let crlf = start.lines_with_terminator().next().is_some_and(|line| line.ends_with(b"\r\n"));
     ensure!(
-        !crlf && text.len() == start.len(),
+        !crlf && start.starts_with(b"#!"),
         "{name} was saved or transferred as text (it has CRLF line ends or a BOM), which ruins \
          its payload; download it again"
     );
