@@ -3,14 +3,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use itertools::Itertools;
 
 use super::globals::Globals;
+use super::junit::JunitFile;
 use super::run::LaunchOptions;
 use super::terminal::{print, print_json};
-use super::test::write_file;
 use crate::model::{Exit, Selection, printable, report, text};
 use crate::ops::each::{Attempt, Each, EachReport, Observer, Order, Outcome};
 use crate::runtime::one_line;
@@ -59,14 +59,15 @@ struct Progress {
 
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let Args { filters, selection, bisect, in_place, logs, github, junit, .. } = args;
+    let junit = junit.map(JunitFile::at).transpose()?;
     let order = if bisect { Order::Bisect } else { Order::OldestFirst };
     let (launch, max_cache) = (args.launch.of(args.command), args.max_cache.map(|size| size.0));
     let progress = Progress { show_output: args.show_output || github, github, mid_line: false.into() };
     let each = Each { filters, selection, launch, order, in_place, logs, max_cache };
     let report = each.run(&globals.config(), &progress)?;
     if globals.json { print_json(&report) } else { print(&report) }?;
-    if let Some(path) = &junit {
-        write_file(path, &report.junit()?).with_context(|| format!("cannot write {}", path.display()))?;
+    if let Some(file) = junit {
+        file.write(&report.junit()?)?;
     }
     if let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|_| github) {
         let mut file = fs_err::File::options().append(true).create(true).open(PathBuf::from(path))?;

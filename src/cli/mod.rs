@@ -14,6 +14,7 @@ mod globals;
 mod init;
 mod inspect;
 mod inspect_runfile;
+mod junit;
 mod list;
 mod lock;
 mod matrix;

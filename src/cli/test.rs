@@ -1,15 +1,16 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use super::cluster::{ClusterOptions, TestRunner};
 use super::globals::Globals;
+use super::junit::JunitFile;
 use super::target::{GpuOptions, TargetArgs};
 use super::terminal::{print, print_json};
-use crate::model::{Exit, files, report};
+use crate::model::{Exit, report};
 use crate::ops::test::Test;
 use crate::runtime::{Arch, Outcome, TestReport};
 
@@ -48,6 +49,7 @@ pub struct Args {
 
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let Args { samples, arch, compile_only, output, junit, timeout, runner, gpus, target, cluster } = args;
+    let junit = junit.map(JunitFile::at).transpose()?;
     let time_limit = Duration::from_secs(timeout.into());
     let test = Test {
         target: target.into(),
@@ -67,8 +69,8 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     };
     show_failures(&report);
     if globals.json { print_json(&report) } else { print(&report) }?;
-    if let Some(path) = &junit {
-        write_file(path, &report.junit()?).with_context(|| format!("cannot write {}", path.display()))?;
+    if let Some(file) = junit {
+        file.write(&report.junit()?)?;
     }
     conclude(&report, compile_only)
 }
@@ -108,9 +110,4 @@ fn show_failures(report: &TestReport) {
         let quoted = lines.map(|line| format!("\n  | {}", line.replace(char::is_control, " "))).join("");
         report::note(format_args!("{} printed:{quoted}", report.title(finding)));
     }
-}
-
-pub fn write_file(path: &Path, content: &str) -> Result<()> {
-    path.parent().map(fs_err::create_dir_all).transpose()?;
-    files::replace(path, content.as_bytes())
 }

@@ -3,7 +3,7 @@
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use oci_spec::image::{Descriptor, ImageManifest};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,7 @@ use super::copy::{
 use super::image::{Image, canonical_json};
 use super::name;
 use super::name::Name;
+use crate::model::first_bytes;
 
 pub const DOCKER_MANIFEST_FILE: &str = "manifest.json";
 const BLOCK: usize = 512;
@@ -36,7 +37,7 @@ pub fn write_archive(image: &Image, names: &[String], out: impl Write) -> Result
     write(image, names, &blobs, out, Image::copy_blob)
 }
 
-/// For an engine that has all layers of one platform's image but these. They are hashed as they go.
+/// For an engine that has all layers of one platform's image but these. Each blob is hashed as it is sent.
 pub fn write_thin_archive(
     image: &Image,
     names: &[String],
@@ -82,11 +83,17 @@ pub fn is_archive_name(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tar"))
 }
 
+/// Whether a file starts as `write_archive` starts one. `docker save` and `tar` write other headers.
+pub fn has_own_header(path: &Path) -> Result<bool> {
+    let mut start = Vec::new();
+    member(&mut start, MARKER_FILE, MARKER.len() as u64, |out| Ok(out.write_all(MARKER)?))?;
+    Ok(first_bytes(fs_err::File::open(path)?, start.len() as u64)? == start)
+}
+
 /// Writes the archive to a file, which appears whole or not at all.
 pub fn save_archive(image: &Image, names: &[String], path: &Path) -> Result<()> {
     let save = || {
-        ensure!(!path.exists() || path.is_file(), "something other than a file has that name");
-        let path = std::path::absolute(path)?;
+        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let folder = path.parent().context("it is not a file name")?;
         fs_err::create_dir_all(folder)?;
         clear_abandoned(folder);
@@ -106,7 +113,7 @@ fn clear_abandoned(folder: &Path) {
             && entry.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
             && std::fs::File::open(entry.path()).is_ok_and(|file| file.try_lock_shared().is_ok())
         {
-            // It may be another user's.
+            // Another user's file cannot be removed.
             let _ = std::fs::remove_file(entry.path());
         }
     }

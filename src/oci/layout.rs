@@ -38,28 +38,37 @@ fn add(image: &Image, dir: &Path, names: &[Name]) -> Result<()> {
     replace(dir, INDEX_FILE, &canonical_json(&index)?)
 }
 
+/// Refuses a folder that holds files and is no layout.
+pub fn check_folder(dir: &Path) -> Result<()> {
+    for entry in fs_err::read_dir(dir)? {
+        let name = entry?.file_name();
+        ensure!(
+            name.to_string_lossy().starts_with(TEMP_PREFIX)
+                || name == "lost+found"
+                || dir.join(MARKER_FILE).exists(),
+            "{} holds {name:?} and is no layout; choose a new or empty folder",
+            dir.display()
+        );
+    }
+    Ok(())
+}
+
 /// Makes an empty folder a layout, and clears what a killed run left in one.
 fn prepare(dir: &Path) -> Result<()> {
-    let is_layout = dir.join(MARKER_FILE).exists();
+    check_folder(dir)?;
     for entry in fs_err::read_dir(dir)? {
         let entry = entry?;
-        let name = entry.file_name();
-        if name.to_string_lossy().starts_with(TEMP_PREFIX) {
+        if entry.file_name().to_string_lossy().starts_with(TEMP_PREFIX) {
             fs_err::remove_file(entry.path())?;
-        } else {
-            ensure!(
-                is_layout || name == "lost+found",
-                "the folder holds {name:?} and is no layout; choose a new or empty folder"
-            );
         }
     }
-    if !is_layout {
+    if !dir.join(MARKER_FILE).exists() {
         replace(dir, MARKER_FILE, MARKER)?;
     }
     Ok(fs_err::create_dir_all(dir.join(BLOB_FOLDER))?)
 }
 
-fn read_index(dir: &Path) -> Result<ImageIndex> {
+pub fn read_index(dir: &Path) -> Result<ImageIndex> {
     match fs_err::read(dir.join(INDEX_FILE)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(empty_index()),
         read => serde_json::from_slice(&read?)

@@ -223,22 +223,24 @@ fn choose<'a, T>(
     }
 }
 
-/// Whether this is a layout or an archive with an image that cudaimg made.
+/// Whether this is a layout or an archive whose first image cudaimg made.
 pub fn is_own_output(path: &Path) -> bool {
     let holds_ours = || {
-        let local = Local {
-            files: ImageFiles::at(path).ok()?,
-            elsewhere: HashMap::new(),
-            made_up: None,
-            is_picked: false,
-        };
-        let first = |index: ImageIndex| index.manifests().first().cloned();
-        let mut entry = first(serde_json::from_slice(&local.files.read(INDEX_FILE).ok()?).ok()?)?;
-        if is_index(&entry) {
-            entry = first(local.document(&entry)?)?;
-        }
-        let config: serde_json::Value = local.document(local.manifest(&entry)?.config())?;
-        Some(config.get(RECORD_FIELD).or(config["config"]["Labels"].get(TEST_LABEL)).is_some())
+        let index: ImageIndex =
+            serde_json::from_slice(&ImageFiles::at(path).ok()?.read(INDEX_FILE).ok()?).ok()?;
+        is_own_image(path, index.manifests().first()?)
     };
     (is_archive_name(path) || path.join(MARKER_FILE).is_file()) && holds_ours() == Some(true)
+}
+
+/// Whether cudaimg made this image of a layout or an archive. `None` if the image cannot be read.
+pub fn is_own_image(path: &Path, entry: &Descriptor) -> Option<bool> {
+    let files = ImageFiles::at(path).ok()?;
+    let local = Local { files, elsewhere: HashMap::new(), made_up: None, is_picked: false };
+    let mut entry = entry.clone();
+    if is_index(&entry) {
+        entry = local.document::<ImageIndex>(&entry)?.manifests().first()?.clone();
+    }
+    let config: serde_json::Value = local.document(local.manifest(&entry)?.config())?;
+    Some(config.get(RECORD_FIELD).or(config["config"]["Labels"].get(TEST_LABEL)).is_some())
 }

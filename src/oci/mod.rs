@@ -28,5 +28,5 @@ pub use layer::{Encoding, Layer, LayerWriter, Node, RootFs, Tree};
 pub use layout::write_layout;
 pub use local::{is_own_output, open_local};
 pub use name::Name;
-pub use output::{check_output_name, save};
+pub use output::{check_output, check_output_name, save};
 pub use tarball::Member;

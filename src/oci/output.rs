@@ -1,12 +1,14 @@
-//! Where `-o` puts an image.
+//! Where `-o` puts an image, and what it may replace there.
 
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::archive::{is_archive_name, save_archive};
+use super::archive::{has_own_header, is_archive_name, save_archive};
 use super::image::Image;
-use super::layout::write_layout;
+use super::layout::{check_folder, read_index, write_layout};
+use super::local::{is_own_image, is_own_output};
+use super::name::{self, Name};
 use crate::model::Exit;
 
 const OTHER_FILES: [&str; 13] =
@@ -14,7 +16,47 @@ const OTHER_FILES: [&str; 13] =
 
 /// Writes an archive or a layout, as the path's name says.
 pub fn save(image: &Image, names: &[String], path: &Path) -> Result<()> {
-    if is_archive_name(path) { save_archive(image, names, path) } else { write_layout(image, path, names) }
+    check_output(path)?;
+    if is_archive_name(path) {
+        return save_archive(image, names, path);
+    }
+    check_tags(image, names, path)?;
+    write_layout(image, path, names)
+}
+
+/// Refuses a path at which an image would replace something that cudaimg did not make.
+pub fn check_output(path: &Path) -> Result<()> {
+    check_output_name(path)?;
+    let Ok(found) = path.metadata() else { return Ok(()) };
+    if found.is_dir() && !is_archive_name(path) {
+        return check_folder(path);
+    }
+    // `mktemp` leaves an empty file.
+    let is_replaceable = found.is_file()
+        && is_archive_name(path)
+        && (found.len() == 0 || has_own_header(path)? && is_own_output(path));
+    ensure!(
+        is_replaceable,
+        "{} exists, and is not an image that cudaimg wrote; remove it, or give -o another name",
+        path.display()
+    );
+    Ok(())
+}
+
+/// Another tool's image would be lost with its last tag.
+fn check_tags(image: &Image, names: &[String], layout: &Path) -> Result<()> {
+    let before = read_index(layout)?;
+    let mut after = before.manifests().clone();
+    name::list(&mut after, &image.root, &Name::parse_all(names)?);
+    for entry in before.manifests() {
+        ensure!(
+            after.iter().any(|kept| kept.digest() == entry.digest())
+                || is_own_image(layout, entry) != Some(false),
+            "the tag {:?} belongs to an image that cudaimg did not make; choose another tag or folder",
+            name::short_name(entry).unwrap_or_default()
+        );
+    }
+    Ok(())
 }
 
 /// Refuses a name by which nobody means a new folder.

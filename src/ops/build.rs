@@ -57,7 +57,7 @@ impl Build {
             !several || to.tags.iter().all(|tag| tag.contains("{version}")),
             Exit::Usage("several recipes would get one name; put {version} in each -t".into())
         );
-        to.output.as_deref().map(oci::check_output_name).transpose()?;
+        to.output.as_deref().map(oci::check_output).transpose()?;
         let engine = to.load.then(Engine::connect).transpose()?;
         Ok(Self { to, cache_from, session: Session::open(config)?, engine })
     }

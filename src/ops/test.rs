@@ -54,7 +54,7 @@ impl Test {
     /// Finds the mistakes that need no runner to be seen.
     pub(super) fn check(&mut self) -> Result<()> {
         self.target.check()?;
-        self.output.as_deref().map(oci::check_output_name).transpose()?;
+        self.output.as_deref().map(oci::check_output).transpose()?;
         // An image may be a test image, whose samples have names of their own.
         let is_recipe = matches!(Subject::parse(&self.target.name)?, Subject::Recipe(_));
         match SampleChoice::parse(&self.samples) {

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::RwLock;
 use std::time::SystemTime;
@@ -14,9 +15,9 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tempfile::NamedTempFile;
 
+use super::names;
 use super::scratch::{Scratch, remove};
 use crate::model::{HashingWriter, Sha256, files};
-use std::os::unix::fs::MetadataExt;
 
 /// The cache format. A later one gets a folder beside it.
 const FORMAT: &str = "v1";
@@ -25,7 +26,7 @@ pub struct Store {
     pub(super) root: PathBuf,
     /// Held shared while the store is open. A read-only cache may have none.
     pub(super) lock: Option<File>,
-    /// How this command's scratch files start, and no other's.
+    /// The start of this command's scratch names, which no other command shares.
     prefix: String,
     /// Read while something is published, and closed for good by `abandon`.
     pub(super) gate: RwLock<()>,
@@ -143,19 +144,18 @@ impl Store {
     }
 
     /// Removes the scratch files of killed runs, but no partial download, which can be resumed.
-    /// Only for one who has the cache alone.
+    /// The caller must hold the cache's lock alone.
     pub(super) fn clear_abandoned(&self) {
-        let folders = [self.temp_dir(), self.view_dir()];
-        for entry in folders.iter().flat_map(std::fs::read_dir).flatten().flatten() {
-            if entry.file_name().to_string_lossy().starts_with(files::SCRATCH_PREFIX) {
-                // What stays does no harm, and `cache prune` reports it.
-                let _ = remove(&entry.path());
+        for folder in [self.temp_dir(), self.view_dir()] {
+            for path in names::entries(&folder, &names::SCRATCH) {
+                // A leftover does no harm, and `cache prune` reports it.
+                let _ = remove(&path);
             }
         }
     }
 
-    /// Removes this command's scratch files, just before a signal ends it. Its other threads get no more
-    /// of them and publish no tree, which might lack files by now.
+    /// Removes this command's scratch files, just before a signal ends it. Other threads are then
+    /// kept from making more, and from publishing a tree that has lost files.
     pub fn abandon(&self) {
         std::mem::forget(self.gate.write());
         // A thread that is still writing can fill a folder again.

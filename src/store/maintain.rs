@@ -1,7 +1,7 @@
 //! Lists, checks and prunes the cache.
 //!
-//! A file's access time says when it was last used. It is set outright, since most disks are
-//! mounted not to keep it, and the time of modification is left to those who trust it.
+//! A file's access time says when it was last used. cudaimg sets that time itself, since most disks are
+//! mounted not to.
 
 use std::cmp::Reverse;
 use std::io;
@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::blobs::{Store, note_use, unseal};
+use super::names;
 use super::scratch::remove;
 use super::trees::{CONTENTS, StoredTree};
 use crate::model::{Sha256, files, report};
@@ -39,7 +40,7 @@ pub struct CacheFile {
     pub kind: CacheFileKind,
     pub size: u64,
     pub last_used: SystemTime,
-    /// A layout has a hard link to it, so removing it frees no space.
+    /// Whether a layout has a hard link to the file, so that removing it frees no space.
     pub linked: bool,
 }
 
@@ -53,23 +54,24 @@ pub struct Limits {
 impl Store {
     /// Every file, the most recently used first.
     pub fn items(&self) -> Result<Vec<CacheFile>> {
+        let mut found = vec![(self.blob_dir(), &names::BLOB, None)];
+        let record_kinds = std::fs::read_dir(self.root.join("records")).into_iter().flatten().flatten();
+        found.extend(record_kinds.map(|kind| (kind.path(), &names::RECORD, Some(CacheFileKind::Records))));
+        found.extend(
+            [&names::SCRATCH, &names::DOWNLOAD]
+                .map(|name| (self.temp_dir(), name, Some(CacheFileKind::Unfinished))),
+        );
         let mut items = Vec::new();
-        for entry in walkdir::WalkDir::new(&self.root).min_depth(2) {
-            // A job's scratch folder may be closed even to its owner.
-            if entry
-                .as_ref()
-                .is_err_and(|error| error.path().is_some_and(|it| it.starts_with(self.temp_dir())))
-            {
-                continue;
-            }
-            match entry.map_err(io::Error::from).and_then(|entry| self.item(entry.path())) {
-                // A running build has renamed it.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                item => items.extend(item?),
+        for (folder, name, kind) in found {
+            for path in names::entries(&folder, name) {
+                match item(path, kind) {
+                    // A running build has renamed the file.
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    item => items.extend(item?),
+                }
             }
         }
-        let trees = std::fs::read_dir(self.tree_dir()).into_iter().flatten().flatten();
-        items.extend(trees.map(|folder| tree_item(folder.path())));
+        items.extend(names::entries(&self.tree_dir(), &names::TREE).into_iter().map(tree_item));
         items.sort_by_key(|item| (Reverse(item.last_used), item.path.clone()));
         Ok(items)
     }
@@ -85,7 +87,7 @@ impl Store {
     }
 
     /// Prunes to a size in the middle of a command, sparing the trees of these layers.
-    /// It gives false, and removes nothing, if another command has the cache open.
+    /// Gives false, and removes nothing, if another command has the cache open.
     pub fn shrink(&self, max_size: u64, spared: &[Sha256]) -> Result<bool> {
         let lock = self.writing(self.lock.as_ref().ok_or(io::ErrorKind::ReadOnlyFilesystem.into()))?;
         let spared: Vec<_> = spared.iter().map(|&diff_id| self.tree_folder(diff_id)).collect();
@@ -103,7 +105,7 @@ impl Store {
         Ok(pruned?.is_some())
     }
 
-    /// Removes items, and the scratch folders that they leave empty. Call `take_alone` first.
+    /// Removes these items, and the scratch files of killed commands. Call `take_alone` first.
     pub fn remove(&self, items: &[CacheFile]) -> Result<()> {
         self.clear_abandoned();
         for item in items.iter().filter(|item| item.path.symlink_metadata().is_ok()) {
@@ -114,24 +116,30 @@ impl Store {
         }
         Ok(())
     }
+}
 
-    fn item(&self, path: &Path) -> io::Result<Option<CacheFile>> {
-        let file = fs_err::symlink_metadata(path)?;
-        if file.is_dir() {
-            return Ok(None);
-        }
-        let last_used = file.accessed()?.max(file.modified()?);
-        let kind = if path.starts_with(self.root.join("records")) {
-            CacheFileKind::Records
-        } else if path.starts_with(self.blob_dir()) && file.is_file() {
-            let kind = kind_of_blob(path);
-            note_use(path, last_used);
-            kind?
-        } else {
-            CacheFileKind::Unfinished
-        };
-        Ok(Some(CacheFile { path: path.into(), kind, size: file.len(), last_used, linked: file.nlink() > 1 }))
-    }
+/// With no `kind`, the file is a blob, whose first bytes tell its kind.
+fn item(path: PathBuf, kind: Option<CacheFileKind>) -> io::Result<Option<CacheFile>> {
+    let file = fs_err::symlink_metadata(&path)?;
+    let last_used = file.accessed()?.max(file.modified()?);
+    let kind = match kind {
+        Some(CacheFileKind::Unfinished) => CacheFileKind::Unfinished,
+        _ if !file.is_file() => return Ok(None),
+        Some(kind) => kind,
+        None => kind_of_blob(&path).inspect(|_| note_use(&path, last_used))?,
+    };
+    let size = if file.is_dir() { size_of_folder(&path) } else { file.len() };
+    Ok(Some(CacheFile { path, kind, size, last_used, linked: file.is_file() && file.nlink() > 1 }))
+}
+
+/// A job may have closed parts of its scratch folder, which then count for nothing.
+fn size_of_folder(folder: &Path) -> u64 {
+    let entries = walkdir::WalkDir::new(folder).into_iter().flatten();
+    entries
+        .filter_map(|entry| entry.metadata().ok())
+        .filter(|file| file.is_file())
+        .map(|file| file.len())
+        .sum()
 }
 
 impl CacheFile {
@@ -173,7 +181,7 @@ fn tree_item(path: PathBuf) -> CacheFile {
     CacheFile { path, kind, size: size.unwrap_or(0), last_used, linked: false }
 }
 
-/// Another user's tree is closed to this one, who never uses it.
+/// Another user's tree cannot be read, and counts as intact.
 fn tree_is_intact(folder: &Path, last_used: SystemTime) -> bool {
     let is_anothers = folder.metadata().is_ok_and(|it| it.uid() != rustix::process::geteuid().as_raw());
     let intact = StoredTree::at(folder).is_some_and(|tree| tree.is_intact().unwrap_or(is_anothers));

@@ -11,6 +11,7 @@
 
 mod blobs;
 mod maintain;
+mod names;
 mod scratch;
 mod trees;
 

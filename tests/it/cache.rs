@@ -57,7 +57,7 @@ fn check_names_damage_and_repair_removes_only_that() {
     let sandbox = Sandbox::new();
     let (sound, altered) = (blob(&sandbox, "sound", 0), blob(&sandbox, "altered", 0));
     std::fs::write(&altered, "x").unwrap();
-    let record = sandbox.write("cache/v1/records/layers/a.json", "{");
+    let record = sandbox.write(format!("cache/v1/records/layers/{}.json", "a".repeat(64)), "{");
     sandbox.fails("cache check").says(altered.to_str().unwrap()).says("a.json").says("--repair");
     sandbox.ok("cache check --repair");
     assert_eq!([sound.exists(), altered.exists(), record.exists()], [true, false, false]);
@@ -152,11 +152,43 @@ fn a_build_writes_format_1_as_described() {
 }
 
 #[test]
-fn what_a_killed_build_left_goes_unasked() {
+fn what_a_killed_build_left_goes_unasked_and_a_partial_download_by_pruning() {
     let sandbox = Sandbox::new();
-    let abandoned = sandbox.write("cache/v1/tmp/.tmpDEAD", "half");
-    sandbox.ok("cache");
-    assert!(!abandoned.exists());
+    let scratch = ["v1/tmp/.tmpDeAd01", "v1/tmp/.tmp0123456789abcdefDeAd01/tree/file", "views/.tmpDeAd01/a"];
+    let scratch = scratch.map(|name| sandbox.write(format!("cache/{name}"), "half"));
+    for name in ["part", "clients/.tmpDeAd01/a.whl"] {
+        sandbox.write(format!("cache/v1/tmp/{}.{name}", sha256("")), "half");
+    }
+    sandbox.ok("cache").says("8 B in 2 files");
+    assert!(scratch.iter().all(|path| !path.exists()));
+    sandbox.ok("cache prune");
+    assert_eq!(sandbox.path("cache/v1/tmp").read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_users_files_in_the_cache_folder_are_neither_counted_nor_removed() {
+    let sandbox = Sandbox::with_wheels();
+    let names = [
+        "v1/train/a.csv",
+        "v1/notes.txt",
+        "v1/blobs/photo.jpg",
+        "v1/blobs/2024/a.bin",
+        "v1/records/a.csv",
+        "v1/records/patients/1.json",
+        "v1/tmp/draft.txt",
+        "v1/tmp/.tmp_notes",
+        "v1/tmp/video.part",
+        "trees/v1/oak/contents.json",
+        "trees/v1/elm.txt",
+        "views/.tmpl/index.html",
+    ];
+    let own = names.map(|name| sandbox.write(format!("cache/{name}"), "mine"));
+    sandbox.ok(&format!("build current {FIXTURE} --flavor base"));
+    for command in ["prune", "check --repair", "prune --older-than 0s", "prune --max-size 0", "prune --all"] {
+        sandbox.ok(&format!("cache {command}"));
+        assert_eq!(own.iter().find(|path| !path.exists()), None, "{command}");
+    }
+    sandbox.ok("cache").says("0 B in 0 files");
 }
 
 #[test]

@@ -62,9 +62,12 @@ fn a_fetched_folder_builds_the_same_image_with_no_network() {
 }
 
 #[test]
-fn fetching_again_mends_a_folder_and_keeps_its_other_files() {
+fn fetching_keeps_the_folders_other_files_even_under_a_pinned_name() {
     let sandbox = Sandbox::with_wheels();
-    let copy = sandbox.write(wheel_file("cuda-runtime").replace("mirror", "out"), "damaged");
+    let copy = sandbox.write(wheel_file("cuda-runtime").replace("mirror", "out"), "my own build");
+    sandbox.fails(&format!("fetch {BASE} --offline --mirror mirror -o out")).says("is not the pinned file");
+    assert_eq!(std::fs::read(&copy).unwrap(), b"my own build");
+    std::fs::remove_file(&copy).unwrap();
     sandbox.write("out/notes", "mine");
     sandbox.write("out/.cudaimg.part", "left by a killed run");
     sandbox.ok(&format!("fetch {BASE} --offline --mirror mirror -o out"));

@@ -31,6 +31,7 @@ mod matrix;
 mod names;
 mod odd_files;
 mod one_toolkit;
+mod outputs;
 mod overlap;
 mod own_files;
 mod patches;

@@ -15,6 +15,21 @@ use crate::model::nearest::unknown_name;
 
 const FORMAT: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
+/// The keys that describe a toolkit. A user's recipe seldom has them, so only a near miss is told of one.
+const TOOLKIT_KEYS: [&str; 12] = [
+    "aliases",
+    "support",
+    "tried",
+    "tried_repacked",
+    "component",
+    "bases",
+    "host",
+    "redist",
+    "wheels",
+    "runfile",
+    "folder",
+    "archive",
+];
 
 pub struct Document {
     /// How messages name it.
@@ -112,7 +127,13 @@ fn numbers_as_text(key: &str, value: &mut Spanned<DeValue>, text: &str) {
 fn friendlier(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     match (message.split(" `").next(), quoted.next()) {
-        (Some("unknown field"), Some(name)) => unknown_name("key", name, quoted),
+        (Some("unknown field"), Some(name)) => {
+            let is_top_level = message.contains("`extends`, `version`");
+            let is_offered = |key: &&str| {
+                !is_top_level || !TOOLKIT_KEYS.contains(key) || strsim::damerau_levenshtein(name, key) == 1
+            };
+            unknown_name("key", name, quoted.filter(is_offered))
+        }
         (Some("unknown variant"), Some(name)) => unknown_name("value", name, quoted),
         _ => message.to_owned(),
     }

@@ -11,7 +11,7 @@ use super::bases::{Base, PackageArchive};
 use super::catalog;
 use super::document::Document;
 use super::nvidia_tag::NvidiaTag;
-use super::schema::{Component, Recipe, Support};
+use super::schema::{Component, CopiedFile, Recipe, Support};
 use crate::model::nearest::unknown_name;
 use crate::model::reference::Reference;
 use crate::model::text;
@@ -19,8 +19,8 @@ use crate::model::version::Version;
 
 const MAX_DEPTH: usize = 16;
 const MAX_DOCUMENTS: usize = 64;
-/// The lists that add to the extended recipe's. Any other list replaces it.
-const ADDING_LISTS: [&str; 7] = ["packages", "with", "files", "edits", "stubs", "write", "nested"];
+/// The lists that add to the extended recipe's. `files` does too; any other list replaces the old one.
+const ADDING_LISTS: [&str; 6] = ["packages", "with", "edits", "stubs", "write", "nested"];
 
 /// A whole recipe. Its paths on disk are absolute.
 #[derive(Clone, Debug)]
@@ -139,6 +139,7 @@ impl LoadedRecipe {
 fn merged(top: Document) -> Result<(Recipe, Vec<Document>)> {
     let mut documents = Vec::new();
     gather(top, &mut Vec::new(), &mut documents)?;
+    check_one_version(&documents)?;
 
     let mut merged = Table::new();
     for document in &mut documents {
@@ -146,7 +147,14 @@ fn merged(top: Document) -> Result<(Recipe, Vec<Document>)> {
         merged.remove("aliases");
         merge(&mut merged, std::mem::take(&mut document.table));
     }
-    Ok((merged.try_into().context("merging the recipe with what it extends")?, documents))
+    let mut recipe: Recipe = merged.try_into().context("merging the recipe with what it extends")?;
+    recipe.files = documents.iter().flat_map(|document| document.own.files.clone()).collect();
+    if let Some(python) = &mut recipe.python {
+        let sections = documents.iter().filter_map(|document| document.own.python.as_ref());
+        let last = sections.filter(|own| own.requirements.is_some() || own.lock.is_some()).next_back();
+        python.folder = last.map(|own| own.folder.clone()).unwrap_or_default();
+    }
+    Ok((recipe, documents))
 }
 
 /// For the name of an image, or a version that is spelled as other tools do.
@@ -237,35 +245,12 @@ fn anchor_paths(document: &mut Document) -> Result<()> {
         return Ok(());
     };
     let absolute = |path: &str| folder.join(path).display().to_string();
-    for (index, file) in document.own.files.iter().enumerate() {
-        let real =
-            fs_err::canonicalize(folder.join(&file.from)).map_err(anyhow::Error::from).and_then(|real| {
-                let inside = file.outside || real.starts_with(&folder);
-                inside.then_some(real).ok_or_else(|| {
-                    anyhow!(
-                        "`{}` lies outside the recipe's folder; if that is meant, add `outside = true`",
-                        file.from
-                    )
-                })
-            });
-        let real =
-            real.map_err(|error| document.error_at(Some(document.mentions.files[index].span()), error))?;
-        let entry = &mut document.table["files"][index];
-        if file.to.ends_with('/') && !real.is_dir() {
-            let name = Path::new(&file.from).file_name().unwrap_or_default();
-            entry["to"] = format!("{}{}", file.to, name.display()).into();
-        }
-        entry["from"] = real.display().to_string().into();
-    }
-
-    if document
-        .own
-        .python
-        .as_ref()
-        .is_some_and(|python| python.requirements.is_some() || python.lock.is_some())
-        && let Some(Value::Table(python)) = document.table.get_mut("python")
-    {
-        python.insert("folder".into(), folder.display().to_string().into());
+    let files = document.own.files.iter().zip(&document.mentions.files).map(|(file, mention)| {
+        anchored(file, &folder).map_err(|error| document.error_at(Some(mention.span()), error))
+    });
+    document.own.files = files.try_collect()?;
+    if let Some(python) = &mut document.own.python {
+        python.folder = folder.clone();
     }
 
     let anchor_image = |image: &mut Value| {
@@ -285,6 +270,46 @@ fn anchor_paths(document: &mut Document) -> Result<()> {
         {
             table["archive"]["keyring"] = absolute(keyring).into();
         }
+    }
+    Ok(())
+}
+
+fn anchored(file: &CopiedFile, folder: &Path) -> Result<CopiedFile> {
+    let real = fs_err::canonicalize(folder.join(&file.from))?;
+    ensure!(
+        file.outside || real.starts_with(folder),
+        "`{}` lies outside the recipe's folder; if that is meant, add `outside = true`",
+        file.from
+    );
+    let name = Path::new(&file.from).file_name().filter(|_| file.to.ends_with('/') && !real.is_dir());
+    Ok(CopiedFile {
+        from: real.display().to_string(),
+        to: format!("{}{}", file.to, name.unwrap_or_default().display()),
+        folder: folder.to_owned(),
+        ..file.clone()
+    })
+}
+
+/// A toolkit's layout and pins belong to its own version, so a recipe may stand on only one.
+fn check_one_version(documents: &[Document]) -> Result<()> {
+    let mut stated = documents.iter().filter_map(|document| Some((document, document.own.version.as_ref()?)));
+    let Some((_, first)) = stated.next() else { return Ok(()) };
+    // A recipe with its own `support` describes a new toolkit, and borrows only the layout.
+    let is_new_toolkit = |document: &Document| document.path.is_some() && document.own.support.is_some();
+    let mut series = first.series();
+    for (document, version) in stated {
+        if version.series() != series && !is_new_toolkit(document) {
+            let other = version.series();
+            let message = format!(
+                "the recipe names both CUDA {series} and {other}; keep one, as in `extends = \"{other}\"` with no `version`"
+            );
+            let place = document.mentions.version.as_ref().map(Spanned::span);
+            return Err(match document.path {
+                Some(_) => document.error_at(place, message),
+                None => anyhow!(message),
+            });
+        }
+        series = version.series();
     }
     Ok(())
 }

@@ -20,6 +20,6 @@ pub struct PythonSection {
     /// Compile .pyc files, by running the image's own Python in the sandbox.
     pub bytecode: bool,
     /// What the paths are relative to: the folder of the recipe that has them.
-    #[schemars(skip)]
+    #[serde(skip)]
     pub folder: PathBuf,
 }

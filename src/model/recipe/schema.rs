@@ -1,6 +1,7 @@
 //! The recipe format. The comments on these types are the JSON Schema's descriptions.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -239,10 +240,13 @@ pub struct CopiedFile {
     pub from: String,
     /// Its path in the image. With a final `/`, a file keeps its name inside that folder.
     pub to: String,
-    /// Allow `from` to lie outside the recipe's folder.
+    /// Allow `from`, and what its links lead to, to lie outside the recipe's folder.
     #[serde(default)]
     pub outside: bool,
     /// Globs of paths below `from` to leave out. One with no `/` inside matches a name at any depth.
     #[serde(default)]
     pub exclude: Vec<String>,
+    /// The folder of the recipe that has this entry.
+    #[serde(skip)]
+    pub folder: PathBuf,
 }

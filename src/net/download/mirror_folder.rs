@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use tempfile::TempPath;
 
@@ -26,6 +26,12 @@ pub fn fill(folder: &Path, downloads: &[Download], files: &[Checked]) -> Result<
     let copies = downloads.iter().zip(files).map(in_folder).collect_vec();
     let is_there = |copy: &Checked| Sha256::of_file(&copy.path).is_ok_and(|(found, _)| found == copy.sha256);
     let new = files.iter().zip(&copies).filter(|(_, copy)| !is_there(copy)).collect_vec();
+    if let Some((_, other)) = new.iter().find(|(_, copy)| copy.path.exists()) {
+        bail!(
+            "{} is not the pinned file of that name; remove it, or give -o another folder",
+            other.path.display()
+        );
+    }
     let bytes = new.iter().map(|(file, _)| file.size).sum();
     disk_space::require(folder, bytes, "-o")?;
     if !new.is_empty() {

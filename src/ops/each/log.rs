@@ -3,11 +3,14 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use crate::model::LoadedRecipe;
+use crate::model::{LoadedRecipe, files};
 use crate::ops::matrix::stem;
 use crate::runtime::Output;
+
+/// Names the logs that cudaimg has written in a folder, one a line.
+const LIST_FILE: &str = ".cudaimg-logs";
 
 /// Writes to the file and to a listener, and remembers the start and the end.
 pub struct Log<'a> {
@@ -54,4 +57,22 @@ pub fn paths(folder: &Path, recipes: &[LoadedRecipe]) -> Vec<PathBuf> {
         paths.extend(free);
     }
     paths
+}
+
+/// Refuses to replace a file that is not on the folder's list of logs, and adds these paths to the list.
+pub fn claim(folder: &Path, paths: &[PathBuf]) -> Result<()> {
+    let mut list = std::fs::read_to_string(folder.join(LIST_FILE)).unwrap_or_default();
+    for path in paths {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if !list.lines().any(|line| line == name) {
+            ensure!(
+                !path.exists(),
+                "{} exists, and is not known as a log of cudaimg's; remove it, or give --logs another folder",
+                path.display()
+            );
+            list += &format!("{name}\n");
+        }
+    }
+    files::replace(&folder.join(LIST_FILE), list.as_bytes())
+        .context("cannot keep logs; choose a folder with --logs")
 }

@@ -72,6 +72,7 @@ impl Each {
             Images { session: &session, runner, selection: &self.selection, max_cache: self.max_cache };
         let logs = log::folder(self.logs.as_deref())?;
         let log_paths = log::paths(&logs, &recipes);
+        log::claim(&logs, &log_paths)?;
 
         let mut outcomes = vec![None; recipes.len()];
         let mut contents = recipes.iter().map(|_| Contents::default()).collect_vec();
