@@ -2,24 +2,18 @@
 
 use std::sync::LazyLock;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use itertools::Itertools;
 use oci_spec::image::ImageConfiguration;
 use regex::{Captures, Regex};
 
-use super::toolkit::Notes;
 use crate::model::{ImagePath, Plan, Platform, VENV, nearest};
 use crate::oci::Tree;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The base's variables, then the toolkit's, then the recipe's.
-pub fn of(
-    plan: &Plan,
-    base: Option<&ImageConfiguration>,
-    tree: &Tree,
-    notes: &mut Notes,
-) -> Result<Vec<(String, String)>> {
+pub fn of(plan: &Plan, base: Option<&ImageConfiguration>, tree: &Tree) -> Result<Vec<(String, String)>> {
     let inherited = base.and_then(|base| base.config().as_ref()?.env().as_ref());
     let mut env = Environment(vec![("PATH".into(), DEFAULT_PATH.into())]);
     for (name, value) in inherited.into_iter().flatten().filter_map(|pair| pair.split_once('=')) {
@@ -58,8 +52,8 @@ pub fn of(
         env.set("VIRTUAL_ENV", VENV);
     }
 
-    let own =
-        plan.settings.env.iter().map(|(name, value)| (name, env.expand(name, value, notes))).collect_vec();
+    let own = plan.settings.env.iter().map(|(name, value)| Ok((name, env.expand(name, value)?)));
+    let own = own.collect::<Result<Vec<_>>>()?;
     own.iter().for_each(|(name, value)| env.set(name, value));
     Ok(env.0)
 }
@@ -87,23 +81,30 @@ impl Environment {
         }
     }
 
-    /// A name that the image does not define stays as it is written; `$$` is a dollar sign.
-    fn expand(&self, variable: &str, value: &str, notes: &mut Notes) -> String {
-        static VARIABLE: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"(?-u)\$(?:\$|(\w+)|\{(\w+)\})").expect("the pattern is valid"));
-        let replace = |found: &Captures| match found.get(1).or(found.get(2)) {
-            Some(name) => self.get(name.as_str()).map(str::to_owned).unwrap_or_else(|| {
-                let known = self.0.iter().map(|(name, _)| name.as_str());
-                let hint = nearest::nearest(name.as_str(), known)
-                    .map_or("; `$$` is a dollar sign".into(), |name| format!("; did you mean ${name}?"));
-                notes.warnings.insert(format!(
-                    "{variable} keeps {} as it is written, since neither base nor toolkit sets that{hint}",
-                    &found[0]
-                ));
-                found[0].to_owned()
-            }),
-            None => "$".to_owned(),
+    /// Fills in the image's own variables; `$$` is a dollar sign.
+    fn expand(&self, variable: &str, value: &str) -> Result<String> {
+        static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?-u)\$(?:\$|([A-Za-z_]\w*)|\{(\w+)\})").expect("the pattern is valid")
+        });
+        // In `PYTHONPATH = "/app:$PYTHONPATH"`, an empty part would mean the working folder.
+        let is_unset_self = |part: &str| {
+            self.get(variable).is_none()
+                && [format!("${variable}"), format!("${{{variable}}}")].iter().any(|own| own == part)
         };
-        VARIABLE.replace_all(value, replace).into_owned()
+        let value = value.split(':').filter(|part| !is_unset_self(part)).join(":");
+        let mut unknown = None;
+        let expanded = VARIABLE.replace_all(&value, |found: &Captures| {
+            let Some(name) = found.get(1).or(found.get(2)).map(|name| name.as_str()) else { return "$" };
+            self.get(name).unwrap_or_else(|| {
+                unknown = unknown.take().or((name != variable).then(|| name.to_owned()));
+                ""
+            })
+        });
+        let Some(name) = unknown else { return Ok(expanded.into_owned()) };
+        let hint = match nearest::nearest(&name, self.0.iter().map(|(name, _)| name.as_str())) {
+            Some(near) => format!("did you mean ${near}?"),
+            None => "write its value, or `$$` for a dollar sign".into(),
+        };
+        bail!("{variable} in `env` uses ${name}, which neither the base nor the toolkit sets; {hint}")
     }
 }

@@ -1,5 +1,8 @@
 //! The layers of a recipe's own `files`.
 
+use std::collections::BTreeSet;
+use std::path::Path;
+
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
@@ -9,7 +12,6 @@ use super::toolkit::Notes;
 use crate::model::{Plan, PlannedFile, text};
 use crate::oci::{Encoding, Entry, Kind, Layer, LayerWriter, Tree};
 use crate::sources::OwnFiles;
-use std::collections::BTreeSet;
 
 impl Builder<'_> {
     pub(super) fn file_layer(
@@ -29,7 +31,7 @@ impl Builder<'_> {
             return Ok(made);
         }
         let from = plan.path_of(file.from)?;
-        let listing = OwnFiles::again(plan, file.from, &file.exclude, self.store)?;
+        let listing = OwnFiles::again(plan, file.from, self.store)?;
         let mut writer = LayerWriter::new(self.store, Encoding::of(plan), lower)?;
         listing
             .read(&mut |entry| writer.add(Entry { path: file.to.join(entry.path.as_bytes())?, ..entry }))?;
@@ -86,4 +88,24 @@ pub fn check_kept<'a>(copies: impl Iterator<Item = &'a Layer>, settings: &Tree) 
         );
     }
     Ok(())
+}
+
+/// Warns of a user's links that lead to nothing in the image. A mount may yet supply the target.
+pub fn check_links(copies: &[Layer], image: &Tree, notes: &mut Notes) {
+    let is_mounted =
+        |path: &Path| ["/dev", "/proc", "/run", "/sys"].iter().any(|folder| path.starts_with(folder));
+    let dangling =
+        copies.iter().flat_map(|copy| &copy.nodes).filter_map(|(path, node)| match &node.meta.kind {
+            Kind::Symlink(target) if image.open(path).is_none() && !is_mounted(target.as_path()) => {
+                Some(format!("/{path} (to {target})"))
+            }
+            _ => None,
+        });
+    let dangling = BTreeSet::from_iter(dangling);
+    if !dangling.is_empty() {
+        notes.warnings.insert(format!(
+            "these links of `files` lead to nothing in the image: {}",
+            text::listed(&dangling)
+        ));
+    }
 }

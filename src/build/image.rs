@@ -80,7 +80,7 @@ impl Builder<'_> {
 
         let config = config::of(plan, &stack)?;
         let settings = serde_json::from_value(config["config"].clone())?;
-        let warnings = start::warnings(plan, &stack, &settings, self.network.cache)?;
+        let warnings = start::check(plan, &stack, &settings, self.network.cache)?;
         stack.notes.warnings.extend(warnings);
         let config = self.put(MediaType::ImageConfig, &config)?;
         let manifest = ImageManifestBuilder::default()

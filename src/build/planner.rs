@@ -12,7 +12,7 @@ use super::python::toolkit::{overruled_releases, take_over};
 use crate::model::{
     App, BaseImage, Component, DEFAULT_EPOCH, ImagePath, ImageRequest, LAYER_FORMAT, Local, Locations, Lock,
     MAX_EPOCH, Plan, PlannedFile, Platform, RECORD_FORMAT, Recipe, Record, Settings, SourceKind, System,
-    Toolkit, Version, toolkit_root, without_secrets,
+    Toolkit, Version, secrets, toolkit_root,
 };
 use crate::sources::{OwnFiles, base_image, chosen_compiler, package_groups, python, source_of};
 use crate::store::Store;
@@ -41,7 +41,7 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
         local.extend(found.local);
     }
 
-    let mut warnings = published_secrets(&loaded.recipe);
+    let mut warnings = Vec::new();
     let (python, mut selected) = (python::pinned(request, lock)?, request.components.clone());
     if let Some(python) = &python {
         selected = take_over(&mut inputs, python, request, &components, lock);
@@ -50,20 +50,17 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
             .or_insert(filled(loaded.recipe.layout(SourceKind::Wheels), request)?);
         warnings.extend(overruled_releases(python, request, &components));
     }
-    let mut on_disk = |path: &Path, exclude: &[String], to: &ImagePath, remedy| {
-        let own = OwnFiles::list(path, exclude, request.output.as_deref(), store)?;
+    let output = request.output.as_deref();
+    let mut on_disk = |own: OwnFiles, path: &Path, to: &ImagePath| {
         let sha256 = own.listing.fingerprint(store)?;
         local.insert(sha256, path.to_owned());
-        warnings.extend(own.warnings(to, remedy));
+        warnings.extend(own.warnings(to));
         anyhow::Ok(Local { sha256 })
     };
     let files = loaded.recipe.files.iter().map(|file| {
-        let (to, exclude) = (ImagePath::new(&file.to)?, file.exclude.clone());
-        Ok(PlannedFile {
-            from: on_disk(file.from.as_ref(), &exclude, &to, "`exclude` leaves files out")?,
-            to,
-            exclude,
-        })
+        let to = ImagePath::new(&file.to)?;
+        let from = on_disk(OwnFiles::list(file, output, store)?, file.from.as_ref(), &to)?;
+        Ok(PlannedFile { from, to, exclude: file.exclude.clone() })
     });
     let files = files.collect::<Result<_>>()?;
     let (mut settings, mut app) = (settings(&loaded.recipe)?, None);
@@ -71,7 +68,7 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
         let loads = components.values().flat_map(|component| component.loads.clone()).collect();
         settings = program.settings(settings, *platform)?;
         app = Some(App {
-            from: on_disk(&program.path, &[], &program.to, "give --app a folder without them")?,
+            from: on_disk(OwnFiles::of_app(&program.path, output, store)?, &program.path, &program.to)?,
             to: program.to.clone(),
             opens: opens.clone(),
             loads,
@@ -111,16 +108,6 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
         warnings,
         form: Default::default(),
     })
-}
-
-/// Settings are there to be read, so a password in one can only be warned of.
-fn published_secrets(recipe: &Recipe) -> Vec<String> {
-    let named = recipe.env.iter().chain(&recipe.labels).map(|(name, value)| (name.as_str(), value));
-    let commands = [("entrypoint", &recipe.entrypoint), ("cmd", &recipe.cmd)];
-    let words =
-        commands.into_iter().flat_map(|(name, words)| words.iter().flatten().map(move |word| (name, word)));
-    let secrets = named.chain(words).filter(|(_, value)| without_secrets(value).contains("...@"));
-    secrets.map(|(name, _)| format!("{name} holds a login, which anyone with the image can read; pass it when the container starts")).collect()
 }
 
 pub fn source_date_epoch() -> Result<Option<u64>> {
@@ -169,7 +156,9 @@ fn settings(recipe: &Recipe) -> Result<Settings> {
     }
     let Recipe { env, labels, user, workdir, entrypoint, cmd, .. } = recipe.clone();
     ensure!(workdir.as_ref().is_none_or(|folder| folder.starts_with('/')), "`workdir` must start with /");
-    Ok(Settings { env, labels, user, workdir, entrypoint, cmd })
+    let settings = Settings { env, labels, user, workdir, entrypoint, cmd };
+    secrets::check_settings(&settings)?;
+    Ok(settings)
 }
 
 /// A part of the recipe with its placeholders filled in.

@@ -78,7 +78,7 @@ impl Stack {
             stack.push_made(LayerRole::Copy(file.to.clone()), made);
         }
 
-        stack.env = environment::of(plan, stack.base.as_ref(), &linked, &mut stack.notes)?;
+        stack.env = environment::of(plan, stack.base.as_ref(), &linked)?;
         drop((linked, original));
         let mut writer = LayerWriter::new(builder.store, Encoding::of(plan), &stack.tree)?;
         for (path, node) in links {
@@ -98,6 +98,11 @@ impl Stack {
         stack.notes.warnings.extend(package_conflicts(&stack.installed, plan)?);
         let made = builder.keep_unless_cached(writer.finish()?, &LayerRole::Settings)?;
         stack.push_made(LayerRole::Settings, made);
+        files::check_links(
+            &stack.layers[first_copy..first_copy + plan.files.len()],
+            &stack.tree,
+            &mut stack.notes,
+        );
         // An app's own libraries are followed later, and it holds no others.
         if plan.app.is_none() {
             check::libraries(plan, &stack.tree, &state.folders, &mut stack.notes)?;

@@ -1,8 +1,8 @@
-//! Whether a container of the image can start. A mount may yet supply what is missing, so these only warn.
+//! Whether a container of the image can start.
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use oci_spec::image::Config;
 
 use super::stack::Stack;
@@ -13,19 +13,16 @@ use crate::oci::{Kind, RootFs};
 /// A larger file is not read for its first line.
 const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
-pub fn warnings(plan: &Plan, stack: &Stack, config: &Config, files: &dyn LayerFiles) -> Result<Vec<String>> {
+/// Fails if no container can start. A missing path only gives a warning, since a mount may supply it.
+pub fn check(plan: &Plan, stack: &Stack, config: &Config, files: &dyn LayerFiles) -> Result<Vec<String>> {
     let own = &plan.settings;
-    if own.user.is_none()
-        && own.workdir.is_none()
-        && own.entrypoint.is_none()
-        && own.cmd.is_none()
-        && plan.files.is_empty()
-    {
+    let is_own_program = own.entrypoint.is_some() || own.cmd.is_some();
+    if own.user.is_none() && own.workdir.is_none() && !is_own_program {
         return Ok(Vec::new());
     }
     let root = RootFs::new(files, &stack.layers, BTreeMap::new());
     let folder = config.working_dir().as_deref().unwrap_or("/");
-    let mut obstacles = Vec::new();
+    let (mut obstacles, mut missing) = (Vec::new(), None);
     let names = own.user.iter().flat_map(|user| user.split(':')).zip(["/etc/passwd", "/etc/group"]);
     for (name, list) in names.filter(|(name, _)| !name.is_empty() && name.parse::<u32>().is_err()) {
         if !root.read(list)?.lines().any(|line| line.split(':').next() == Some(name)) {
@@ -40,7 +37,9 @@ pub fn warnings(plan: &Plan, stack: &Stack, config: &Config, files: &dyn LayerFi
     {
         obstacles.push(format!("its working folder is {folder}, but /{file} is a file"));
     }
-    if let Some(program) = config.entrypoint().iter().chain(config.cmd()).flatten().next() {
+    if let Some(program) =
+        config.entrypoint().iter().chain(config.cmd()).flatten().next().filter(|_| is_own_program)
+    {
         let search = stack.env.iter().find(|(name, _)| name == "PATH").map_or("", |(_, value)| value);
         let candidates = match program {
             path if path.starts_with('/') => vec![path.clone()],
@@ -52,10 +51,19 @@ pub fn warnings(plan: &Plan, stack: &Stack, config: &Config, files: &dyn LayerFi
             None if program.contains(' ') => {
                 Some(format!("it has no program {program:?}; write each word as an item of the list"))
             }
-            None => Some(format!("it has no program {program:?}")),
+            None if program.contains('/') => {
+                missing = Some(format!(
+                    "the image has no program {program:?}, and starts only where a mount supplies it"
+                ));
+                None
+            }
+            None => {
+                Some(format!("it has no program {program:?} on its PATH; add the program, or give its path"))
+            }
         });
     }
-    Ok(obstacles.into_iter().map(|why| format!("the image will not start as it is: {why}")).collect())
+    ensure!(obstacles.is_empty(), "the image would not start: {}", obstacles.join("; and "));
+    Ok(Vec::from_iter(missing))
 }
 
 fn program_fault(plan: &Plan, root: &RootFs, path: &str) -> Result<Option<String>> {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fs::Permissions;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use encoding_rs::UTF_8;
@@ -27,6 +27,13 @@ pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
     file.write_all(content)?;
     file.as_file().sync_all()?;
     Ok(file.persist(path).map(drop).map_err(io::Error::from)?)
+}
+
+/// The absolute path that something has or will have, with the links followed in the part that exists.
+pub fn real_path(path: &Path) -> io::Result<PathBuf> {
+    let absolute = std::path::absolute(path)?;
+    let real = |above: &Path| Some(above.canonicalize().ok()?.join(absolute.strip_prefix(above).ok()?));
+    Ok(absolute.ancestors().find_map(real).unwrap_or_else(|| absolute.clone()).components().collect())
 }
 
 /// The first `count` bytes, or all if there are fewer.

@@ -23,6 +23,7 @@ mod record;
 mod reference;
 pub mod report;
 mod request;
+pub mod secrets;
 mod selection;
 mod source_kind;
 pub mod table;

@@ -101,7 +101,7 @@ pub fn save_archive(image: &Image, names: &[String], path: &Path) -> Result<()> 
         file.as_file().lock()?;
         write_archive(image, names, file.as_file_mut())?;
         file.persist(&path).map_err(|failed| failed.error)?;
-        Ok(())
+        anyhow::Ok(())
     };
     save().with_context(|| format!("cannot write the archive {}", path.display()))
 }

@@ -11,7 +11,7 @@ use super::config::Config;
 use super::session::Session;
 use crate::build::{Environment, NewFolder, export};
 use crate::model::{
-    Exit, Flavor, ImagePath, LoadedRecipe, Plan, SAMPLES, Selection, Version, recipe, report,
+    Exit, Flavor, ImagePath, LoadedRecipe, Plan, SAMPLES, Selection, Version, files, recipe, report,
 };
 use crate::runtime::samples;
 use crate::store::Check;
@@ -27,10 +27,11 @@ pub struct Exported {
 
 pub fn export(config: &Config, recipe: &str, selection: &Selection, dir: &Path) -> Result<Exported> {
     let loaded = recipe::load(recipe)?;
-    let environment = Environment::at(&NewFolder::resolve(dir)?)?;
+    let environment = Environment::at(&files::real_path(dir)?)?;
     let folder = NewFolder::start(dir)?;
     let mut packages = loaded.recipe.packages.clone();
     packages.extend(loaded.recipe.python.as_ref().map(|_| "the Python packages".to_owned()));
+    packages.extend((!loaded.recipe.env.is_empty()).then(|| "`env`".to_owned()));
     let plan = unpack_toolkit(&Session::open(config)?, loaded, selection, "", &folder.path())?;
     let modulefile = environment.write(&folder.path(), &plan)?;
     let folder = folder.finish()?;
@@ -92,8 +93,9 @@ fn unpack_toolkit(
     if selection.base.is_some() || selection.app.is_some() {
         bail!(Exit::Usage("--base and --app are for images; a folder holds the toolkit alone".into()));
     }
-    loaded.recipe.packages.clear();
-    loaded.recipe.python = None;
+    let recipe = &mut loaded.recipe;
+    (recipe.packages, recipe.env, recipe.labels, recipe.python) = Default::default();
+    (recipe.user, recipe.workdir, recipe.entrypoint, recipe.cmd) = Default::default();
     let selection = Selection { base: Some("scratch".into()), ..selection.clone() };
     let Ok(plan) = session.plan_loaded(&loaded, &selection)?.plans.into_iter().exactly_one() else {
         bail!(Exit::Usage("a folder holds one platform; choose it with --platform".into()));

@@ -1,5 +1,6 @@
 //! Files and folders on disk as a source of entries.
 
+use std::fs::FileType;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::model::{ImagePath, LinkTarget, Local, Plan, Sha256};
 use crate::oci::{Body, Entry, Kind, Meta, Visit};
@@ -26,6 +28,19 @@ struct Item {
     meta: Meta,
     /// Inode, and the times of the last write and the last change: an edit alters at least one.
     stamp: (u64, [i64; 4]),
+    /// Whether the item stands for what a link at its path leads to.
+    #[serde(skip)]
+    is_followed: bool,
+}
+
+/// What a walk does with one path.
+pub enum Step {
+    Skip,
+    Keep,
+    /// Lists what this link leads to in its place.
+    Follow,
+    /// Lists this link with another target.
+    Relink(LinkTarget),
 }
 
 impl Listing {
@@ -37,15 +52,30 @@ impl Listing {
 
     /// Lists the paths that `keep` accepts, and does not enter a folder that it refuses.
     pub fn filtered(path: &Path, keep: impl Fn(&ImagePath) -> bool) -> Result<Self> {
+        Self::walk(path, |path, _| Ok(if keep(path) { Step::Keep } else { Step::Skip }))
+    }
+
+    /// Lists each path below the root as `step` says.
+    pub fn walk(path: &Path, mut step: impl FnMut(&ImagePath, FileType) -> Result<Step>) -> Result<Self> {
         let root = fs_err::canonicalize(path)?;
         let mut items = Vec::new();
-        let mut pending = vec![ImagePath::default()];
-        while let Some(path) = pending.pop() {
+        let mut pending = vec![(ImagePath::default(), Step::Keep)];
+        while let Some((path, chosen)) = pending.pop() {
             let on_disk = located(&root, &path);
-            let item = Item::of(path, &on_disk)?;
+            let item = match chosen {
+                Step::Skip => continue,
+                Step::Keep => Item::of(path, &on_disk, false)?,
+                Step::Follow => Item::of(path, &on_disk, true)?,
+                Step::Relink(target) => {
+                    Item { meta: Meta::symlink(target), ..Item::of(path, &on_disk, false)? }
+                }
+            };
             if item.meta.kind == Kind::Dir {
                 for child in fs_err::read_dir(&on_disk)? {
-                    pending.extend(Some(item.path.join(child?.file_name().as_bytes())?).filter(&keep));
+                    let child = child?;
+                    let path = item.path.join(child.file_name().as_bytes())?;
+                    let chosen = step(&path, child.file_type()?)?;
+                    pending.push((path, chosen));
                 }
             }
             items.push(item);
@@ -78,6 +108,10 @@ impl Listing {
             }
         }
         Ok(self)
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&ImagePath) -> bool) {
+        self.items.retain(|item| keep(&item.path));
     }
 
     /// Drops the folders that `may_go` and that hold nothing else.
@@ -121,16 +155,45 @@ impl Listing {
         Ok(())
     }
 
-    /// A hash of the names, modes, links and contents. It is remembered until a size or time changes.
+    /// A hash of the names, modes, links and contents.
     pub fn fingerprint(&self, store: &Store) -> Result<Sha256> {
-        let key = Sha256::of_json(&(self.root.as_os_str().as_bytes(), &self.items))?;
-        if let Some(known) = store.record("fingerprints", key) {
+        self.remembered("fingerprints", store, || {
+            let hashed =
+                self.items.par_iter().map(|item| Ok((&item.path, &item.meta, self.content_hash(item)?)));
+            Sha256::of_json(&hashed.collect::<Result<Vec<_>>>()?)
+        })
+    }
+
+    /// The files in which `find` finds something. `kind` names the search in the cache.
+    pub fn search<T: Serialize + DeserializeOwned + Send>(
+        &self,
+        kind: &str,
+        store: &Store,
+        find: fn(&Path) -> Result<Option<T>>,
+    ) -> Result<Vec<(ImagePath, T)>> {
+        self.remembered(kind, store, || {
+            let files = self.items.par_iter().filter(|item| matches!(item.meta.kind, Kind::File { .. }));
+            let found = files
+                .map(|item| Ok(find(&self.on_disk(&item.path))?.map(|found| (item.path.clone(), found))));
+            found.filter_map(Result::transpose).collect()
+        })
+    }
+
+    /// A result of reading the files, which the cache keeps until a size, a time or cudaimg's version changes.
+    fn remembered<T: Serialize + DeserializeOwned>(
+        &self,
+        kind: &str,
+        store: &Store,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let key =
+            Sha256::of_json(&(env!("CARGO_PKG_VERSION"), self.root.as_os_str().as_bytes(), &self.items))?;
+        if let Some(known) = store.record(kind, key) {
             return Ok(known);
         }
-        let hashed = self.items.par_iter().map(|item| Ok((&item.path, &item.meta, self.content_hash(item)?)));
-        let fingerprint = Sha256::of_json(&hashed.collect::<Result<Vec<_>>>()?)?;
-        store.put_record("fingerprints", key, &fingerprint)?;
-        Ok(fingerprint)
+        let made = make()?;
+        store.put_record(kind, key, &made)?;
+        Ok(made)
     }
 
     fn content_hash(&self, item: &Item) -> Result<Option<Sha256>> {
@@ -142,7 +205,7 @@ impl Listing {
 
     fn check_unchanged(&self, listed: &Item) -> Result<()> {
         let on_disk = located(&self.root, &listed.path);
-        let now = Item::of(listed.path.clone(), &on_disk)?;
+        let now = Item::of(listed.path.clone(), &on_disk, listed.is_followed)?;
         let same = now.stamp == listed.stamp && now.meta == listed.meta;
         ensure!(same, "{} changed while it was being read; try again", on_disk.display());
         Ok(())
@@ -150,8 +213,8 @@ impl Listing {
 }
 
 impl Item {
-    fn of(path: ImagePath, on_disk: &Path) -> Result<Self> {
-        let stat = fs_err::symlink_metadata(on_disk)?;
+    fn of(path: ImagePath, on_disk: &Path, is_followed: bool) -> Result<Self> {
+        let stat = if is_followed { fs_err::metadata(on_disk) } else { fs_err::symlink_metadata(on_disk) }?;
         let meta = if stat.is_dir() {
             Meta::dir()
         } else if stat.is_file() {
@@ -163,7 +226,7 @@ impl Item {
             bail!("{} is a socket, pipe or device, which an image cannot hold", on_disk.display());
         };
         let times = [stat.mtime(), stat.mtime_nsec(), stat.ctime(), stat.ctime_nsec()];
-        Ok(Self { path, meta, stamp: (stat.ino(), times) })
+        Ok(Self { path, meta, stamp: (stat.ino(), times), is_followed })
     }
 }
 

@@ -35,6 +35,7 @@ mod outputs;
 mod overlap;
 mod own_files;
 mod patches;
+mod projects;
 mod push;
 mod python;
 mod python_locks;

@@ -44,9 +44,7 @@ fn private_files_are_named_and_exclude_leaves_them_out() {
     };
     let sandbox = files("");
     for _cached in [false, true] {
-        sandbox
-            .ok(&build(""))
-            .says("warning: anyone with the image can read .env, .git, deep/key.txt in /app; `exclude`");
+        sandbox.ok(&build("")).says("warning: anyone with the image can read deep/key.txt in /app");
     }
     let sandbox = files(", exclude = ['.env', '.git/', '*.pyc', '/build', 'deep/*.txt']");
     let built = sandbox.ok(&build("-o out"));
@@ -130,22 +128,19 @@ fn files_cannot_hide_a_folder_and_name_the_files_that_they_replace() {
 }
 
 #[test]
-fn an_image_that_cannot_start_is_warned_of() {
-    let warnings = |lines: &str, script: &[u8], mode| {
+fn an_image_that_cannot_start_is_refused() {
+    let with = |lines: &str, script: &[u8], mode| {
         let sandbox = Sandbox::with_system(
             &format!("files = [{{ from = 'go', to = '/usr/local/bin/' }}]\n{lines}"),
             &[],
         );
         with_mode(sandbox.write("go", script), mode);
-        let said = sandbox.ok(&format!("{BUILD_ON_SYSTEM} --flavor base")).stderr;
-        said.lines()
-            .filter_map(|line| line.split_once("will not start as it is: "))
-            .map(|(_, why)| why)
-            .collect::<String>()
+        sandbox
     };
-    let good = b"#!/bin/bash\n".as_slice();
-    assert_eq!(warnings("entrypoint = ['go']\nuser = '7:7'\nworkdir = '/new'", good, 0o755), "");
-    assert_eq!(warnings("cmd = ['./go']\nworkdir = '/usr/local/bin'", &Elf::program().bytes(), 0o755), "");
+    let (build, good) = (format!("{BUILD_ON_SYSTEM} --flavor base"), b"#!/bin/bash\n".as_slice());
+    with("entrypoint = ['go']\nuser = '7:7'\nworkdir = '/new'", good, 0o755).ok(&build);
+    with("cmd = ['./go']\nworkdir = '/usr/local/bin'", &Elf::program().bytes(), 0o755).ok(&build);
+    with("cmd = ['/work/go']", good, 0o755).ok(&build).says("starts only where a mount supplies it");
     for (lines, script, mode, why) in [
         ("cmd = ['gone']", good, 0o755, "no program \"gone\""),
         ("cmd = ['go --fast']", good, 0o755, "each word as an item"),
@@ -156,18 +151,17 @@ fn an_image_that_cannot_start_is_warned_of() {
         ("user = 'an app'", good, 0o755, "/etc/passwd has no `an app`"),
         ("workdir = '/usr/local/bin/go/in'", good, 0o755, "/usr/local/bin/go is a file"),
     ] {
-        let said = warnings(lines, script, mode);
-        assert!(said.contains(why), "{lines}: {said}");
+        with(lines, script, mode).fails(&build).says("would not start").says(why);
     }
 }
 
 #[test]
-fn an_unknown_variable_is_warned_of_with_the_nearest_name() {
-    project("env.PATH = '/opt:$PAHT'")
-        .ok(&build(""))
-        .says("PATH keeps $PAHT as it is written")
-        .says("did you mean $PATH?");
-    assert!(!project("env.A = '$$HOME:${PATH}'").ok(&build("")).stderr.contains("keeps"));
+fn an_unknown_variable_is_refused_unless_a_variable_adds_to_itself() {
+    project("env.PATH = '/opt:$PAHT'").fails(&build("")).says("uses $PAHT").says("did you mean $PATH?");
+    let sandbox = project("env = { A = '$$HOME costs $5', B = '/app:${B}', C = '-O2 $C' }");
+    sandbox.ok(&build("-o out"));
+    let image = BuiltImage::read(sandbox.path("out"));
+    assert_eq!(["A", "B", "C"].map(|name| image.env(name).unwrap()), ["$HOME costs $5", "/app", "-O2 "]);
 }
 
 #[test]

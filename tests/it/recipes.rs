@@ -67,6 +67,57 @@ fn the_way_that_an_editor_saves_it_does_not_matter() {
     let saved = [RECIPE.to_owned(), format!("\u{feff}{RECIPE}"), RECIPE.replace('\n', "\r\n")];
     let [clean, bom, crlf] = saved.map(|recipe| project(&recipe).ok(&build()).stdout);
     assert_eq!([&bom, &crlf], [&clean, &clean]);
+
+    let sandbox = project("");
+    let lock = std::fs::read_to_string(sandbox.path("fixture.lock")).unwrap();
+    for (name, text) in [("app/recipe.toml", RECIPE), ("fixture.lock", &lock)] {
+        let saved = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        sandbox.write(name, Vec::from_iter(saved.encode_utf16().flat_map(u16::to_le_bytes)));
+    }
+    assert_eq!(sandbox.ok(&build()).stdout, clean);
+    sandbox.write("app/recipe.toml", b"# caf\xe9");
+    sandbox.fails(&build()).says("save it as UTF-8");
+}
+
+#[test]
+fn an_endless_device_or_an_idle_pipe_is_refused_wherever_text_is_read() {
+    let sandbox = project("extends = 'current'\nfiles = [{ from = '.', to = '/app' }]");
+    symlink("/dev/zero", sandbox.path("zero.toml")).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, sandbox.path("pipe.toml"), rustix::fs::Mode::RWXU).unwrap();
+    for (name, why) in [("zero.toml", "over the limit of"), ("pipe.toml", "nothing writes to")] {
+        sandbox.write("extends.toml", format!("extends = '{name}'"));
+        sandbox.write("python.toml", format!("extends = 'current'\npython.requirements = '{name}'"));
+        for input in [name, "extends.toml", "python.toml", &format!("current --lock {name}")] {
+            sandbox.fails(&format!("build {input} --offline")).says(name).says(why);
+        }
+    }
+    symlink("/dev/zero", sandbox.path("app/.dockerignore")).unwrap();
+    sandbox.fails(&build()).says("over the limit of 1 MiB");
+}
+
+#[test]
+fn a_recipe_stands_on_one_toolkit() {
+    for recipe in [
+        "extends = '13.5'\nversion = '13.0'",
+        "extends = ['13.5', '13.0']",
+        "extends = 'a.toml'\nversion = 13.0",
+    ] {
+        let sandbox = project(recipe);
+        sandbox.write("app/a.toml", "version = 13.5");
+        sandbox.fails(&build()).says("names both CUDA 13.5 and 13.0");
+    }
+}
+
+#[test]
+fn only_a_users_keys_are_suggested() {
+    for line in
+        ["python.fold = 1", "python.folder = '/'", "python.zzz = 1", "files = [{ fold = 1 }]", "zzz = 1"]
+    {
+        let said =
+            project(&format!("extends = 'current'\n{line}")).fails(&build()).says("unknown key").stderr;
+        let (_, advice) = said.lines().next().unwrap().split_once(';').unwrap();
+        assert!(!advice.contains("folder") && !advice.contains("tried"), "{said}");
+    }
 }
 
 #[test]

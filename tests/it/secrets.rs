@@ -114,14 +114,3 @@ fn a_login_in_a_released_images_record_is_not_printed() {
         assert_clean(command, sandbox.ok(command).stdout.as_bytes());
     }
 }
-
-#[test]
-fn a_login_that_the_recipe_puts_in_a_setting_is_warned_of() {
-    let sandbox = Sandbox::with_wheels();
-    sandbox.write(
-        "r.toml",
-        "extends = 'current'\nflavor = 'base'\nenv.PIP_INDEX_URL = 'http://name:sesame@127.0.0.1:9/'",
-    );
-    let ran = sandbox.ok(&format!("build r.toml {FIXTURE} --json")).says("PIP_INDEX_URL holds a login");
-    assert_clean("the report", (ran.stdout + &ran.stderr).as_bytes());
-}

@@ -26,10 +26,9 @@ impl Builder<'_> {
             return Ok(made);
         }
         let from = plan.path_of(app.from)?;
-        let listing = OwnFiles::again(plan, app.from, &[], self.store)?;
+        let listing = OwnFiles::again(plan, app.from, self.store)?;
         let nothing = Tree::default();
         let mut writer = LayerWriter::new(self.store, Encoding::of(plan), &nothing)?;
-        let listing = listing.with_relative_links()?;
         let mut binaries = BTreeMap::new();
         listing.read(&mut |mut entry| {
             let path = app.to.join(entry.path.as_bytes())?;

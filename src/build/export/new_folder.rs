@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::model::files;
+
 const PARTIAL: &str = ".cudaimg-partial";
 
 /// A folder that is written under another name, and appears only once it is whole.
@@ -19,7 +21,7 @@ pub struct NewFolder {
 impl NewFolder {
     /// `destination` must be empty, or not exist.
     pub fn start(destination: &Path) -> Result<Self> {
-        let destination = Self::resolve(destination)?;
+        let destination = files::real_path(destination)?;
         let shown = destination.display();
         let existed = match fs_err::read_dir(&destination) {
             Ok(mut entries) => {
@@ -54,13 +56,6 @@ impl NewFolder {
         }
         fs_err::create_dir(folder.path())?;
         Ok(folder)
-    }
-
-    /// The absolute path that a folder has, or will have.
-    pub fn resolve(destination: &Path) -> Result<PathBuf> {
-        let absolute = std::path::absolute(destination)?;
-        let real = |above: &Path| Some(above.canonicalize().ok()?.join(absolute.strip_prefix(above).ok()?));
-        Ok(absolute.ancestors().find_map(real).unwrap_or_else(|| absolute.clone()).components().collect())
     }
 
     /// Where to write.

@@ -10,26 +10,14 @@ use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::schema::Recipe;
 use crate::model::address::without_secrets;
-use crate::model::files;
 use crate::model::nearest::unknown_name;
+use crate::model::{files, secrets};
 
 const FORMAT: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
 /// The keys that describe a toolkit. A user's recipe seldom has them, so only a near miss is told of one.
-const TOOLKIT_KEYS: [&str; 12] = [
-    "aliases",
-    "support",
-    "tried",
-    "tried_repacked",
-    "component",
-    "bases",
-    "host",
-    "redist",
-    "wheels",
-    "runfile",
-    "folder",
-    "archive",
-];
+const TOOLKIT_KEYS: &str =
+    "aliases support tried tried_repacked component bases host redist wheels runfile folder archive";
 
 pub struct Document {
     /// How messages name it.
@@ -130,7 +118,9 @@ fn friendlier(message: &str) -> String {
         (Some("unknown field"), Some(name)) => {
             let is_top_level = message.contains("`extends`, `version`");
             let is_offered = |key: &&str| {
-                !is_top_level || !TOOLKIT_KEYS.contains(key) || strsim::damerau_levenshtein(name, key) == 1
+                !is_top_level
+                    || !TOOLKIT_KEYS.split(' ').any(|other| other == *key)
+                    || strsim::damerau_levenshtein(name, key) == 1
             };
             unknown_name("key", name, quoted.filter(is_offered))
         }
@@ -145,7 +135,14 @@ fn located(name: &str, text: &str, span: Option<Range<usize>>, message: &str) ->
     };
     let line = before.matches('\n').count();
     let column = before.rsplit('\n').next().unwrap_or_default().chars().count();
-    let shown: String = without_secrets(text.lines().nth(line).unwrap_or_default())
+    let shown = without_secrets(text.lines().nth(line).unwrap_or_default());
+    let (key, value) = shown.split_once('=').unwrap_or_default();
+    let is_secret = secrets::holds_secret(&format!(
+        "{}={}",
+        key.trim_end(),
+        value.trim_start().replace(['"', '\'', ',', '[', ']'], " ").trim()
+    ));
+    let shown: String = if is_secret { format!("{key}= ...") } else { shown.to_string() }
         .replace(char::is_control, " ")
         .chars()
         .take(160)

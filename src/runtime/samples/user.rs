@@ -11,7 +11,7 @@ use super::Sample;
 use super::discover::{self, Build, CMAKE_LISTS, Found};
 use crate::model::{Exit, report, text};
 use crate::oci::Kind;
-use crate::sources::Listing;
+use crate::sources::{Listing, is_credential};
 
 /// The folder is sent to the engine, and ends up in the test image.
 const MAX_BYTES: u64 = 256 << 20;
@@ -78,7 +78,9 @@ fn quote(name: &str) -> Result<String> {
 
 /// Hidden files, such as `.git`, stay behind.
 fn copy_folder(from: &Path, to: &Path) -> Result<()> {
-    let listing = Listing::filtered(from, |path| !path.name().starts_with(b"."))?;
+    let listing = Listing::filtered(from, |path| {
+        !path.name().starts_with(b".") && !is_credential(&from.join(path.as_path()))
+    })?;
     let (size, limit) = (text::bytes(listing.size()), text::bytes(MAX_BYTES));
     ensure!(
         listing.size() <= MAX_BYTES,

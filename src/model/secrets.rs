@@ -1,0 +1,136 @@
+//! Recognising passwords and tokens in text that an image would publish.
+
+use std::sync::LazyLock;
+
+use anyhow::{Result, bail};
+use itertools::Itertools;
+
+use super::record::Settings;
+use super::text::printable;
+
+macro_rules! pattern {
+    ($name:ident = $($part:literal)+) => {
+        static $name: LazyLock<regex::Regex> =
+            LazyLock::new(|| regex::Regex::new(concat!($($part),+)).expect("the pattern is valid"));
+    };
+}
+pub(crate) use pattern;
+
+// The tokens of Hugging Face, GitHub, GitLab, PyPI, npm, NGC, Docker Hub, OpenAI, Anthropic, Slack and AWS.
+pattern!(ISSUED_TOKEN = r"(?-u)\b(?:(?:hf|gh[pousr]|npm)_[A-Za-z0-9]{30,}\b"
+    r"|(?:github_pat_|glpat-|pypi-AgE|nvapi-|dckr_pat_|sk-proj-|sk-ant-|xox[abp]-)[\w-]{20,}"
+    r#"|(?i:aws_secret_access_key)["' ]*[=:]["' ]*[A-Za-z0-9/+]{40})"#);
+// Code that reads keys has the header too, but no body after it.
+pattern!(PRIVATE_KEY = r"(?-u)-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
+    r#"(?:\s|\\[rn]|["'+,]|[A-Za-z-]+: [ -~]*\r?\n)*[A-Za-z0-9+/]{60}"#);
+pattern!(LOGIN = r#"(?<scheme>[A-Za-z][A-Za-z0-9+]*)://[^\s:/@"']*:(?<password>[^\s/"']+)@"#);
+pattern!(
+    ASSIGNMENT = r#"(?<name>[A-Za-z][A-Za-z0-9_.-]*)(?:=|["']: *)(?<value>"[^"]*"|'[^']*'|[^\s"'&;,}?]*)"#
+);
+pattern!(
+    AUTHORIZATION = r#"(?i-u)\b(?:authorization: *(?:bearer|basic|token)|x-api-key:|curl [ -~]*?(?:-u|--user) [\w.@-]+:) *(?<value>[!#-&(-~]+)"#
+);
+
+// These three read a name as lower-case words joined by `_`.
+pattern!(SECRET_NAME = r"(?:password|passwd|passphrase|apikey|authtoken|secretkey|requirepass|_pwd)$"
+    r"|(?:^|_)(?:secret|token|secret_key_base)$"
+    r"|(?:^|_)(?:api|secret|access|account|private|license|licence|master|signing|encryption|openai|wandb|kaggle)_key$"
+    r"|(?:^|_)(?:db|pg|mysql|redis|smtp|mail|ftp|proxy|admin|root|user|default|auth)_pass$"
+    r"|^(?:sig|x_amz_signature|(?:gh|github|gitlab)_pat)$");
+pattern!(
+    SWITCH_NAME = r"(?:^|_)(?:use|no|ask|prompt|allow|require|disable|enable|skip|show|print|generate)_"
+);
+pattern!(LANGUAGE_TOKEN = r"(?:^|_)(?:[be]os|eot|pad|padding|unk|sep|cls|mask|stop|start|end|special|image|video|audio"
+    r"|placeholder|trigger|instance|class|initializer|max|min|num|per|first|last|next)_token$");
+// A switch, a reference to a variable or a file, or a stand-in for the real value.
+pattern!(NOT_A_SECRET = r"(?i-u)^(?:|[01]|true|false|yes|no|on|off|none|null|auto|empty|dummy|unused|not[_ -]needed|x+|\*+|\.+)$"
+    r"|^(?:\$+[{(A-Z_]|[<\[{]|%\(|[.~]*/|file:|your[_ -])");
+
+/// Stops at a password or token in an image's settings. The message names its place and never shows it.
+pub fn check_settings(settings: &Settings) -> Result<()> {
+    let tables = [("env", &settings.env), ("labels", &settings.labels)];
+    let named = tables.into_iter().flat_map(|(table, values)| {
+        let secret = values.iter().filter(|(name, value)| is_secret(name, value) || holds_secret(value));
+        secret.map(move |(name, _)| format!("{} in `{table}`", printable(name)))
+    });
+    // An option may end the entry point, and its value start the command.
+    let has_secret = |lists: &[&Option<Vec<String>>]| {
+        let words = lists.iter().copied().flatten().flatten().collect_vec();
+        words.iter().any(|word| holds_secret(word))
+            || words.len() > 1 && holds_secret(&words.iter().map(super::text::quoted).join(" "))
+    };
+    let command = match has_secret(&[&settings.entrypoint]) {
+        true => Some("`entrypoint`"),
+        false => has_secret(&[&settings.entrypoint, &settings.cmd]).then_some("`cmd`"),
+    };
+    let places = named.chain(command.map(str::to_owned)).join(", ");
+    if !places.is_empty() {
+        bail!(
+            "anyone with the image could read the password or token of {places}; take it out of the recipe, \
+             and pass it when the container starts, as in `cudaimg run -e NAME`"
+        );
+    }
+    Ok(())
+}
+
+/// Whether a value or a command line has a token, a key, a login, or a secret's name with a value.
+pub fn holds_secret(text: &str) -> bool {
+    let words = shlex::split(text).unwrap_or_default();
+    let is_secret_option = |(option, value): (&String, &String)| {
+        option.starts_with('-')
+            && !option.contains('=')
+            && !value.starts_with(['-', '&', '|'])
+            && is_secret(option, value)
+    };
+    has_token(text)
+        || has_private_key(text)
+        || LOGIN.captures_iter(text).any(|login| is_real(&login["password"]))
+        || AUTHORIZATION.captures_iter(text).any(|header| is_real(&header["value"]))
+        || has_secret_assignment(text)
+        || words.iter().tuple_windows().any(is_secret_option)
+}
+
+fn has_secret_assignment(text: &str) -> bool {
+    ASSIGNMENT.captures_iter(text).any(|found| {
+        let value = found["value"].trim_matches(['"', '\'']);
+        // As in `--env=HF_TOKEN=…`.
+        is_secret(&found["name"], value)
+            || value.split_once('=').is_some_and(|(name, value)| is_secret(name, value))
+    })
+}
+
+/// Whether `text` has a token in the form of a known service. Examples such as `hf_xxxx…` do not count.
+pub fn has_token(text: &str) -> bool {
+    ISSUED_TOKEN.find_iter(text).map(|token| token.as_str()).any(|token| {
+        token.bytes().rev().take(20).unique().count() >= 8 && !token.to_lowercase().contains("example")
+    })
+}
+
+pub fn has_private_key(text: &str) -> bool {
+    PRIVATE_KEY.is_match(text)
+}
+
+/// Whether `text` has a web address with a password that is not one of a manual's examples.
+pub fn has_web_login(text: &str) -> bool {
+    LOGIN.captures_iter(text).any(|login| {
+        let password = login["password"].to_lowercase();
+        login["scheme"].contains("http")
+            && is_real(&password)
+            && !["pass", "password", "token"].contains(&password.as_str())
+    })
+}
+
+fn is_secret(name: &str, value: &str) -> bool {
+    pattern!(WORD_BREAK = r"(?<end>[a-z0-9])(?<start>[A-Z])|[^A-Za-z0-9]+");
+    let name = WORD_BREAK.replace_all(name, "${end}_${start}").to_lowercase();
+    let is_count = name.ends_with("token") && value.len() < 6 && value.parse::<i32>().is_ok();
+    SECRET_NAME.is_match(&name)
+        && !SWITCH_NAME.is_match(&name)
+        && !LANGUAGE_TOKEN.is_match(&name)
+        && !is_count
+        && is_real(value)
+}
+
+fn is_real(value: &str) -> bool {
+    !NOT_A_SECRET.is_match(value.trim())
+}

@@ -1,0 +1,118 @@
+//! The files in which people keep logins, keys and history.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use globset::{GlobBuilder, GlobSet};
+use serde::{Deserialize, Serialize};
+
+use crate::model::files;
+use crate::model::secrets::{self, pattern};
+
+/// A larger file is taken for data, and is not searched.
+const MAX_SEARCHED_BYTES: u64 = 1 << 20;
+
+static VERSION_CONTROL: LazyLock<GlobSet> =
+    LazyLock::new(|| at_any_depth(".git .hg .svn .bzr .jj .pijul _darcs"));
+
+/// Folders such as `.aws` and `.docker` also hold a project's scripts, so only their logins are named.
+static CREDENTIALS: LazyLock<GlobSet> = LazyLock::new(|| {
+    at_any_depth(
+        ".env{,rc,s} .env[._-]* *.env .secrets .{,*_}history .ssh .gnupg id_{rsa,dsa,ecdsa,ed25519}{,_sk} *.{p12,pfx,ppk,kdbx} \
+         [._]netrc .git-credentials .pgpass .my.cnf .htpasswd .vault-token .vault_pass* \
+         .pypirc .npmrc .cargo/credentials{,.toml} .gem/credentials .m2/settings.xml pypoetry/auth.toml \
+         .dockercfg .docker/config.json containers/auth.json .kube kubeconfig \
+         .aws/{credentials,config,sso,cli} .azure/{accessTokens.json,msal_*,service_principal_*} .s3cfg .boto \
+         .config/{gcloud,gh,rclone} rclone.conf .terraformrc *.tfstate{,.backup} .databrickscfg \
+         {.,}huggingface/{token,stored_tokens} kaggle.json .ngc/config .dvc/config.local .modal.toml .comet.config \
+         {,.}{secret,secrets,credentials}.{json,yaml,yml,toml,ini} client_secret*.json",
+    )
+});
+static TEMPLATES: LazyLock<GlobSet> = LazyLock::new(|| {
+    at_any_depth("{,*[._-]}{example,sample,template,tmpl,tpl,dist,default,defaults,schema}{,.*}")
+});
+/// Files that hold settings and nothing else, and so are credentials if one setting is a secret.
+static SETTINGS: LazyLock<GlobSet> = LazyLock::new(|| {
+    at_any_depth(
+        "pip.{conf,ini} uv.toml .condarc .yarnrc{,.yml} .wgetrc .curlrc auth.conf *.tfvars credentials {,*_}token.json",
+    )
+});
+/// Files that hold a secret and nothing else, if they hold one word.
+static BARE_SECRETS: LazyLock<GlobSet> =
+    LazyLock::new(|| at_any_depth("{,.,*[_-]}{token,password,secret,api_key,apikey,api-key}{,.txt}"));
+/// Files that name the indexes and repositories of a project's packages.
+static ADDRESS_LISTS: LazyLock<GlobSet> = LazyLock::new(|| {
+    at_any_depth(
+        "*{requirements,constraints}*.{txt,in} requirements/*.txt *.{toml,lock} Pipfile environment*.{yml,yaml} .gitmodules .git/config",
+    )
+});
+/// Published packages, whose keys and tokens are their own test data.
+static INSTALLED: LazyLock<GlobSet> =
+    LazyLock::new(|| at_any_depth("{site-packages,dist-packages,node_modules}/**"));
+
+fn at_any_depth(globs: &str) -> GlobSet {
+    let globs = globs.split_whitespace().map(|glob| {
+        let glob = format!("**/{glob}");
+        GlobBuilder::new(&glob).literal_separator(true).empty_alternates(true).case_insensitive(true).build()
+    });
+    globs.collect::<Result<Vec<_>, _>>().and_then(GlobSet::new).expect("the globs are valid")
+}
+
+/// What a file's content gives away.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Secret {
+    /// The file is a credential, and the project is whole without it.
+    WholeFile,
+    /// The file has other uses, so it can be neither packed nor left out.
+    Embedded,
+}
+
+pub fn is_version_control(path: &Path) -> bool {
+    VERSION_CONTROL.is_match(path)
+}
+
+pub fn has_credential_name(path: &Path) -> bool {
+    // `.env` is also a common name for a virtual environment.
+    CREDENTIALS.is_match(path) && !TEMPLATES.is_match(path) && !path.join("pyvenv.cfg").exists()
+}
+
+/// For a folder that has no `exclude`, such as one of samples.
+pub fn is_credential(path: &Path) -> bool {
+    has_credential_name(path) || path.is_file() && matches!(secret_in(path), Ok(Some(Secret::WholeFile)))
+}
+
+pub fn secret_in(path: &Path) -> Result<Option<Secret>> {
+    pattern!(
+        KEY_FILE = r"(?-u)\A\s*(?:(?:Bag Attributes|Key Attributes|Certificate:|#|[ \t]+[!-~])[ -~]*\s+)*-----BEGIN "
+    );
+    pattern!(KEY_HEADER = r"(?m)^-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----");
+    // PuTTY's and age's keys, a Google account's login, and a kubeconfig.
+    pattern!(LOGIN_FILE = r#"(?-u)\APuTTY-User-Key-File-|\A(?:#[ -~]*\s+)*AGE-SECRET-KEY-1"#
+        r#"|\A\s*\{[ -z\s]*"(?:private_key": *"-----BEGIN|type": *"authorized_user")"#
+        r"|\AapiVersion: v1\s+clusters:[[:ascii:]]*\s(?:client-key-data|token|password): [!-~]");
+    pattern!(SPACED_EQUALS = r"[ \t]*=[ \t]*");
+
+    if INSTALLED.is_match(path) || fs_err::metadata(path)?.len() > MAX_SEARCHED_BYTES {
+        return Ok(None);
+    }
+    let content = fs_err::read(path)?;
+    let text = files::decode(&content);
+    if text.contains('\0') {
+        return Ok(None);
+    }
+    let uncommented = || text.lines().filter(|line| !line.trim_start().starts_with('#'));
+    let is_one_word = text.split_whitespace().take(2).count() == 1;
+    let (has_key, has_token) = (secrets::has_private_key(&text), secrets::has_token(&text));
+    let is_credential = KEY_FILE.is_match(&text) && KEY_HEADER.is_match(&text)
+        || LOGIN_FILE.is_match(&text)
+        || is_one_word && (BARE_SECRETS.is_match(path) || has_token && text.len() < 256)
+        || SETTINGS.is_match(path)
+            && uncommented().any(|line| secrets::holds_secret(&SPACED_EQUALS.replace_all(line, "=")))
+        || has_key
+            && path.extension().is_none_or(|ending| ending == "pem" || ending == "key")
+            && !text.starts_with("#!");
+    let is_embedded =
+        has_key || has_token || ADDRESS_LISTS.is_match(path) && uncommented().any(secrets::has_web_login);
+    Ok(is_credential.then_some(Secret::WholeFile).or(is_embedded.then_some(Secret::Embedded)))
+}
