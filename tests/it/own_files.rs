@@ -55,7 +55,7 @@ fn private_files_are_named_and_exclude_leaves_them_out() {
 
     sandbox.write("app/src/.git/new", "");
     assert_eq!(sandbox.ok(&build("")).stdout, built.stdout);
-    sandbox.ok("verify oci:out --from app/src --mirror mirror --offline --cache-dir empty");
+    sandbox.ok(&format!("verify oci:out --recipe app/r.toml {FIXTURE} --cache-dir empty"));
     files(", exclude = ['[']").fails(&build("")).says("cannot read `exclude`");
 }
 
@@ -74,7 +74,7 @@ fn a_build_never_packs_its_own_output_or_cache() {
         assert_eq!(sandbox.ok(&build(options)).stdout, first, "{options}");
     }
     sandbox.ok(&build("--cache-dir app/.cache/cudaimg")).says("as images that cudaimg wrote");
-    sandbox.ok("verify oci:app/out --from app --mirror mirror --offline --cache-dir app/.cache/cudaimg");
+    sandbox.ok(&format!("verify oci:app/out --recipe app/r.toml {FIXTURE} --cache-dir app/.cache/cudaimg"));
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn a_password_in_every_place_that_takes_one_is_in_no_output() {
         (0, "fetch r.toml -o fetched".into()),
         (0, "export r.toml exported".into()),
         (0, format!("push r.toml {host}/cuda:1")),
-        (0, format!("verify {host}/cuda:1")),
+        (0, format!("verify {host}/cuda:1 --recipe r.toml")),
         (0, "sbom oci:out".into()),
         (0, "sbom r.toml --provenance".into()),
         (0, "inspect oci:out --packages".into()),

@@ -58,7 +58,7 @@ fn a_name_that_would_write_other_lines_makes_no_account() {
 #[test]
 fn a_command_starts_where_it_always_did_and_the_systems_folders_stay_its_own() {
     assert!(
-        built("user = 'app'\ncmd = ['x']").0.config["config"]["WorkingDir"]
+        built("user = 'app'\ncmd = ['./x']").0.config["config"]["WorkingDir"]
             .as_str()
             .is_none_or(str::is_empty)
     );
