@@ -8,8 +8,6 @@ use crate::model::{BaseImage, Pin, Plan, RECORD_FORMAT, Sha256, without_secrets}
 use crate::oci;
 use crate::sources::address_of;
 
-pub const PREDICATE_TYPE: &str = "https://slsa.dev/provenance/v1";
-
 pub fn of(subject: &RecordedImage) -> Result<Value> {
     let digest = oci::digest_of(&subject.variant.descriptor)?;
     let mut plan = serde_json::to_value(&subject.plan.record)?;
@@ -17,7 +15,7 @@ pub fn of(subject: &RecordedImage) -> Result<Value> {
     Ok(json!({
         "_type": "https://in-toto.io/Statement/v1",
         "subject": [resource(&subject.name(), digest)],
-        "predicateType": PREDICATE_TYPE,
+        "predicateType": "https://slsa.dev/provenance/v1",
         "predicate": {
             "buildDefinition": {
                 "buildType": format!("urn:cudaimg:plan:v{RECORD_FORMAT}"),
@@ -58,7 +56,7 @@ fn download(pin: &Pin) -> Value {
     json!({ "name": pin.file_name(), "digest": digest })
 }
 
-/// A local input's hash covers names and modes too, so it must not pass for a file's SHA-256.
+/// A local input's hash also covers names and modes, so it must not be labelled as a file's SHA-256.
 fn listing(name: &str, fingerprint: Sha256) -> Value {
     json!({ "name": name, "digest": { "cudaimgListing": fingerprint } })
 }

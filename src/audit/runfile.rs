@@ -28,12 +28,12 @@ pub struct Member {
     pub size: u64,
     pub link: Option<String>,
     #[serde(flatten)]
-    pub fate: Fate,
+    pub action: Action,
 }
 
 #[derive(Serialize)]
 #[serde(tag = "action", rename_all = "lowercase")]
-pub enum Fate {
+pub enum Action {
     Placed { to: String, component: String },
     Dropped { why: String },
     Driver { why: &'static str },
@@ -73,15 +73,15 @@ fn members(file: &Runfile, role: &str, loaded: &LoadedRecipe, platform: Platform
     let (rules, owners) = (Rules::new(&layout)?, Owners::new(&claims, &layout.links)?);
     let root = ImagePath::new(toolkit_root(&loaded.version))?;
     let only_component = (role == role::SDK).then_some(SAMPLES);
-    let fate = |path: &ImagePath| {
+    let action = |path: &ImagePath| {
         let placement = rules.place(path, "")?;
         let checked_path =
             if let Placement::Placed(to, _) = &placement { &root.join(to.as_bytes())? } else { path };
         anyhow::Ok(match (driver_guard::driver_part(checked_path), placement) {
-            (Some(why), _) => Fate::Driver { why },
-            (_, Placement::Dropped { why }) => Fate::Dropped { why: why.to_owned() },
-            (_, Placement::NoRule) => Fate::Unplaced { to: format!("{UNPLACED}/{path}") },
-            (_, Placement::Placed(to, component)) => Fate::Placed {
+            (Some(why), _) => Action::Driver { why },
+            (_, Placement::Dropped { why }) => Action::Dropped { why: why.to_owned() },
+            (_, Placement::NoRule) => Action::Unplaced { to: format!("{UNPLACED}/{path}") },
+            (_, Placement::Placed(to, component)) => Action::Placed {
                 component: only_component.or(component).unwrap_or_else(|| owners.component(&to)).to_owned(),
                 to: to.to_string(),
             },
@@ -96,7 +96,7 @@ fn members(file: &Runfile, role: &str, loaded: &LoadedRecipe, platform: Platform
             Kind::Symlink(target) => Some(target.to_string()),
             Kind::Hardlink(first) => Some(first.to_string()),
         };
-        members.push(Member { path: path.to_string(), size: meta.size(), link, fate: fate(&path)? });
+        members.push(Member { path: path.to_string(), size: meta.size(), link, action: action(&path)? });
         Ok(())
     };
     let progress = report::progress("reading", role, Some(file.size()));
@@ -118,14 +118,14 @@ impl Member {
 
     /// Describes what happens to the folder that holds this member at the relative path `inside`. `None` if a
     /// rule changes that relative path.
-    pub fn becomes(&self, inside: &str) -> Option<String> {
+    pub fn folder_action(&self, inside: &str) -> Option<String> {
         let folder =
             |to: &'_ str| to.strip_suffix(inside).map(|to| if to.is_empty() { "./" } else { to }.to_owned());
-        Some(match &self.fate {
-            Fate::Placed { to, component } => format!("{} ({component})", folder(to)?),
-            Fate::Dropped { why } => format!("dropped: {why}"),
-            Fate::Driver { why } => format!("left out: {why}"),
-            Fate::Unplaced { to } => format!("NO RULE: kept as {}", folder(to)?),
+        Some(match &self.action {
+            Action::Placed { to, component } => format!("{} ({component})", folder(to)?),
+            Action::Dropped { why } => format!("dropped: {why}"),
+            Action::Driver { why } => format!("left out: {why}"),
+            Action::Unplaced { to } => format!("NO RULE: kept as {}", folder(to)?),
         })
     }
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::terminal::{print, print_json};
-use crate::audit::runfile::{Fate, Member, RunfilePaths};
+use crate::audit::runfile::{Action, Member, RunfilePaths};
 use crate::model::{Platform, report, text};
 
 pub fn run(path: &Path, recipe: Option<&str>, platform: Option<Platform>, json: bool) -> Result<ExitCode> {
@@ -19,13 +19,13 @@ pub fn run(path: &Path, recipe: Option<&str>, platform: Option<Platform>, json: 
     } else {
         print(text::table(["PATH", "SIZE", "BECOMES"], folded_rows(members)))?;
     }
-    let count = |is: fn(&Fate) -> bool| members.iter().filter(|member| is(&member.fate)).count();
+    let count = |is: fn(&Action) -> bool| members.iter().filter(|member| is(&member.action)).count();
     report::note(format_args!(
         "{role} by the recipe {recipe}: {} placed, {} dropped, {} of the driver, {} with no rule",
-        count(|fate| matches!(fate, Fate::Placed { .. })),
-        count(|fate| matches!(fate, Fate::Dropped { .. })),
-        count(|fate| matches!(fate, Fate::Driver { .. })),
-        count(|fate| matches!(fate, Fate::Unplaced { .. })),
+        count(|action| matches!(action, Action::Placed { .. })),
+        count(|action| matches!(action, Action::Dropped { .. })),
+        count(|action| matches!(action, Action::Driver { .. })),
+        count(|action| matches!(action, Action::Unplaced { .. })),
     ));
     Ok(ExitCode::SUCCESS)
 }
@@ -35,9 +35,9 @@ fn folded_rows(members: &[Member]) -> Vec<[String; 3]> {
     let mut fates = HashMap::new();
     for member in members {
         for folder in member.folders() {
-            let fate = member.becomes(&member.path[folder.len()..]);
-            let shared = fates.entry(folder).or_insert_with(|| fate.clone());
-            shared.take_if(|shared| Some(&*shared) != fate.as_ref());
+            let action = member.folder_action(&member.path[folder.len()..]);
+            let shared = fates.entry(folder).or_insert_with(|| action.clone());
+            shared.take_if(|shared| Some(&*shared) != action.as_ref());
         }
     }
     let groups = members.iter().chunk_by(|member| {
@@ -47,12 +47,12 @@ fn folded_rows(members: &[Member]) -> Vec<[String; 3]> {
     let row = |(fold, group): (Result<(&str, &String), _>, Vec<&Member>)| {
         let size = text::bytes(group.iter().map(|member| member.size).sum()).to_string();
         match (fold, &group[..]) {
-            (Ok((folder, fate)), [_, _, ..]) => {
-                [format!("{folder} ({} files)", group.len()), size, fate.clone()]
+            (Ok((folder, action)), [_, _, ..]) => {
+                [format!("{folder} ({} files)", group.len()), size, action.clone()]
             }
             _ => {
                 let size = if group[0].link.is_some() { "link".to_owned() } else { size };
-                [group[0].path.clone(), size, group[0].becomes("").unwrap_or_default()]
+                [group[0].path.clone(), size, group[0].folder_action("").unwrap_or_default()]
             }
         }
     };

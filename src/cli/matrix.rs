@@ -50,7 +50,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
             jobs.len()
         ));
     }
-    // One line, as a step's output must be.
+    // A GitHub step's output must be one line.
     print(serde_json::json!({ "include": jobs }))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -9,7 +9,7 @@ use crate::audit::Verdict;
 use crate::model::Selection;
 use crate::ops::verify::{PlatformFinding, Verified, verify};
 
-/// Past this many, a list of files says nothing more to a reader.
+/// A longer list of files would not help the reader.
 const MAX_FILES_SHOWN: usize = 100;
 
 #[derive(clap::Args)]

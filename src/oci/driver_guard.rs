@@ -1,5 +1,5 @@
-//! Tells the driver's files from the toolkit's. A driver library in an image shadows the
-//! host's, and breaks on every other driver version.
+//! Recognises the driver's files. A driver library in an image shadows the host's, and fails with every other
+//! driver version.
 
 use std::sync::LazyLock;
 
@@ -17,7 +17,7 @@ const DRIVER_PARTS: [(&str, &str); 13] = [
     ("driver library", "**/{libcuda,libcudadebugger,libnvidia-*,libnvcuvid,libnvoptix,libdxcore}.so{,.*}"),
     ("driver library", "**/lib{vdpau,GLX,EGL,GLESv1_CM,GLESv2,glxserver}_nvidia.so{,.*}"),
     ("driver library", "**/nvidia_drv.so"),
-    // Mesa's and Xorg's have small version numbers; the driver's have its own, such as 387.26.
+    // Mesa's and Xorg's libraries have small version numbers; the driver's carry its version, such as 387.26.
     ("driver library", "**/lib{GL,EGL,GLESv1_CM,GLESv2,glx}.so.[1-9][0-9][0-9].*"),
     ("driver utility", "**/nvidia-{smi,debugdump,persistenced,modprobe,settings,xconfig,powerd}{,.1,.1.gz}"),
     ("driver utility", "**/{nvidia-cuda-mps-control,nvidia-cuda-mps-server,nv-fabricmanager}{,.1,.1.gz}"),
@@ -40,14 +40,14 @@ pub fn driver_part(path: &ImagePath) -> Option<&'static str> {
     (!is_look_alike(path)).then_some(what)
 }
 
-/// Whether this is the link `libcuda.so.1` beside the stub `libcuda.so`, which holds no more than that does.
+/// Whether this is a link such as `libcuda.so.1` to the stub `libcuda.so` beside it, which is harmless.
 pub fn is_stub_soname(path: &ImagePath, kind: &Kind) -> bool {
     let Kind::Symlink(target) = kind else { return false };
     path.name() == [&target.0[..], b".1"].concat()
         && path.parent().join(&target.0).is_ok_and(|stub| is_look_alike(&stub))
 }
 
-/// Whether a file with an innocent name is a driver library all the same.
+/// Whether a file is a driver library under another name.
 pub fn is_renamed_driver(path: &ImagePath, elf: &ElfInfo) -> bool {
     let soname = elf.soname.as_ref().and_then(|soname| ImagePath::new(soname).ok());
     let needs_driver_core = elf

@@ -1,4 +1,4 @@
-//! What an image is called when `-t` does not say.
+//! The name of an image that has no `-t`.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use crate::model::{ImageRequest, Platform, Selection, Sha256};
 
-/// With the folder's name and the hash, a tag stays within the 128 that Docker allows.
+/// Leaves space for the folder's name and the hash within Docker's limit of 128.
 const MAX_TAG_CHARS: usize = 100;
 const MAX_FOLDER_CHARS: usize = 18;
 const HASH_CHARS: usize = 8;
@@ -15,7 +15,7 @@ const HASH_CHARS: usize = 8;
 pub struct DefaultName {
     /// The same in every folder, so that scripts can rely on it: `cudaimg:9.1-devel`.
     pub plain: String,
-    /// For a user's recipe or program, whose file's name other projects have too.
+    /// For a user's recipe or program: `plain` plus its folder's name and a hash of its path.
     pub of_project: Option<String>,
 }
 
@@ -33,13 +33,13 @@ impl DefaultName {
         Self { plain, of_project }
     }
 
-    /// The name that no other project's image takes away.
+    /// A name that no other project's image replaces.
     pub fn distinct(&self) -> &String {
         self.of_project.as_ref().unwrap_or(&self.plain)
     }
 }
 
-/// Tells selections apart, so that a reduced image never takes the tag of the whole one.
+/// The parts of the tag. Each selection adds one, so that a reduced image never takes the full image's tag.
 fn words(wanted: &ImageRequest, selection: &Selection) -> Vec<String> {
     let stem = |path: &Path| Some(path.file_stem()?.to_string_lossy().into_owned());
     let mut words = vec![wanted.loaded.version.series(), wanted.flavor.name().to_owned()];

@@ -1,4 +1,4 @@
-//! A toolkit as NVIDIA's images and other tools name it, and the command that builds the same.
+//! Translates the names that NVIDIA's images and other tools give a toolkit into a `cudaimg build` command.
 
 use clap::ValueEnum;
 use itertools::Itertools;
@@ -8,10 +8,10 @@ use super::flavor::Flavor;
 use super::schema::Recipe;
 use crate::model::version::Version;
 
-/// The last parts of the repositories' names, in any registry.
+/// The last path component of each known repository, in any registry.
 const REPOSITORIES: [&str; 5] = ["cuda", "cudagl", "cuda-arm64", "l4t-cuda", "cudaimg"];
 
-/// What `nvidia/cuda:12.4.1-cudnn-devel-ubuntu22.04`, `cuda-12.4`, `cu124` or `12` says.
+/// A parsed name such as `nvidia/cuda:12.4.1-cudnn-devel-ubuntu22.04`, `cuda-12.4`, `cu124` or `12`.
 pub struct NvidiaTag {
     /// `None` for the newest.
     version: Option<Version>,
@@ -39,10 +39,10 @@ impl NvidiaTag {
         REPOSITORIES.contains(&repository).then_some(Self { version, words, has_gl: repository == "cudagl" })
     }
 
-    /// The shipped version that is meant: of a major version alone, the newest.
+    /// The matching shipped version; for a major version alone, the newest.
     pub fn series(&self) -> Option<Version> {
         catalog::versions().into_iter().rfind(|series| match &self.version {
-            Some(asked) if self.names_minor() => series.series() == asked.series(),
+            Some(asked) if self.has_minor() => series.series() == asked.series(),
             asked => asked.as_ref().is_none_or(|asked| asked.major() == series.major()),
         })
     }
@@ -51,10 +51,10 @@ impl NvidiaTag {
         self.version.as_ref()
     }
 
-    /// `recipe` is that of `series`.
+    /// How to build the same image. `recipe` is the shipped recipe of `series`.
     pub fn advice(&self, series: &Version, recipe: &Recipe) -> String {
         let mut advice = match (&self.version, &recipe.version) {
-            (Some(major), _) if !self.names_minor() => {
+            (Some(major), _) if !self.has_minor() => {
                 let all = catalog::versions().into_iter().filter(|other| other.major() == major.major());
                 format!("CUDA {major} has the recipes {}", all.format(", "))
             }
@@ -68,7 +68,7 @@ impl NvidiaTag {
             advice += &format!("; it has its own base, since no package can be added to {system}");
         }
         let options = self.options(series, recipe).into_iter().map(|option| format!(" {option}")).join("");
-        // Of cuDNN's wheels, the shipped lock pins only some releases.
+        // The shipped lock pins only some releases of cuDNN's wheels.
         let needs_lock = options.contains("cudnn=") && !recipe.component["cudnn"].wheels.is_empty();
         let lock = if needs_lock { format!("\n  cudaimg lock {series}{options}") } else { String::new() };
         format!("{advice}. To build the image:{lock}\n  cudaimg build {series}{options} --load")
@@ -108,7 +108,7 @@ impl NvidiaTag {
         self.words.iter().find(|word| starts.iter().any(|start| word.starts_with(start)))
     }
 
-    fn names_minor(&self) -> bool {
+    fn has_minor(&self) -> bool {
         self.version.as_ref().is_some_and(|version| version.to_string().contains('.'))
     }
 }

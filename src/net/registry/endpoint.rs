@@ -27,34 +27,20 @@ impl Endpoint {
         let mut endpoint = Self { base: root("https")?, transport, plain_http: options.plain_http.clone() };
         let may_be_plain = endpoint.allows_plain_http(registry) || http::is_loopback(&endpoint.base);
         let mut tries = 0;
-        let response = RetryPolicy { peer: Peer::Registry, server: registry, last_resort: None }.run(|| {
+        let policy = RetryPolicy { peer: Peer::Registry, server: registry, last_resort: None };
+        let response = policy.run(|| {
             tries += 1;
-            // Try HTTP first where it is allowed: a TLS server rejects it at once, but a plain server may
-            // hang on a TLS handshake.
-            let plain = if may_be_plain { Some(endpoint.ping(root("http")?)) } else { None };
-            let pinged = match plain {
-                Some(Ok(response))
-                    if response.status() != StatusCode::BAD_REQUEST && response.url().scheme() == "http" =>
-                {
-                    Ok(response)
-                }
-                Some(Err(dropped)) => endpoint
-                    .ping(root("https")?)
-                    .map_err(|error| if error.is::<BadCertificate>() { error } else { dropped }),
-                _ => endpoint.ping(root("https")?),
-            };
-            match pinged {
+            let plain = if may_be_plain { Some(root("http")?) } else { None };
+            match endpoint.detect_scheme(plain, root("https")?) {
                 // The name is probably wrong, so fail without the full minute of retries.
                 Err(error) if error.is::<Transient>() && tries > 3 => {
-                    bail!(
-                        "cannot reach the registry {registry}; check its name and port, and any proxy: {error}"
-                    )
+                    bail!("cannot reach the registry {registry}; check its name and port, and any proxy: {error}")
                 }
                 Ok(response) if response.status() == StatusCode::NOT_FOUND => {
                     bail!("{registry} is not an OCI registry: it has no /v2/; check its name and port")
                 }
                 Ok(response) if matches!(response.status().as_u16(), 401 | 403) => Ok(response),
-                pinged => pinged?.success(),
+                response => response?.success(),
             }
         })?;
         let challenge =
@@ -104,6 +90,22 @@ impl Endpoint {
 
     fn allows_plain_http(&self, server: &str) -> bool {
         self.plain_http.iter().any(|allowed| registry_name(allowed) == server)
+    }
+
+    /// Pings the registry, and keeps the base URL that worked. HTTP goes first where it is allowed: a TLS
+    /// server rejects it at once, but a plain server may hang on a TLS handshake.
+    fn detect_scheme(&mut self, plain: Option<Url>, tls: Url) -> Result<Response> {
+        match plain.map(|plain| self.ping(plain)) {
+            Some(Ok(response))
+                if response.status() != StatusCode::BAD_REQUEST && response.url().scheme() == "http" =>
+            {
+                Ok(response)
+            }
+            Some(Err(plain_error)) => {
+                self.ping(tls).map_err(|error| if error.is::<BadCertificate>() { error } else { plain_error })
+            }
+            _ => self.ping(tls),
+        }
     }
 
     fn ping(&mut self, base: Url) -> Result<Response> {
