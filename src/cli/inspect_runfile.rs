@@ -32,16 +32,16 @@ pub fn run(path: &Path, recipe: Option<&str>, platform: Option<Platform>, json: 
 
 /// A real runfile has tens of thousands of paths, so a folder whose files are all treated alike is one row.
 fn folded_rows(members: &[Member]) -> Vec<[String; 3]> {
-    let mut fates = HashMap::new();
+    let mut actions = HashMap::new();
     for member in members {
         for folder in member.folders() {
             let action = member.folder_action(&member.path[folder.len()..]);
-            let shared = fates.entry(folder).or_insert_with(|| action.clone());
+            let shared = actions.entry(folder).or_insert_with(|| action.clone());
             shared.take_if(|shared| Some(&*shared) != action.as_ref());
         }
     }
     let groups = members.iter().chunk_by(|member| {
-        let fold = member.folders().find_map(|folder| Some((folder, fates[folder].as_ref()?)));
+        let fold = member.folders().find_map(|folder| Some((folder, actions[folder].as_ref()?)));
         fold.ok_or(&member.path)
     });
     let row = |(fold, group): (Result<(&str, &String), _>, Vec<&Member>)| {

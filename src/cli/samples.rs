@@ -34,7 +34,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     if globals.json {
         print_json(&serde_json::json!({ "version": version, "folder": dir.to_string_lossy() }))?;
     } else {
-        let (sample, recipe) = (quoted(args.dir.join("vector-add")), again(&args.recipe)?);
+        let (sample, recipe) = (quoted(args.dir.join("vector-add")), absolute_name(&args.recipe)?);
         report::note(format_args!("To try one:\n  cd {sample}\n  cudaimg run {recipe} -- make run"));
         print(dir.display())?;
     }
@@ -42,7 +42,7 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
 }
 
 /// The recipe's name in a form that also works from another folder.
-fn again(recipe: &str) -> Result<String> {
+fn absolute_name(recipe: &str) -> Result<String> {
     let file = PathBuf::from(recipe);
     Ok(quoted(if file.is_file() { std::path::absolute(file)? } else { file }))
 }

@@ -263,7 +263,5 @@ impl Fetcher {
 pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Result<Vec<R>> {
     let pool =
         rayon::ThreadPoolBuilder::new().num_threads(items.len().clamp(1, PARALLEL_DOWNLOADS)).build()?;
-    let numbered = items.iter().enumerate().par_bridge().map(|(number, item)| (number, work(item)));
-    let results = pool.install(|| numbered.collect::<Vec<_>>());
-    Ok(results.into_iter().sorted_by_key(|(number, _)| *number).map(|(_, result)| result).collect())
+    Ok(pool.install(|| items.par_iter().with_max_len(1).map(&work).collect()))
 }
