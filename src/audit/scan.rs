@@ -74,7 +74,11 @@ impl Scan {
         if let Some(scan) = store.record(RECORD_KIND, key) {
             return Ok(scan);
         }
-        let scan = Self::of(image, layer)?;
+        // A cache of cudaimg 0.1.0 has scans without the ambiguities, which serve only where the blob is gone.
+        let scan = match Self::of(image, layer) {
+            Ok(scan) => scan,
+            Err(error) => return store.record("scans", key).ok_or(error),
+        };
         if let Some(fault) = &scan.fault {
             bail!("the layer {} is damaged: {fault}", layer.digest());
         }

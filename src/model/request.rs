@@ -83,8 +83,11 @@ impl ImageRequest {
         );
         let python = python.map(|section| PythonRequest::read(section, loaded).map(Arc::new)).transpose()?;
         let for_platform = |platform| {
-            let source =
-                asked_source.unwrap_or(loaded.recipe.source_for(flavor, platform, &selection.pinned_sources));
+            let source = asked_source.unwrap_or(loaded.recipe.source_for(
+                flavor,
+                platform,
+                &selection.preferred_sources,
+            ));
             ensure_offered(loaded, source, flavor, platform)?;
             let Chosen { components, headers } =
                 Choice { loaded, flavor, source, named: &named, is_whole, app }.resolve()?;

@@ -40,9 +40,9 @@ pub struct Selection {
     /// Where the image is written, which is therefore never copied into it.
     #[arg(skip)]
     pub output: Option<PathBuf>,
-    /// The sources that the recipe's own lock pins. They are preferred, so that a lock keeps its toolkit.
+    /// The sources that go before the default one, so that a lock keeps its toolkit.
     #[arg(skip)]
-    pub pinned_sources: Vec<SourceKind>,
+    pub preferred_sources: Vec<SourceKind>,
 }
 
 impl Selection {

@@ -53,7 +53,7 @@ fn words(wanted: &ImageRequest, selection: &Selection) -> Vec<String> {
                     != wanted.loaded.recipe.source_for(
                         wanted.flavor,
                         wanted.platform,
-                        &selection.pinned_sources,
+                        &selection.preferred_sources,
                     )
             })
             .map(|source| source.name().to_owned()),

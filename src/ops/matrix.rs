@@ -40,7 +40,7 @@ pub fn matrix(config: &Config, asked: &Matrix) -> Result<Vec<Job>> {
     for loaded in filter::recipes(&asked.filters)? {
         let locks = config.locks(&loaded)?;
         let lock = locks.merged().clone();
-        for job in asked.jobs(&loaded, &locks.pinned_sources(&loaded.version)) {
+        for job in asked.jobs(&loaded, &locks.preferred_sources(&loaded)) {
             offered += 1;
             for wanted in ImageRequest::all(&loaded, &job.selection())? {
                 let changed = match &mut revision {

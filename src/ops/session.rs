@@ -77,7 +77,7 @@ impl Session {
         let program = selection.app.as_deref().map(read_program).transpose()?;
         let mut locks = self.config.locks(loaded)?;
         let selection =
-            &Selection { pinned_sources: locks.pinned_sources(&loaded.version), ..selection.clone() };
+            &Selection { preferred_sources: locks.preferred_sources(loaded), ..selection.clone() };
         let mut wanted = ImageRequest::for_program(loaded, selection, program.as_ref())?;
         let mut missing = Missing::default();
         for wanted in &mut wanted {

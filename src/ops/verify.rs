@@ -105,6 +105,10 @@ fn shipped_plans(session: &Session, sides: &[Side], given: &Selection) -> Result
         anyhow::Ok(record::recorded_plan(*side)?.context("the image carries no record of a recipe")?.record)
     };
     let records: Vec<_> = sides.iter().map(record_of).try_collect()?;
+    ensure!(
+        records.iter().all(|record| record.python.is_none() && record.files.is_empty()),
+        "the image has Python packages or files of its own, which no shipped recipe has"
+    );
     let loaded = recipe::load(&records[0].version.series())?;
     let selection =
         record::nearest_selection(&records, &loaded, session.config.locks(&loaded)?.merged(), given)?;

@@ -42,7 +42,9 @@ fn packages_come_from_the_archive_that_the_image_names() {
     let image = built(&sandbox);
     assert_eq!([image.text("usr/bin/git"), image.text("usr/bin/g++")], ["3", "4:13.2.0-7"]);
     assert_eq!(image.text("var/lib/dpkg/status").matches("install ok installed").count(), 4);
-    sandbox.ok("verify oci:out --base oci:base --mirror mirror --offline").says("verified: ");
+    sandbox
+        .ok("verify oci:out --recipe recipe.toml --lock fixture.lock --mirror mirror --offline")
+        .says("verified: ");
 }
 
 #[test]
@@ -71,10 +73,10 @@ fn a_base_with_a_compiler_needs_no_archive() {
 }
 
 #[test]
-fn a_lock_or_mirror_with_no_compiler_builds_as_before_and_says_so() {
+fn a_lock_or_mirror_with_no_compiler_gives_no_other_image() {
     let (sandbox, _server) = on_debian("", &[]);
     for option in ["--locked", "--offline"] {
-        sandbox.ok(&format!("{BUILD} {option}")).says("built without g++, make");
+        sandbox.fails(&format!("{BUILD} {option}")).says("g++-16, make");
     }
 }
 

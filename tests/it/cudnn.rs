@@ -57,7 +57,9 @@ fn an_old_toolkit_gets_the_newest_archive_and_hears_which_cards_that_leaves_out(
 
     sandbox.ok(&format!("fetch paper.toml --with cudnn {INPUTS} -o kept"));
     std::fs::remove_dir_all(sandbox.path("cache")).unwrap();
-    sandbox.ok("verify oci:out --offline --mirror kept").says("is what its recipe builds");
+    sandbox
+        .ok("verify oci:out --offline --mirror kept --lock runfiles.lock")
+        .says("is what its recipe builds");
 }
 
 #[test]

@@ -49,3 +49,13 @@ fn the_lock_of_the_devel_flavour_serves_the_smaller_ones() {
     sandbox.ok("lock r.toml --offline");
     sandbox.fails("build r.toml --locked --offline --flavor base").says("cuda_cudart-linux");
 }
+
+#[test]
+fn a_recipe_that_names_its_own_runfile_takes_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "r.toml",
+        "extends = '12.8'\nrunfile.urls.'linux/amd64'.toolkit = 'http://127.0.0.1:9/own.run'",
+    );
+    assert_eq!(source(&sandbox, "r.toml"), "runfile");
+}

@@ -59,8 +59,13 @@ fn a_tag_and_a_frozen_archive_are_pinned_by_the_first_build() {
 
     tag(&registry, "etc/issue=moved");
     std::fs::remove_dir_all(sandbox.path("archive/dists")).unwrap();
-    let again = sandbox.ok(&format!("build {FROZEN} --locked --cache-dir empty"));
+    let again = sandbox.ok(&format!("build {FROZEN} --cache-dir empty"));
     assert!(again.stdout == first.stdout && !again.stderr.contains("First use"));
+
+    // Another machine lacks these pins, so they never complete a lock that is meant to be whole.
+    sandbox.fails(&format!("build {FROZEN} --locked")).says("the lock lacks the digest of");
+    std::fs::rename(sandbox.path("fixture.lock"), sandbox.path("recipe.lock")).unwrap();
+    sandbox.fails("build recipe.toml --mirror mirror").says("run `cudaimg lock recipe.toml`");
 }
 
 #[test]

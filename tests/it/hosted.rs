@@ -25,7 +25,7 @@ fn each_takes_an_image_twice_and_gives_it_back() {
             let sbom = if hosted == Hosted::GitLab { IN_TOTO } else { "application/spdx+json" };
             assert_eq!(types, [sbom, IN_TOTO], "{hosted:?}");
         }
-        as_user(&sandbox, &registry, "verify HOST/team/cuda:1 --mirror mirror").exits(0);
+        as_user(&sandbox, &registry, "verify HOST/team/cuda:1 --lock fixture.lock --mirror mirror").exits(0);
         let scopes = registry.take_calls().into_iter().flat_map(|call| call.query("scope"));
         assert_eq!(
             scopes.into_iter().find(|scope| !scope.starts_with("repository:team/")),

@@ -6,17 +6,17 @@ use crate::support::{FIXTURE, Reply, Sandbox, run, serve_http};
 fn another_name_for_a_toolkit_gets_a_command_that_lacks_only_its_downloads() {
     let sandbox = Sandbox::new();
     for (name, arguments) in [
-        ("nvidia/cuda:12.4.1-devel-ubuntu22.04", "12.4 --source redist --base ubuntu22.04 --with nccl"),
+        ("nvidia/cuda:12.4.1-devel-ubuntu22.04", "12.4 --base ubuntu22.04 --with nccl"),
         (
             "nvcr.io/nvidia/cuda:12.8.0-cudnn-runtime-ubuntu24.04",
-            "12.8 --flavor runtime --source wheels --base ubuntu24.04 --with cudnn,nccl",
+            "12.8 --flavor runtime --base ubuntu24.04 --with cudnn,nccl",
         ),
         ("docker.io/nvidia/cuda:13.0.2-base-rockylinux9@sha256:00", "13.0 --flavor base"),
-        ("nvidia/cuda:11.8.0-devel-ubuntu20.04", "11.8 --source redist --base ubuntu:20.04 --with nccl"),
+        ("nvidia/cuda:11.8.0-devel-ubuntu20.04", "11.8 --base ubuntu:20.04 --with nccl"),
         ("nvidia/cuda:10.2-cudnn8-devel-ubuntu18.04", "10.2 --base ubuntu18.04 --with cudnn=8"),
         ("nvidia/cudagl:11.3.0-devel", "11.3 --with nccl,gl"),
         ("nvidia/cuda", "13.5"),
-        ("12", "12.9 --source redist"),
+        ("12", "12.9"),
         ("CUDA-9.1", "9.1"),
         ("cu130", "13.0"),
         ("ubuntu:22.04", "current --base ubuntu:22.04"),
@@ -37,7 +37,7 @@ fn what_does_not_match_is_said() {
         ("12.4.0", "holds 12.4.1 and not 12.4.0"),
         ("nvidia/cuda:12.4.1-devel-ubi9", "no package can be added to ubi9"),
         ("nvidia/cuda:12.7.0-devel", "no recipe for CUDA 12.7.0; the nearest are"),
-        ("nvidia/cuda:12.1.1-cudnn8-devel", "cudaimg lock 12.1 --source redist --with cudnn=8,nccl\n"),
+        ("nvidia/cuda:12.1.1-cudnn8-devel", "cudaimg lock 12.1 --with cudnn=8,nccl\n"),
         ("14", "13.4, 13.5."),
         ("11", "11.0, 11.1,"),
         ("mine.toml", "The recipe is 12.4"),

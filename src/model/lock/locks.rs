@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::{Lock, PinSets, release_set, runfile_set};
 use crate::model::platform::Platform;
-use crate::model::recipe::LoadedRecipe;
+use crate::model::recipe::{self, LoadedRecipe};
 use crate::model::report;
 use crate::model::source_kind::SourceKind;
 use crate::model::version::Version;
@@ -40,7 +40,8 @@ impl Locks {
             );
         }
         let mut locks = Self::for_writing(Some(loaded), lock_flag, locked)?;
-        if locks.beside_recipe().is_some() {
+        // The user's pins differ between machines, so they never complete a lock that is meant to be whole.
+        if locks.beside_recipe().is_some() || locked && lock_flag.is_some() {
             locks.user = Lock::default();
         }
         Ok(locks)
@@ -74,14 +75,18 @@ impl Locks {
         self.own.as_ref().map(|own| own.path.as_path())
     }
 
-    /// The lock beside a user's recipe, if that file exists. A build then neither reads nor makes
-    /// first-use pins, which would give each machine another image.
+    /// The lock beside a user's recipe, if that file exists.
     pub fn beside_recipe(&self) -> Option<&OwnLock> {
         self.own.as_ref().filter(|own| own.is_beside_recipe && own.path.exists())
     }
 
-    /// The sources from which the own lock pins this toolkit.
-    pub fn pinned_sources(&self, version: &Version) -> Vec<SourceKind> {
+    /// The sources from which the own lock pins the toolkit, or else the runfiles that a user's recipe names.
+    pub fn preferred_sources(&self, loaded: &LoadedRecipe) -> Vec<SourceKind> {
+        let pinned = self.pinned_sources(&loaded.version);
+        if pinned.is_empty() && names_own_runfiles(loaded) { vec![SourceKind::Runfile] } else { pinned }
+    }
+
+    fn pinned_sources(&self, version: &Version) -> Vec<SourceKind> {
         let Some(OwnLock { lock, .. }) = &self.own else { return Vec::new() };
         let sets = Platform::ALL.into_iter().flat_map(|platform| {
             [
@@ -143,6 +148,11 @@ impl Locks {
         *self.user_mut() = Lock::read_or_empty(&path)?;
         Ok(claim)
     }
+}
+
+fn names_own_runfiles(loaded: &LoadedRecipe) -> bool {
+    let is_other = |shipped: LoadedRecipe| shipped.recipe.runfile.urls != loaded.recipe.runfile.urls;
+    loaded.path.is_some() && recipe::load(&loaded.version.series()).is_ok_and(is_other)
 }
 
 pub fn user_lock_path() -> Result<PathBuf> {

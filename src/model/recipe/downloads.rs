@@ -50,7 +50,7 @@ pub struct RunfileSection {
 }
 
 /// The downloads that make up one toolkit.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RunfileUrls {
     pub toolkit: Address,

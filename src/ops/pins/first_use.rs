@@ -116,7 +116,7 @@ pub fn lock_command(locks: &Locks, wanted: &ImageRequest) -> String {
         flavor = wanted.flavor;
         add("--flavor", flavor.name().to_owned());
     }
-    let usual = recipe.source_for(flavor, wanted.platform, &locks.pinned_sources(&loaded.version));
+    let usual = recipe.source_for(flavor, wanted.platform, &locks.preferred_sources(loaded));
     if ![usual, SourceKind::Folder].contains(&wanted.source) {
         add("--source", wanted.source.name().to_owned());
     }

@@ -92,7 +92,7 @@ impl Relock {
     ) -> Result<Self> {
         let claim = (will_write && locks.own.is_none()).then(|| locks.claim_user_lock()).transpose()?;
         let selection =
-            &Selection { pinned_sources: locks.pinned_sources(&loaded.version), ..selection.clone() };
+            &Selection { preferred_sources: locks.preferred_sources(loaded), ..selection.clone() };
         let merged = locks.merged().clone();
         let (scope, path, old) = match locks.own {
             Some(own) if own.is_beside_recipe => (Scope::BesideRecipe, own.path, own.lock),

@@ -18,7 +18,8 @@ fn the_real_image_is_verified_wherever_it_went_and_a_changed_byte_is_named() {
         (format!("{}/audit:base", registry.host), format!("{}/audit:changed", registry.host));
     let digest = run(&mut cudaimg(&format!("build current --flavor base -t {name} --push"))).exits(0).stdout;
     let verified = run(&mut cudaimg(&format!("verify {name}"))).exits(0);
-    assert_eq!(verified.stdout, format!("verified: {digest} is what its recipe builds"));
+    let recipe = "13.5 --flavor base --source wheels --base debian12";
+    assert_eq!(verified.stdout, format!("verified: {digest} is what its recipe builds ({recipe})"));
     assert!(!verified.stderr.contains("warning"), "{}", verified.stderr);
 
     let zstd = format!("oci:{}:1", sandbox.path("zstd").display());
