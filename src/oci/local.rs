@@ -10,6 +10,7 @@ use itertools::Itertools;
 use oci_spec::image::{
     Descriptor, ImageConfiguration, ImageIndex, ImageManifest, ImageManifestBuilder, MediaType,
 };
+use serde::de::DeserializeOwned;
 
 use super::archive::{DOCKER_MANIFEST_FILE, DockerEntry, is_archive_name};
 use super::copy::{INDEX_FILE, MARKER_FILE, blob_name};
@@ -20,25 +21,19 @@ use super::image::{
 use super::name::{Name, short_name};
 use super::strict;
 use crate::model::{RECORD_FIELD, Sha256, TEST_LABEL, first_bytes, unknown_name};
-use serde::de::DeserializeOwned;
 
 /// Opens `PATH`, or `PATH:TAG` where it holds several images. `TAG` may be a whole name or a digest.
 pub fn open_local(place: &str) -> Result<Image> {
     let splits = place.rmatch_indices(':').map(|(colon, _)| (&place[..colon], Some(&place[colon + 1..])));
-    let mut readings = std::iter::once((place, None)).chain(splits);
-    let (path, tag) = readings.find(|(path, _)| Path::new(path).exists()).with_context(|| {
+    let mut candidates = std::iter::once((place, None)).chain(splits);
+    let (path, tag) = candidates.find(|(path, _)| Path::new(path).exists()).with_context(|| {
         format!("there is no layout or archive at {place:?}; `cudaimg build -o PATH` writes one")
     })?;
     open(Path::new(path), tag).with_context(|| format!("cannot open the image in {path}"))
 }
 
 fn open(path: &Path, tag: Option<&str>) -> Result<Image> {
-    let mut local = Local {
-        files: ImageFiles::at(path)?,
-        elsewhere: HashMap::new(),
-        made_up: None,
-        is_picked: tag.is_some(),
-    };
+    let mut local = LocalImage::at(path, tag.is_some())?;
     let root = if local.files.has(INDEX_FILE) {
         local.root_in_index(tag)?
     } else if local.files.has(DOCKER_MANIFEST_FILE) {
@@ -49,21 +44,23 @@ fn open(path: &Path, tag: Option<&str>) -> Result<Image> {
     Ok(Image { root, blobs: Arc::new(local) })
 }
 
-struct Local {
+struct LocalImage {
     files: ImageFiles,
-    /// Blobs that do not lie under their digests.
-    elsewhere: HashMap<Sha256, String>,
-    /// The manifest that an old `docker save` leaves out.
-    made_up: Option<(Sha256, Vec<u8>)>,
-    /// Whether a tag picked the image. If not, it stands for all that the place holds.
-    is_picked: bool,
+    /// The files of blobs that are not stored under their digests.
+    file_names: HashMap<Sha256, String>,
+    /// A generated manifest, for an old `docker save`, which writes none.
+    generated: Option<(Sha256, Vec<u8>)>,
+    /// Without a tag, any other image in the same layout or archive is an ambiguity.
+    is_chosen_by_tag: bool,
 }
 
-impl Blobs for Local {
+impl Blobs for LocalImage {
     fn open(&self, blob: &Descriptor) -> Result<Box<dyn Read + Send>> {
         let digest = digest_of(blob)?;
-        Ok(match (&self.made_up, self.elsewhere.get(&digest)) {
-            (Some((made_up, manifest)), _) if *made_up == digest => Box::new(Cursor::new(manifest.clone())),
+        Ok(match (&self.generated, self.file_names.get(&digest)) {
+            (Some((generated, manifest)), _) if *generated == digest => {
+                Box::new(Cursor::new(manifest.clone()))
+            }
             (_, Some(name)) => Box::new(self.files.open(name)?),
             _ => Box::new(self.files.open(&blob_name(blob)?)?),
         })
@@ -79,14 +76,14 @@ impl Blobs for Local {
             return Ok(found);
         }
         let index: ImageIndex = serde_json::from_slice(&self.files.read(INDEX_FILE)?)?;
-        let is_whole_index = self.elsewhere.contains_key(&digest_of(root)?);
+        let is_whole_index = self.file_names.contains_key(&digest_of(root)?);
         let is_own = |entry: &&Descriptor| {
             entry.digest() == root.digest() || is_whole_index && entry.artifact_type().is_none()
         };
         let (own, others): (Vec<_>, Vec<_>) = index.manifests().iter().partition(is_own);
         let names = own.into_iter().filter_map(Name::of_entry).collect_vec();
         for other in others.into_iter().filter(|other| {
-            !self.is_picked || Name::of_entry(other).is_some_and(|name| names.contains(&name))
+            !self.is_chosen_by_tag || Name::of_entry(other).is_some_and(|name| names.contains(&name))
         }) {
             if self.manifest(other).is_none_or(|manifest| strict::is_configuration(manifest.config())) {
                 found.push(format!("index.json also lists the image {}", other.digest()));
@@ -96,7 +93,7 @@ impl Blobs for Local {
             let entries: Vec<DockerEntry> =
                 serde_json::from_slice(&self.files.read(DOCKER_MANIFEST_FILE)?).unwrap_or_default();
             let (same, others): (Vec<_>, Vec<_>) =
-                entries.iter().partition(|entry| self.is_under(entry, root, 0));
+                entries.iter().partition(|entry| self.describes(entry, root, 0));
             let shares_name = |entry: &&DockerEntry| {
                 entry
                     .repo_tags
@@ -104,7 +101,10 @@ impl Blobs for Local {
                     .flatten()
                     .any(|tag| tag.parse().is_ok_and(|name| names.contains(&name)))
             };
-            if same.is_empty() || !self.is_picked && !others.is_empty() || others.iter().any(shares_name) {
+            if same.is_empty()
+                || !self.is_chosen_by_tag && !others.is_empty()
+                || others.iter().any(shares_name)
+            {
                 found.push(
                     "manifest.json, which `docker load` reads, names another image than index.json".into(),
                 );
@@ -114,7 +114,16 @@ impl Blobs for Local {
     }
 }
 
-impl Local {
+impl LocalImage {
+    fn at(path: &Path, is_chosen_by_tag: bool) -> Result<Self> {
+        Ok(Self {
+            files: ImageFiles::at(path)?,
+            file_names: HashMap::new(),
+            generated: None,
+            is_chosen_by_tag,
+        })
+    }
+
     fn document<T: DeserializeOwned>(&self, blob: &Descriptor) -> Option<T> {
         serde_json::from_slice(&first_bytes(self.open(blob).ok()?, MAX_DOCUMENT_BYTES).ok()?).ok()
     }
@@ -123,12 +132,13 @@ impl Local {
         self.document(blob).filter(|_| !is_index(blob))
     }
 
-    /// Whether Docker's entry names the very files of the manifest `root`, or of one that it lists.
-    fn is_under(&self, entry: &DockerEntry, root: &Descriptor, depth: usize) -> bool {
+    /// Whether Docker's entry names exactly the blobs of the manifest `root`, or of a manifest that `root`
+    /// lists.
+    fn describes(&self, entry: &DockerEntry, root: &Descriptor, depth: usize) -> bool {
         let Some(manifest) = self.manifest(root) else {
             let index: Option<ImageIndex> = self.document(root).filter(|_| depth < 2);
             let mut images = index.iter().flat_map(|index| index.manifests()).filter(|child| is_image(child));
-            return images.any(|child| self.is_under(entry, child, depth + 1));
+            return images.any(|child| self.describes(entry, child, depth + 1));
         };
         let blobs =
             std::iter::once(manifest.config()).chain(manifest.layers()).map(|blob| blob_name(blob).ok());
@@ -142,7 +152,12 @@ impl Local {
         let entries = index.manifests().iter().filter(is_wanted).collect_vec();
         let is_platform = |entry: &&Descriptor| entry.platform().is_some() && short_name(entry).is_none();
         if tag.is_none() && entries.len() > 1 && entries.iter().all(is_platform) {
-            return Ok(self.note(INDEX_FILE, MediaType::ImageIndex, Sha256::of(&json), json.len() as u64));
+            return Ok(self.register(
+                INDEX_FILE,
+                MediaType::ImageIndex,
+                Sha256::of(&json),
+                json.len() as u64,
+            ));
         }
         let names = |entry: &&Descriptor| {
             let names =
@@ -166,37 +181,43 @@ impl Local {
             serde_json::from_slice(&json).context("its configuration is damaged")?;
         let diff_ids = config.rootfs().diff_ids();
         ensure!(diff_ids.len() == entry.layers.len(), "its manifest and configuration list different layers");
-        let layers = entry.layers.iter().zip(diff_ids).map(|(name, diff_id)| self.note_layer(name, diff_id));
+        let layers =
+            entry.layers.iter().zip(diff_ids).map(|(name, diff_id)| self.register_layer(name, diff_id));
         let manifest = ImageManifestBuilder::default()
             .schema_version(2u32)
             .media_type(MediaType::ImageManifest)
             .layers(layers.collect::<Result<Vec<_>>>()?)
-            .config(self.note(&entry.config, MediaType::ImageConfig, Sha256::of(&json), json.len() as u64));
+            .config(self.register(
+                &entry.config,
+                MediaType::ImageConfig,
+                Sha256::of(&json),
+                json.len() as u64,
+            ));
         let manifest = canonical_json(&manifest.build()?)?;
         let (digest, size) = (Sha256::of(&manifest), manifest.len() as u64);
-        self.made_up = Some((digest, manifest));
+        self.generated = Some((digest, manifest));
         Ok(describe(MediaType::ImageManifest, digest, size))
     }
 
-    fn note_layer(&mut self, name: &str, diff_id: &str) -> Result<Descriptor> {
+    fn register_layer(&mut self, name: &str, diff_id: &str) -> Result<Descriptor> {
         let file = self.files.open(name)?;
         let size = file.limit();
         let media_type = match first_bytes(file, 4)?[..] {
             [0x1f, 0x8b, ..] => MediaType::ImageLayerGzip,
             [0x28, 0xb5, 0x2f, 0xfd] => MediaType::ImageLayerZstd,
-            _ => return Ok(self.note(name, MediaType::ImageLayer, diff_id.parse()?, size)),
+            _ => return Ok(self.register(name, MediaType::ImageLayer, diff_id.parse()?, size)),
         };
         let (digest, _) = Sha256::of_reader(self.files.open(name)?)?;
-        Ok(self.note(name, media_type, digest, size))
+        Ok(self.register(name, media_type, digest, size))
     }
 
-    fn note(&mut self, name: &str, media_type: MediaType, digest: Sha256, size: u64) -> Descriptor {
-        self.elsewhere.insert(digest, name.into());
+    fn register(&mut self, name: &str, media_type: MediaType, digest: Sha256, size: u64) -> Descriptor {
+        self.file_names.insert(digest, name.into());
         describe(media_type, digest, size)
     }
 }
 
-/// The one image that answers to `tag`, or the only one there is.
+/// The image named `tag`, or else the only image.
 fn choose<'a, T>(
     entries: &'a [T],
     tag: Option<&str>,
@@ -204,13 +225,13 @@ fn choose<'a, T>(
     identity: impl Fn(&T) -> String,
 ) -> Result<&'a T> {
     ensure!(!entries.is_empty(), "it holds no image");
-    let answering = |wanted: &str| {
+    let matching = |wanted: &str| {
         entries.iter().filter(|entry| names(entry).iter().any(|name| name == wanted)).collect_vec()
     };
     let found = match tag {
         None => entries.iter().collect(),
-        Some(tag) => match (answering(tag), tag.parse::<Name>()) {
-            (found, Ok(whole)) if found.is_empty() => answering(&whole.to_string()),
+        Some(tag) => match (matching(tag), tag.parse::<Name>()) {
+            (found, Ok(whole)) if found.is_empty() => matching(&whole.to_string()),
             (found, _) => found,
         },
     };
@@ -235,8 +256,7 @@ pub fn is_own_output(path: &Path) -> bool {
 
 /// Whether cudaimg made this image of a layout or an archive. `None` if the image cannot be read.
 pub fn is_own_image(path: &Path, entry: &Descriptor) -> Option<bool> {
-    let files = ImageFiles::at(path).ok()?;
-    let local = Local { files, elsewhere: HashMap::new(), made_up: None, is_picked: false };
+    let local = LocalImage::at(path, false).ok()?;
     let mut entry = entry.clone();
     if is_index(&entry) {
         entry = local.document::<ImageIndex>(&entry)?.manifests().first()?.clone();

@@ -15,8 +15,8 @@ use crate::model::{ImagePath, LinkTarget, Local, Plan, Sha256};
 use crate::oci::{Body, Entry, Kind, Meta, Visit};
 use crate::store::Store;
 
-/// A sorted list of what is on disk. Links are listed as links, and owners and modes are
-/// normalised, so that neither the user nor the umask shows.
+/// A sorted list of files on disk. Owners and modes are normalised, so that neither the user nor the umask
+/// affects an image.
 pub struct Listing {
     root: PathBuf,
     items: Vec<Item>,
@@ -26,7 +26,7 @@ pub struct Listing {
 struct Item {
     path: ImagePath,
     meta: Meta,
-    /// Inode, and the times of the last write and the last change: an edit alters at least one.
+    /// The inode, mtime and ctime: any edit changes at least one.
     stamp: (u64, [i64; 4]),
     /// Whether the item stands for what a link at its path leads to.
     #[serde(skip)]
@@ -44,8 +44,8 @@ pub enum Step {
 }
 
 impl Listing {
-    /// Lists a file or a folder, which may be reached through links. Paths are relative to it,
-    /// so the first entry, and a file's only one, has the root path.
+    /// Lists a file or a folder; `path` may be a link. Paths are relative to `path`, so the first entry has
+    /// the root path.
     pub fn of(path: &Path) -> Result<Self> {
         Self::filtered(path, |_| true)
     }
@@ -61,7 +61,7 @@ impl Listing {
         let mut items = Vec::new();
         let mut pending = vec![(ImagePath::default(), Step::Keep)];
         while let Some((path, chosen)) = pending.pop() {
-            let on_disk = located(&root, &path);
+            let on_disk = disk_path(&root, &path);
             let item = match chosen {
                 Step::Skip => continue,
                 Step::Keep => Item::of(path, &on_disk, false)?,
@@ -84,7 +84,7 @@ impl Listing {
         Ok(Self { root, items })
     }
 
-    /// Lists a local input of `plan` again, which must still be what was planned.
+    /// Lists a local input of `plan` again, and fails if it has changed since it was planned.
     pub fn again(
         plan: &Plan,
         input: Local,
@@ -98,7 +98,7 @@ impl Listing {
         Ok(listing)
     }
 
-    /// Makes absolute links into this folder relative, so that they hold wherever it is placed.
+    /// Makes absolute links into this folder relative, so that the folder can be moved.
     pub fn with_relative_links(mut self) -> Result<Self> {
         for item in &mut self.items {
             let Kind::Symlink(target) = &mut item.meta.kind else { continue };
@@ -114,13 +114,13 @@ impl Listing {
         self.items.retain(|item| keep(&item.path));
     }
 
-    /// Drops the folders that `may_go` and that hold nothing else.
-    pub fn drop_empty_folders(&mut self, may_go: impl Fn(&ImagePath) -> bool) {
+    /// Removes the empty folders that `can_drop` accepts.
+    pub fn drop_empty_folders(&mut self, can_drop: impl Fn(&ImagePath) -> bool) {
         let mut kept: Vec<Item> = Vec::new();
         for item in std::mem::take(&mut self.items).into_iter().rev() {
             let is_empty =
                 item.meta.kind == Kind::Dir && kept.last().is_none_or(|next| next.path.parent() != item.path);
-            if !is_empty || item.path.is_root() || !may_go(&item.path) {
+            if !is_empty || item.path.is_root() || !can_drop(&item.path) {
                 kept.push(item);
             }
         }
@@ -131,12 +131,11 @@ impl Listing {
         self.items.iter().map(|item| (&item.path, &item.meta))
     }
 
-    /// Where an entry lies.
     pub fn on_disk(&self, path: &ImagePath) -> PathBuf {
-        located(&self.root, path)
+        disk_path(&self.root, path)
     }
 
-    /// The bytes of all its files.
+    /// The total size of the files.
     pub fn size(&self) -> u64 {
         self.items.iter().map(|item| item.meta.size()).sum()
     }
@@ -148,7 +147,7 @@ impl Listing {
                 visit(Entry { path, meta, body: Body::Empty })?;
                 continue;
             };
-            let mut content = fs_err::File::open(located(&self.root, &path))?.take(size);
+            let mut content = fs_err::File::open(disk_path(&self.root, &path))?.take(size);
             visit(Entry { path, meta, body: Body::Plain(&mut content) })?;
             self.check_unchanged(item)?;
         }
@@ -198,13 +197,13 @@ impl Listing {
 
     fn content_hash(&self, item: &Item) -> Result<Option<Sha256>> {
         let Kind::File { .. } = item.meta.kind else { return Ok(None) };
-        let (hash, _) = Sha256::of_file(&located(&self.root, &item.path))?;
+        let (hash, _) = Sha256::of_file(&disk_path(&self.root, &item.path))?;
         self.check_unchanged(item)?;
         Ok(Some(hash))
     }
 
     fn check_unchanged(&self, listed: &Item) -> Result<()> {
-        let on_disk = located(&self.root, &listed.path);
+        let on_disk = disk_path(&self.root, &listed.path);
         let now = Item::of(listed.path.clone(), &on_disk, listed.is_followed)?;
         let same = now.stamp == listed.stamp && now.meta == listed.meta;
         ensure!(same, "{} changed while it was being read; try again", on_disk.display());
@@ -230,8 +229,8 @@ impl Item {
     }
 }
 
-/// `join` would give a file's own path a final slash.
-fn located(root: &Path, path: &ImagePath) -> PathBuf {
+/// For a single file, `join` would add a trailing slash.
+fn disk_path(root: &Path, path: &ImagePath) -> PathBuf {
     if path.is_root() { root.to_owned() } else { root.join(path.as_path()) }
 }
 

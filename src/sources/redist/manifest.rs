@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use crate::model::{Pin, PinSet, Platform, Version, files};
 
-/// The pins of the archives with these `keys`. A key that the release lacks is noted as such.
+/// The pins of the archives with these `keys`. Keys that the release lacks go in `without_file`.
 pub fn pins<'a>(
     manifest: &[u8],
     release: &Version,
@@ -15,33 +15,29 @@ pub fn pins<'a>(
     let manifest: Map<String, Value> =
         serde_json::from_str(&files::decode(manifest)).context("it is not one of NVIDIA's manifests")?;
     // The oldest manifests have neither field.
-    let said =
+    let field_or =
         |field, otherwise| manifest.get(field).and_then(Value::as_str).map_or(otherwise, str::to_owned);
     let (product, label) =
-        (said("release_product", "cuda".into()), said("release_label", release.to_string()));
+        (field_or("release_product", "cuda".into()), field_or("release_label", release.to_string()));
     ensure!(
         product == "cuda" && label == release.to_string(),
         "it is the manifest of {product:?} {label:?}, not of CUDA {release}"
     );
     let mut set = PinSet::default();
     for key in keys {
-        match manifest
-            .get(key)
-            .and_then(|entry| Some((&entry["version"], entry.get(platform_key(platform))?)))
-        {
-            Some((version, archive)) => {
-                set.pins.push(
-                    pin(key, version, archive).with_context(|| format!("its entry {key} is malformed"))?,
-                );
-            }
-            None => drop(set.without_file.insert(key.clone(), Vec::new())),
+        let entry = manifest.get(key).unwrap_or(&Value::Null);
+        if let Some(archive) = entry.get(platform_key(platform)) {
+            let pin = pin(key, &entry["version"], archive);
+            set.pins.push(pin.with_context(|| format!("its entry {key} is malformed"))?);
+        } else {
+            set.without_file.insert(key.clone(), Vec::new());
         }
     }
     ensure!(!set.pins.is_empty(), "it lists no archive of the toolkit for {platform}");
     Ok(set)
 }
 
-/// Read as a lock's line is, which checks that no name or path is more than that.
+/// Deserialises the pin like a lock's, which validates its name and path.
 fn pin(key: &str, version: &Value, archive: &Value) -> Result<Pin> {
     let size: u64 = archive["size"].to_string().trim_matches('"').parse().context("it has no size")?;
     let pin: Pin = serde_json::from_value(json!({
