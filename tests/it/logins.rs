@@ -169,6 +169,23 @@ fn a_login_goes_without_tls_only_to_a_token_service_that_was_allowed() {
 }
 
 #[test]
+fn the_password_of_an_apt_source_is_no_argument() {
+    let sandbox = Sandbox::with_system("flavor = 'base'", &[]);
+    let bash = deb::Deb::new("bash", "1").file_name();
+    std::fs::rename(sandbox.path("mirror").join(bash), sandbox.path("bash.deb")).unwrap();
+    let helper = r#"echo "$@" >arguments; /bin/cp "${3#*=}" login; /bin/cp bash.deb "$6""#;
+    for (name, script) in
+        [("apt-get", "echo tiny http://me:s%40fe@127.0.0.1:1/debian/"), ("apt-helper", helper)]
+    {
+        let path = sandbox.write(format!("bin/{name}"), format!("#!/bin/sh\n{script}\n"));
+        std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    sandbox.ok(&BUILD_ON_SYSTEM.replace("--offline", ""));
+    assert!(sandbox.read("arguments").contains("download-file http://127.0.0.1:1/debian/"));
+    assert_eq!(sandbox.read("login"), "machine http://127.0.0.1:1 login me password s@fe\n");
+}
+
+#[test]
 fn a_file_that_is_no_certificate_is_named() {
     let (sandbox, registry) = (Sandbox::with_wheels(), Registry::start());
     sandbox.write("ca.der", [0x30, 0x82, 1, 2]);

@@ -119,9 +119,20 @@ fn a_requirement_that_is_no_wheel_is_refused_with_its_line() {
         assert!(!ran.stderr.contains("password"));
     }
     sandbox.write("requirements.txt", "a\n");
-    sandbox.fails(LOCK_PYTHON).says("pip is not installed");
+    sandbox.fails(LOCK_PYTHON).says("locking requirements takes uv");
     sandbox.write("recipe.toml", sandbox.read("recipe.toml") + FROM_PYLOCK);
     sandbox.fails(LOCK_PYTHON).says("either `requirements` or `lock`");
+}
+
+#[test]
+fn a_changed_wheel_that_a_pylock_names_without_a_hash_makes_the_lock_stale() {
+    let (sandbox, wheel) = (Sandbox::with_python(BASE, FROM_PYLOCK), Wheel::module("a", "1"));
+    sandbox.write(wheel.file_name(), wheel.bytes());
+    let package = format!("[[packages]]\nname = 'a'\narchive.path = '{}'", wheel.file_name());
+    sandbox.write("pylock.toml", format!("lock-version = '1.0'\n{package}"));
+    sandbox.ok(LOCK_PYTHON);
+    sandbox.write(wheel.file_name(), wheel.file("more.py", "").bytes());
+    sandbox.fails(BUILD_ON_SYSTEM).says("`a-1-py3-none-any.whl` is new or has changed");
 }
 
 #[test]
@@ -138,7 +149,7 @@ fn init_notices_the_python_packages_beside_it() {
     assert_eq!(python("app/two.toml").unwrap(), "{ lock = \"pylock.toml\" }");
 }
 
-/// A set's name has a hash of the requirements, so a change to that hash would void every user's lock.
+/// A set's name has a hash of the requirements, so a change to that hash would make every user's lock stale.
 #[test]
 fn the_examples_lock_still_fits_its_recipe() {
     Sandbox::new().ok(concat!("lock --check '", env!("CARGO_MANIFEST_DIR"), "/examples/cupy/recipe.toml'"));

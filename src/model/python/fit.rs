@@ -7,20 +7,21 @@ use itertools::Itertools;
 use regex::Regex;
 
 use crate::model::lock::Pin;
-use crate::model::recipe;
 use crate::model::version::Version;
+use crate::model::{recipe, report};
 
-/// Their versions are the toolkit's, and the most telling stands first. nvJitLink is often newer than the rest.
-const TELLING_WHEELS: [&str; 3] = ["nvidia-cuda-runtime", "nvidia-cuda-nvrtc", "nvidia-cuda-nvcc"];
+/// The wheels whose versions name the CUDA release, most reliable first. nvJitLink is often newer than the rest.
+const RELEASE_WHEELS: [&str; 3] = ["nvidia-cuda-runtime", "nvidia-cuda-nvrtc", "nvidia-cuda-nvcc"];
 
 /// Fails with the recipe that would fit. Packages for another major version may stand beside those that fit.
 pub fn check_fit(pins: &[Pin], toolkit: &Version) -> Result<()> {
     let bringing = |name| pins.iter().filter_map(|pin| Some((pin, series_of(pin, name)?))).collect_vec();
-    let brought = TELLING_WHEELS.into_iter().map(bringing).find(|found| !found.is_empty());
+    let brought = RELEASE_WHEELS.into_iter().map(bringing).find(|found| !found.is_empty());
     let made_for =
         brought.unwrap_or_else(|| pins.iter().filter_map(|pin| Some((pin, major_of(pin)?))).collect());
     let Some((pin, cuda)) = made_for.first() else { return Ok(()) };
     if made_for.iter().any(|(_, cuda)| toolkit.starts_with(cuda)) {
+        warn_of_newer_tools(pins, toolkit);
         return Ok(());
     }
     let remedy = match recipe::versions().into_iter().rfind(|version| version.starts_with(cuda)) {
@@ -33,6 +34,20 @@ pub fn check_fit(pins: &[Pin], toolkit: &Version) -> Result<()> {
         pin.name,
         pin.version
     )
+}
+
+/// The compiler and the profiler of a later CUDA may need a later driver than the image asks for.
+fn warn_of_newer_tools(pins: &[Pin], toolkit: &Version) {
+    for (pin, name) in pins.iter().cartesian_product(["nvidia-cuda-nvcc", "nvidia-cuda-cupti"]) {
+        if let Some(cuda) =
+            series_of(pin, name).filter(|cuda| cuda.major() == toolkit.major() && cuda > toolkit)
+        {
+            report::warn(format_args!(
+                "the packages need {} {}, of CUDA {cuda}, and so perhaps its driver; `extends = \"{cuda}\"` matches them",
+                pin.name, pin.version
+            ));
+        }
+    }
 }
 
 /// 12.8 for `NAME` or `NAME-cu12` in version 12.8.90.

@@ -1,6 +1,9 @@
 //! Python packages: what a recipe asks for, and which wheels suit an image.
 
 mod fit;
+mod hash;
+mod indexes;
+mod line;
 mod metadata;
 mod needs;
 mod pylock;
@@ -11,11 +14,13 @@ mod target;
 mod wheel_name;
 
 pub use fit::check_fit;
+pub use indexes::{Indexes, path_of};
+pub use line::locate;
 pub use metadata::{Headers, PackageFacts, PackageList};
 pub use needs::{loaded_components, system_package_of};
 pub use pylock::{OfferedWheel, Pylock};
-pub use request::{PythonRequest, Wanted};
-pub use requirements::{Required, Requirements};
+pub use request::{LocalWheel, PythonRequest, Wanted};
+pub use requirements::{Required, Requirements, short_digest};
 pub use syntax::{Requirement, package_name, requirement};
 pub use target::{PythonTarget, machine, markers};
 pub use wheel_name::WheelName;

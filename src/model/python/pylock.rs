@@ -13,6 +13,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::OWN_WHEEL;
+use super::indexes::path_of;
 use super::syntax::{marker, package_name};
 use super::target::PythonTarget;
 use super::wheel_name::{WheelName, file_name};
@@ -23,7 +24,7 @@ use crate::model::lock::Pin;
 
 const MAX_BYTES: u64 = 16 << 20;
 
-/// Serialized, it is what decides the choice of wheels.
+/// Only the fields that decide the choice of wheels are serialized.
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Pylock {
@@ -115,7 +116,18 @@ impl Pylock {
         Ok(chosen.into_values().collect())
     }
 
-    /// Where it says that the file of this name is.
+    /// The names of its packages, for any platform.
+    pub fn names(&self) -> BTreeSet<String> {
+        self.packages.iter().filter_map(|package| package_name(&package.name).ok()).collect()
+    }
+
+    /// The files on this disk that only their content identifies.
+    pub fn unhashed_paths(&self) -> impl Iterator<Item = PathBuf> {
+        let files = self.packages.iter().flat_map(Package::files).filter(|file| file.hashes.is_empty());
+        files.filter_map(|file| path_of(&self.address_of(file)?))
+    }
+
+    /// Where the file of this name is.
     pub fn address(&self, name: &str) -> Option<Url> {
         let mut files = self.packages.iter().flat_map(Package::files);
         self.address_of(files.find(|file| file.name() == name)?)

@@ -1,16 +1,18 @@
 //! A recipe's `[python]`, with its files read.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use reqwest::Url;
 
+use super::indexes::{Indexes, path_of};
 use super::pylock::Pylock;
-use super::requirements::Requirements;
+use super::requirements::{Required, Requirements};
 use super::syntax::package_name;
-use super::wheel_name::file_name;
+use super::wheel_name::{WheelName, file_name};
 use crate::model::digest::Sha256;
 use crate::model::recipe::{LoadedRecipe, OneOrMany, PythonSection};
 
@@ -18,16 +20,25 @@ use crate::model::recipe::{LoadedRecipe, OneOrMany, PythonSection};
 pub struct PythonRequest {
     pub wanted: Wanted,
     pub exclude: BTreeSet<String>,
-    /// That of the recipe, where uv looks for its settings.
+    /// The recipe's folder, where uv looks for its settings.
     pub folder: PathBuf,
-    /// Of all that the choice of wheels depends on, but for base and platform.
+    /// The wheels on this disk that are named by their path, or lie in a folder of `--find-links`.
+    pub local_wheels: Vec<LocalWheel>,
+    /// Names the lock's set. Any change to how this is computed makes every user's lock stale.
     pub fingerprint: Sha256,
 }
 
 #[derive(Debug)]
 pub enum Wanted {
-    Requirements(Requirements),
+    Requirements(Box<Requirements>),
     Lock(PathBuf, Pylock),
+}
+
+#[derive(Debug)]
+pub struct LocalWheel {
+    pub name: WheelName,
+    pub path: PathBuf,
+    sha256: OnceLock<Option<Sha256>>,
 }
 
 impl PythonRequest {
@@ -39,10 +50,10 @@ impl PythonRequest {
                 folder.display()
             ),
             (Some(OneOrMany::One(path)), None) => {
-                Wanted::Requirements(Requirements::read(&folder.join(path))?)
+                Wanted::Requirements(Requirements::read(path, &folder)?.into())
             }
             (Some(OneOrMany::Many(lines)), None) => {
-                Wanted::Requirements(Requirements::of_lines(lines, &folder)?)
+                Wanted::Requirements(Requirements::of_lines(lines, &folder)?.into())
             }
             (None, Some(path)) => Wanted::Lock(folder.join(path), Pylock::read(&folder.join(path))?),
             _ => bail!("`[python]` in {} takes either `requirements` or `lock`", loaded.name),
@@ -53,40 +64,66 @@ impl PythonRequest {
             .map(|name| package_name(name))
             .try_collect()
             .context("cannot read `exclude`")?;
-        let asked = match &wanted {
-            Wanted::Requirements(all) => {
-                // A wheel that the user builds keeps its name as it changes.
-                let own = all
-                    .addresses()
-                    .filter(|url| url.scheme() == "file")
-                    .filter_map(|url| url.to_file_path().ok());
-                let own = own.filter_map(|path| Sha256::of_file(&path).ok()).sorted().collect_vec();
-                Sha256::of_json(&(all.meaning.iter().sorted().collect_vec(), own))?
+        let (asked, local_wheels) = match &wanted {
+            Wanted::Requirements(requirements) => {
+                let named = requirements.all.iter().filter_map(Required::address).filter_map(path_of);
+                let mut wheels = named.filter_map(LocalWheel::at).collect_vec();
+                let hashes = wheels.iter().filter_map(|wheel| Some((wheel.sha256()?, wheel.size()?)));
+                let lines = requirements.written.iter().sorted().collect_vec();
+                let asked = Sha256::of_json(&(lines, hashes.sorted().collect_vec()))?;
+                let folders = requirements.indexes.find_links.iter().filter_map(path_of);
+                wheels.extend(folders.flat_map(|folder| LocalWheel::all_in(&folder)));
+                (asked, wheels)
             }
-            Wanted::Lock(_, lock) => Sha256::of_json(lock)?,
+            Wanted::Lock(_, lock) => {
+                (Sha256::of_json(lock)?, lock.unhashed_paths().filter_map(LocalWheel::at).collect())
+            }
         };
         let fingerprint = Sha256::of_json(&(asked, &exclude, loaded.version.series()))?;
-        Ok(Self { wanted, exclude, folder, fingerprint })
+        Ok(Self { wanted, exclude, folder, local_wheels, fingerprint })
+    }
+
+    pub fn requirements(&self) -> Option<&Requirements> {
+        if let Wanted::Requirements(requirements) = &self.wanted { Some(requirements) } else { None }
     }
 
     /// Where the user's own files say that a wheel is.
     pub fn address(&self, file: &str) -> Option<Url> {
-        match &self.wanted {
+        let named = match &self.wanted {
             Wanted::Lock(_, lock) => lock.address(file),
-            Wanted::Requirements(all) => {
-                all.addresses().find(|url| file_name(url) == file).cloned().or_else(|| {
-                    let path =
-                        all.folders.iter().map(|folder| folder.join(file)).find(|path| path.is_file())?;
-                    Url::from_file_path(path).ok()
-                })
-            }
-        }
+            Wanted::Requirements(requirements) => requirements
+                .all
+                .iter()
+                .filter_map(Required::address)
+                .find(|url| file_name(url) == file)
+                .cloned(),
+        };
+        let in_folder = || self.local_wheels.iter().find(|wheel| wheel.name.file == file);
+        named.or_else(|| Url::from_file_path(&in_folder()?.path).ok())
     }
 
-    pub fn index_options(&self) -> &[String] {
-        match &self.wanted {
-            Wanted::Requirements(all) => &all.index_options,
-            Wanted::Lock(..) => &[],
-        }
+    pub fn indexes(&self) -> Indexes {
+        self.requirements().map(|requirements| requirements.indexes.clone()).unwrap_or_default()
+    }
+}
+
+impl LocalWheel {
+    fn at(path: PathBuf) -> Option<Self> {
+        let name = WheelName::parse(path.file_name()?.to_str()?).ok().filter(|_| path.is_file())?;
+        Some(Self { name, path, sha256: OnceLock::new() })
+    }
+
+    fn all_in(folder: &Path) -> Vec<Self> {
+        let files = fs_err::read_dir(folder).into_iter().flatten().flatten();
+        files.map(|file| file.path()).sorted().filter_map(Self::at).collect()
+    }
+
+    /// The file is read once, and only if asked: a folder may hold gigabytes of other wheels.
+    pub fn sha256(&self) -> Option<Sha256> {
+        *self.sha256.get_or_init(|| Some(Sha256::of_file(&self.path).ok()?.0))
+    }
+
+    fn size(&self) -> Option<u64> {
+        Some(self.path.metadata().ok()?.len())
     }
 }

@@ -1,231 +1,283 @@
-//! Requirements files, in pip's format.
+//! Requirements files, in pip's format. A build reads them without pip or uv, to see whether the lock is stale.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use itertools::Itertools;
+use anyhow::{Context, Result, bail, ensure};
+use itertools::{Itertools, chain};
 use pep508_rs::VersionOrUrl;
-use regex::{Captures, Regex};
 use reqwest::Url;
 
 use super::OWN_WHEEL;
-use super::syntax::{Requirement, requirement};
-use super::wheel_name::{WheelName, file_name};
+use super::hash::WheelHash;
+use super::indexes::{Indexes, path_of};
+use super::line::{self, Options, logical_lines, variables};
+use super::syntax::{Requirement, package_name};
+use super::wheel_name::file_name;
 use crate::model::address::without_secrets;
 use crate::model::digest::Sha256;
 use crate::model::{files, text};
 
 const MAX_BYTES: u64 = 4 << 20;
 const MAX_FILES: usize = 100;
-const VERSION_CONTROL: [&str; 5] = ["git+", "hg+", "svn+", "bzr+", "git:"];
+/// A variable whose name ends in one of these is part of a login, wherever in an address it stands.
+const LOGIN_NAMES: [&str; 8] = ["TOKEN", "PASS", "PASSWORD", "SECRET", "KEY", "USER", "USERNAME", "AUTH"];
 
 /// A file and all that it includes.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Requirements {
-    pub packages: Vec<Required>,
-    pub constraints: Vec<Required>,
-    /// The lines that tell pip and uv where to look. They may hold logins.
-    pub index_options: Vec<String>,
-    pub allows_prereleases: bool,
-    /// Those that `--find-links` names.
-    pub folders: Vec<PathBuf>,
-    /// Each line that matters, with no path of this machine and no login.
-    pub meaning: Vec<String>,
+    /// Packages and constraints.
+    pub all: Vec<Required>,
+    pub indexes: Indexes,
+    /// Whether a package, or `:all:`, may be a pre-release.
+    pub prereleases: BTreeMap<String, bool>,
+    /// The packages that pip would build from source.
+    pub no_binary: BTreeSet<String>,
+    pub require_hashes: bool,
+    /// The included files that are on a server, each with whether it holds constraints. Only locking reads them.
+    pub remote_files: Vec<(Url, bool)>,
+    /// Each line as it is written, with no login.
+    pub written: Vec<String>,
+    /// Each option that decides the versions, in the words that a lock keeps, and where it stands.
+    pub options: Vec<(String, String)>,
+    /// Why the files cannot be locked, though a build from an existing lock may go on.
+    pub obstacle: Option<String>,
+    pub warnings: Vec<String>,
+    /// The recipe's folder, which plays the part of pip's working folder.
+    folder: PathBuf,
     /// The files being read, outermost first.
     open: Vec<PathBuf>,
     files_read: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Required {
     pub requirement: Requirement,
-    /// If there are any, its wheel must have one of them.
-    pub hashes: Vec<Sha256>,
+    pub is_constraint: bool,
+    pub is_editable: bool,
+    /// If there are any, the wheel must have one of them.
+    pub hashes: Vec<WheelHash>,
+    /// In the words that a lock keeps; `None` while a variable in its address is unset.
+    pub summary: Option<String>,
+    /// The file, the line and its text, for messages.
+    pub origin: String,
+}
+
+/// A line, and what it takes to understand it.
+struct Line<'a> {
+    written: &'a str,
+    origin: String,
+    /// The address of the file that has the line; `None` for the recipe.
+    file: Option<&'a Url>,
+    is_constraint: bool,
 }
 
 impl Requirements {
-    pub fn read(path: &Path) -> Result<Self> {
-        let mut all = Self::default();
-        all.add_file(path, false)?;
+    /// Paths are relative to `folder`.
+    pub fn read(path: &str, folder: &Path) -> Result<Self> {
+        let mut all = Self { folder: folder.to_owned(), ..Self::default() };
+        all.include(line::locate(path, &[folder])?, false)?;
         Ok(all)
     }
 
-    /// Paths in `lines` are relative to `folder`.
     pub fn of_lines(lines: &[String], folder: &Path) -> Result<Self> {
-        let mut all = Self::default();
-        for (_, line) in lines.iter().flat_map(|item| logical_lines(item)) {
-            let is_file = line.ends_with(".txt") && !line.contains(' ');
-            let added = if is_file {
-                all.add_file(&folder.join(&line), false)
+        let mut all = Self { folder: folder.to_owned(), ..Self::default() };
+        for (_, written) in lines.iter().flat_map(|item| logical_lines(item)) {
+            if written.ends_with(".txt") && !written.contains(' ') {
+                all.include(line::locate(&written, &[folder])?, false)?;
             } else {
-                all.add_line(&line, folder, false)
-            };
-            added.with_context(|| format!("cannot use the requirement `{}`", shown(&line)))?;
+                let origin = format!("the requirement `{}`", shown(&written));
+                all.add(&Line { written: &written, origin, file: None, is_constraint: false })?;
+            }
         }
         Ok(all)
     }
 
-    /// The wheels that are named by their address or path.
-    pub fn addresses(&self) -> impl Iterator<Item = &Url> {
-        self.packages.iter().chain(&self.constraints).filter_map(|it| match &it.requirement.version_or_url {
-            Some(VersionOrUrl::Url(url)) => Some(url),
-            _ => None,
-        })
-    }
-
-    fn add_file(&mut self, path: &Path, constrains: bool) -> Result<()> {
+    /// Adds the file at `path`, which is a copy of `url` or the very file.
+    pub fn add_file(&mut self, url: &Url, path: &Path, is_constraint: bool) -> Result<()> {
         let real = fs_err::canonicalize(path).context("cannot read the requirements file")?;
-        ensure!(!self.open.contains(&real), "{} includes itself", path.display());
+        let name = match path_of(url) {
+            Some(path) => path.strip_prefix(&self.folder).unwrap_or(&path).display().to_string(),
+            None => without_secrets(url.as_str()).into(),
+        };
+        ensure!(!self.open.contains(&real), "{name} includes itself");
         self.files_read += 1;
         ensure!(self.files_read <= MAX_FILES, "it includes more than the limit of {MAX_FILES} files");
         self.open.push(real);
-        for (number, line) in logical_lines(&files::read_text(path, MAX_BYTES)?) {
-            self.add_line(&line, path.parent().unwrap_or(path), constrains)
-                .with_context(|| format!("{}:{number}: cannot use `{}`", path.display(), shown(&line)))?;
+        for (number, written) in logical_lines(&files::read_text(path, MAX_BYTES)?) {
+            let origin = format!("`{}` at {name}:{number}", shown(&written));
+            self.add(&Line { written: &written, origin, file: Some(url), is_constraint })?;
         }
         self.open.pop();
         Ok(())
     }
 
-    fn add_line(&mut self, written: &str, folder: &Path, constrains: bool) -> Result<()> {
-        let line = with_variables(written);
-        let words = without_secrets(written).split_whitespace().join(" ");
-        if line.starts_with('-') {
-            self.meaning.push(words);
-            return self.add_options(&line, folder, constrains);
+    fn include(&mut self, url: Url, is_constraint: bool) -> Result<()> {
+        match path_of(&url) {
+            Some(path) => self.add_file(&url, &path, is_constraint)?,
+            None => self.remote_files.push((url, is_constraint)),
         }
-        let (named, options) = line.split_at(line.find(" --").unwrap_or(line.len()));
-        let required = Required { requirement: located(named.trim(), folder)?, hashes: hashes(options)? };
-        self.meaning.push(if constrains { format!("constraint {words}") } else { words });
-        if constrains { &mut self.constraints } else { &mut self.packages }.push(required);
         Ok(())
     }
 
-    fn add_options(&mut self, line: &str, folder: &Path, constrains: bool) -> Result<()> {
-        let mut words = shlex::split(line).context("a quote is not closed")?.into_iter();
-        while let Some(word) = words.next() {
-            let (option, joined) = match word.split_once('=').filter(|_| word.starts_with("--")) {
-                Some((option, value)) => (option, Some(value)),
-                None => match word.split_at_checked(2) {
-                    Some((option, value)) if option != "--" && !value.is_empty() => (option, Some(value)),
-                    _ => (word.as_str(), None),
-                },
-            };
-            let mut value =
-                || joined.map(str::to_owned).or_else(|| words.next()).context("it lacks its value");
-            match option {
-                "-r" | "--requirement" => self.add_file(&folder.join(value()?), constrains)?,
-                "-c" | "--constraint" => self.add_file(&folder.join(value()?), true)?,
-                "-e" | "--editable" => match value()? {
-                    url if is_version_control(&url) => bail!(version_control()),
-                    _ => bail!(
-                        "an editable package stays outside the environment; copy your code with `files`, or {OWN_WHEEL}"
-                    ),
-                },
-                "-i" | "--index-url" => {
-                    self.index_options.push(format!("--index-url {}", url(&value()?, folder)?))
-                }
-                "--extra-index-url" => {
-                    self.index_options.push(format!("{option} {}", url(&value()?, folder)?))
-                }
-                "-f" | "--find-links" => {
-                    let place = url(&value()?, folder)?;
-                    self.folders.extend(place.to_file_path().ok().filter(|_| place.scheme() == "file"));
-                    self.index_options.push(format!("--find-links {place}"));
-                }
-                "--trusted-host" => {
-                    self.index_options.push(format!("{option} {}", text::printable(&value()?)))
-                }
-                "--no-index" => self.index_options.push(option.to_owned()),
-                "--pre" => self.allows_prereleases = true,
-                "--only-binary" | "--use-feature" => drop(value()?),
-                "--prefer-binary" | "--require-hashes" => {}
-                "--no-binary" => bail!("cudaimg installs only wheels; {OWN_WHEEL}"),
-                _ => bail!("it is no option of a requirements file"),
+    fn add(&mut self, line: &Line) -> Result<()> {
+        let is_constraint = line.is_constraint && !line.written.starts_with('-');
+        let written = without_secrets(line.written).split_whitespace().join(" ");
+        self.written.push(if is_constraint { format!("constraint {written}") } else { written });
+
+        let (mut expanded, mut failure) = (line.written.to_owned(), format!("cannot use {}", line.origin));
+        for (variable, value) in variables(line.written) {
+            if let Some(value) = value {
+                expanded = expanded.replace(variable, &value);
+            } else {
+                failure = format!("cannot use {}: {variable} is not set", line.origin);
+                self.obstacle.get_or_insert(failure.clone());
             }
         }
+        let added = line::split(&expanded).and_then(|(text, options)| match (text, &options.editable) {
+            ("", None) => self.add_options(line, options),
+            ("", Some(text)) => self.add_requirement(line, text, &options),
+            (text, _) => self.add_requirement(line, text, &options),
+        });
+        added.context(failure)
+    }
+
+    fn add_requirement(&mut self, line: &Line, text: &str, options: &Options) -> Result<()> {
+        let is_editable = line.written.starts_with('-');
+        if options.are_for_the_file() && !is_editable {
+            self.warnings.push(format!(
+                "as in pip, the option in {} has no effect; give it a line of its own",
+                line.origin
+            ));
+        }
+        let requirement = line::located(text, |place| self.locate(line, place))?;
+        let mut hashes: Vec<_> = options.hash.iter().map(|hash| WheelHash::of_option(hash)).try_collect()?;
+        let mut summary = Some(text.split_whitespace().join(" "));
+        if let Some(VersionOrUrl::Url(url)) = &requirement.version_or_url {
+            for hash in line::fragment(url).filter_map(WheelHash::of_fragment) {
+                hashes.push(hash?);
+            }
+            let (name, file) = (&requirement.name, file_name(url));
+            let extras = requirement.extras.iter().map(|extra| format!("[{extra}]")).join("");
+            let server = if url.scheme() == "file" { Some(String::new()) } else { line.digest() };
+            summary = server.map(|digest| format!("{name}{extras} @ {file}{digest}"));
+        }
+        let prefix = if line.is_constraint { "constraint " } else { "" };
+        let suffix = if hashes.is_empty() { String::new() } else { short_digest(&hashes.iter().join(" ")) };
+        self.all.push(Required {
+            requirement,
+            is_constraint: line.is_constraint,
+            is_editable,
+            hashes,
+            summary: summary.map(|summary| format!("{prefix}{summary}{suffix}")),
+            origin: line.origin.clone(),
+        });
         Ok(())
     }
-}
 
-/// Continued lines joined and comments dropped, each with the number of the line that it starts on.
-fn logical_lines(text: &str) -> Vec<(usize, String)> {
-    let (mut lines, mut is_continued) = (Vec::<(usize, String)>::new(), false);
-    let text = text.replace("\r\n", "\n").replace('\t', " ");
-    for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
-        let is_comment = line.trim_start().starts_with('#');
-        let start = line.trim_end().strip_suffix('\\').filter(|_| !is_comment);
-        let part = if is_comment { "" } else { start.unwrap_or(line) };
-        match lines.last_mut().filter(|_| is_continued) {
-            Some((_, last)) => *last += part,
-            None => lines.push((number, part.to_owned())),
+    fn add_options(&mut self, line: &Line, options: Options) -> Result<()> {
+        let mut summaries = Vec::new();
+        let mut locate = |option: &str, places: &[String]| -> Result<Vec<Url>> {
+            let mut urls = Vec::new();
+            for place in places {
+                let url = self.locate(line, place)?;
+                // A file on this disk counts by its content, so a project may move.
+                let is_read = url.scheme() == "file" && !option.ends_with("index-url");
+                let digest = line.digest().filter(|_| !is_read);
+                summaries.extend(digest.map(|digest| format!("{option}{digest}")));
+                urls.push(url);
+            }
+            Ok(urls)
+        };
+        let named = Indexes {
+            index_url: locate("--index-url", options.index_url.as_slice())?.pop(),
+            extra_index_urls: locate("--extra-index-url", &options.extra_index_url)?,
+            find_links: locate("--find-links", &options.find_links)?,
+            trusted_hosts: options.trusted_host.iter().map(|host| text::printable(host)).collect(),
+            no_index: options.no_index,
+        };
+        let included = chain!(
+            locate("-r", &options.requirement)?.into_iter().map(|url| (url, line.is_constraint)),
+            locate("-c", &options.constraint)?.into_iter().map(|url| (url, true)),
+        );
+        // pip forgets the extra indexes above an --index-url, and uv does not.
+        let extra_index_urls = [&self.indexes.extra_index_urls[..], &named.extra_index_urls].concat();
+        self.indexes = Indexes { extra_index_urls, ..named.over(self.indexes.clone()) };
+        self.require_hashes |= options.require_hashes;
+        summaries.extend(options.no_index.then(|| "--no-index".to_owned()));
+        summaries.extend(options.require_hashes.then(|| "--require-hashes".to_owned()));
+        summaries.extend(options.pre.then(|| "--pre".to_owned()));
+        self.prereleases.extend(options.pre.then(|| (":all:".to_owned(), true)));
+        for (option, names) in [
+            ("--all-releases", &options.all_releases),
+            ("--only-final", &options.only_final),
+            ("--no-binary", &options.no_binary),
+            ("--only-binary", &options.only_binary),
+        ] {
+            for name in names.iter().filter(|name| !name.is_empty()) {
+                self.choose_kind(option, name)?;
+                summaries.push(format!("{option} {name}"));
+            }
         }
-        is_continued = start.is_some();
+        self.options.extend(summaries.into_iter().map(|summary| (summary, line.origin.clone())));
+        included.into_iter().try_for_each(|(url, is_constraint)| self.include(url, is_constraint))
     }
-    let bare =
-        |(number, line): (_, String)| (number, line.split(" #").next().unwrap_or_default().trim().to_owned());
-    lines.into_iter().map(bare).filter(|(_, line)| !line.is_empty()).collect()
-}
 
-/// As in pip, `${NAME}` stands for a variable that is set.
-fn with_variables(line: &str) -> String {
-    static VARIABLE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\$\{([A-Z0-9_]+)\}").expect("the pattern is valid"));
-    VARIABLE
-        .replace_all(line, |found: &Captures| std::env::var(&found[1]).unwrap_or(found[0].to_owned()))
-        .into()
-}
-
-/// A requirement that may also be an address or a path, with or without `NAME @`.
-fn located(text: &str, folder: &Path) -> Result<Requirement> {
-    static PARTS: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"(?s)^(?:(?<name>[\w.-]+\s*(?:\[[^\]]*\])?)\s*@\s*)?(?<place>[^;]*?)(?<extras>\[[^\]]*\])?\s*(?<marker>;.*)?$";
-        Regex::new(pattern).expect("the pattern is valid")
-    });
-    let found = PARTS.captures(text).context("it is no requirement")?;
-    let part = |name| found.name(name).map_or("", |part| part.as_str());
-    let place = part("place");
-    let is_file = [".whl", ".tar.gz", ".zip"].iter().any(|end| place.ends_with(end));
-    if part("name").is_empty() && !is_file && !place.contains('/') && !place.starts_with('.') {
-        return requirement(text);
+    /// Applies an option that takes a package's name, `:all:` or `:none:`.
+    fn choose_kind(&mut self, option: &str, name: &str) -> Result<()> {
+        let name = if [":all:", ":none:"].contains(&name) { name.to_owned() } else { package_name(name)? };
+        let allows = option == "--all-releases";
+        match (option, name.as_str()) {
+            ("--no-binary", ":all:") => bail!("cudaimg installs only wheels; {OWN_WHEEL}"),
+            ("--no-binary", ":none:") | ("--only-binary", ":all:") => self.no_binary.clear(),
+            ("--no-binary", _) => drop(self.no_binary.insert(name)),
+            ("--only-binary", _) => drop(self.no_binary.remove(&name)),
+            (_, ":none:") => self.prereleases.retain(|_, earlier| *earlier != allows),
+            _ => drop(self.prereleases.insert(name, allows)),
+        }
+        Ok(())
     }
-    ensure!(!is_version_control(place), version_control());
-    let url = url(place, folder)?;
-    let file = file_name(&url);
-    ensure!(file.ends_with(".whl"), "it is source code, not a wheel; {OWN_WHEEL}");
-    let name = WheelName::parse(&file)?.name;
-    let name = if part("name").is_empty() { &name } else { part("name") };
-    requirement(&format!("{name}{} @ {url} {}", part("extras"), part("marker")))
-}
 
-fn url(place: &str, folder: &Path) -> Result<Url> {
-    if place.contains("://") {
-        return Url::parse(place).context("it is no address");
+    /// A path is relative to the line's file or, where nothing is there, to the recipe's folder.
+    fn locate(&self, line: &Line, place: &str) -> Result<Url> {
+        match line.file.map(|url| (url, path_of(url))) {
+            Some((url, None)) => url.join(place).context("it is no address"),
+            Some((_, Some(path))) => line::locate(place, &[&path.with_file_name(""), &self.folder]),
+            None => line::locate(place, &[&self.folder]),
+        }
     }
-    let path = std::path::absolute(folder.join(place.trim_start_matches("file:")))?;
-    Url::from_file_path(path).map_err(|()| anyhow!("it is no path"))
 }
 
-fn hashes(options: &str) -> Result<Vec<Sha256>> {
-    let mut hashes = Vec::new();
-    for word in options.split([' ', '=']).filter(|word| !["", "--hash"].contains(word)) {
-        let hash = word.strip_prefix("sha256:");
-        hashes.push(hash.context("after a requirement, cudaimg takes only --hash=sha256:…")?.parse()?);
+impl Required {
+    pub fn name(&self) -> &str {
+        self.requirement.name.as_ref()
     }
-    Ok(hashes)
+
+    pub fn address(&self) -> Option<&Url> {
+        if let Some(VersionOrUrl::Url(url)) = &self.requirement.version_or_url { Some(url) } else { None }
+    }
 }
 
-fn is_version_control(place: &str) -> bool {
-    VERSION_CONTROL.iter().any(|scheme| place.starts_with(scheme))
+impl Line<'_> {
+    /// Stands for the line's addresses in a lock, which names no host. No login counts. `None` while a variable is unset.
+    fn digest(&self) -> Option<String> {
+        let mut text = self.written.to_owned();
+        for (variable, value) in variables(self.written) {
+            let is_login = LOGIN_NAMES.iter().any(|name| variable.trim_end_matches('}').ends_with(name));
+            text =
+                text.replace(variable, if is_login { "login" } else { value.as_deref().unwrap_or(variable) });
+        }
+        let text = without_secrets(&text).replace("...@", "").split_whitespace().join(" ");
+        variables(&text).is_empty().then(|| short_digest(&text))
+    }
 }
 
-fn version_control() -> String {
-    format!("it is in version control, and cudaimg installs only wheels; {OWN_WHEEL}")
+pub fn short_digest(text: &str) -> String {
+    format!(" #{:.8}", Sha256::of(text).to_string())
 }
 
 fn shown(line: &str) -> String {
-    format!("{:.100}", text::printable(&without_secrets(line)))
+    format!("{:.100}", text::printable(&without_secrets(&line.split_whitespace().join(" "))))
 }
 
 #[cfg(test)]
@@ -244,16 +296,13 @@ mod tests {
             ("Torch == 2.11.0  # the newest", "torch==2.11.0"),
             ("jax[cuda13]\t>=0.10 ; os_name == 'posix'", "jax[cuda13]>=0.10 ; os_name == 'posix'"),
             ("cupy[ctk]", "cupy[ctk]"),
-            (
-                "./dist/my_lib-1-py3-none-any.whl[gpu]",
-                "my-lib[gpu] @ file:///project/dist/my_lib-1-py3-none-any.whl",
-            ),
-            (
-                "a @ https://example.com/a-1%2Bx-py3-none-any.whl",
-                "a @ https://example.com/a-1%2Bx-py3-none-any.whl",
-            ),
+            ("a>=1.*,<2.0+cu118, --global-option=--fast -C a=b", "a>=1,<2.0"),
+            ("a==1.* -f ./wheels", "a==1.*"),
+            ("./dist/a_b-1-py3-none-any.whl[gpu]", "a-b[gpu] @ file:///project/dist/a_b-1-py3-none-any.whl"),
+            ("a @ https://a.test/a-1%2Bx-py3-none-any.whl", "a @ https://a.test/a-1%2Bx-py3-none-any.whl"),
+            ("-e git+https://a.test/b#egg=a", "a @ git+https://a.test/b#egg=a"),
         ] {
-            assert_eq!(parsed(line).unwrap().packages[0].requirement.to_string(), expected);
+            assert_eq!(parsed(line).unwrap().all[0].requirement.to_string(), expected);
         }
     }
 
@@ -262,26 +311,20 @@ mod tests {
         let (one, two) = (Sha256::of("1"), Sha256::of("2"));
         let text =
             format!("a==1 \\\r\n  --hash=sha256:{one} \\\r\n  --hash sha256:{two}\r\n  # via b \\\r\nb\r\n");
-        let packages = parsed(&text).unwrap().packages;
-        assert_eq!(packages.iter().map(|it| it.hashes.clone()).collect_vec(), [vec![one, two], vec![]]);
+        let hashes = parsed(&text).unwrap().all.iter().map(|it| it.hashes.iter().join(" ")).collect_vec();
+        assert_eq!(hashes, [format!("sha256:{one} sha256:{two}"), String::new()]);
     }
 
     #[test]
     fn a_carriage_return_alone_ends_a_comment() {
-        assert_eq!(parsed("# tools\ra\rb # ours\rc").unwrap().meaning, ["a", "b", "c"]);
+        assert_eq!(parsed("# tools\ra\rb # ours\rc").unwrap().written, ["a", "b", "c"]);
     }
 
     #[test]
     fn options_are_spelled_in_one_way() {
-        let all = parsed("-ihttps://example.com/a --pre\n--extra-index-url=https://example.com/b\n-f wheels")
-            .unwrap();
-        let expected = [
-            "--index-url https://example.com/a",
-            "--extra-index-url https://example.com/b",
-            "--find-links file:///project/wheels",
-        ];
-        assert_eq!(all.index_options, expected);
-        assert_eq!((all.allows_prereleases, all.folders), (true, vec!["/project/wheels".into()]));
+        let all = parsed("--extra-index=https://a.test/b\n-ihttps://a.test/a --pre\n--find /").unwrap();
+        let lines = "--index-url https://a.test/a\n--extra-index-url https://a.test/b\n--find-links file:///";
+        assert_eq!((all.indexes.lines().as_str(), all.prereleases[":all:"]), (lines, true));
     }
 
     proptest! {
@@ -289,7 +332,7 @@ mod tests {
 
         #[test]
         fn no_line_panics(
-            line in r#"([ab1._é-]{1,3}|[ \[\](),;@=<>~!*'"\\#]|==| and | in |extra|os_name|python_version|\.whl|--hash){0,12}"#
+            line in r#"([ab1._é-]{1,3}|[ \[\](),;@=<>~!*+'"\\#]|==| and | in |extra|os_name|python_version|\.whl|--hash|-e |#egg=){0,12}"#
         ) {
             let _ = parsed(&line);
             let _ = parsed(&format!("a;{line}"));

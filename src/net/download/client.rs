@@ -1,7 +1,7 @@
 //! Running the machine's own package clients.
 
-use std::io::{self, Read, Seek};
-use std::path::Path;
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -17,6 +17,13 @@ pub struct ClientError(pub String);
 
 pub fn is_not_installed(error: &anyhow::Error) -> bool {
     error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::NotFound)
+}
+
+/// A new file in `folder` that only this user can read. Every user can read a command's arguments.
+pub fn private_file(folder: &Path, text: &str) -> Result<PathBuf> {
+    let (mut file, path) = tempfile::Builder::new().suffix(".txt").tempfile_in(folder)?.keep()?;
+    file.write_all(text.as_bytes())?;
+    Ok(path)
 }
 
 /// Runs a client that downloads into `folder`, which is also its `TMPDIR`.

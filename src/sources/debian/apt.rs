@@ -87,7 +87,19 @@ impl PackageClient for Apt {
         let path = env::join_paths(searched.chain(["/usr/lib/apt".into()]))?;
         let file = folder.join("file");
         let mut helper = Command::new("apt-helper");
-        helper.env("PATH", path).args(["-o", "Acquire::Retries=3", "download-file", &self.0]).arg(&file);
+        helper.env("PATH", path).args(["-o", "Acquire::Retries=3"]);
+        let mut address = self.0.clone();
+        // Every user can read a command's arguments, so a login goes into a file in the form of auth.conf.
+        if let Some(mut url) = reqwest::Url::parse(&address).ok().filter(|url| !url.username().is_empty()) {
+            let [user, password] = [url.username(), url.password().unwrap_or_default()]
+                .map(|part| percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned());
+            let _ = (url.set_username(""), url.set_password(None));
+            let server = format!("{}://{}", url.scheme(), url.authority());
+            let login = format!("machine {server} login {user} password {password}\n");
+            helper.arg(format!("-oDir::Etc::netrc={}", client::private_file(folder, &login)?.display()));
+            address = url.into();
+        }
+        helper.arg("download-file").arg(address).arg(&file);
         client::run(&mut helper, folder, meter)?;
         // For a `file:` source apt leaves a link, and the cache must hold the bytes.
         if file.is_symlink() {

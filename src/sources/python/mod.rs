@@ -1,12 +1,14 @@
-//! Python packages: resolved by the machine's uv or pip, and read as an installer would lay them out.
+//! Python packages: resolved by uv, and read as an installer would lay them out.
 
+mod checks;
 mod install;
 mod origin;
 mod pins;
-mod pip;
+mod pip_config;
 mod preferences;
-mod question;
+mod resolver;
 mod scripts;
+mod staleness;
 mod uv;
 
 pub use install::install;

@@ -3,25 +3,24 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use reqwest::Url;
 
-use super::question::pass_file;
-use super::uv;
-use crate::model::python::{PythonRequest, WheelName};
+use super::pip_config::PIP_CONFIG;
+use super::uv::Uv;
+use crate::model::python::{Indexes, PythonRequest, WheelName, path_of};
 use crate::model::{Pin, Platform, Version};
 use crate::net::download::Lookup;
-use crate::net::download::client::is_not_installed;
 use crate::net::{Download, DownloadProgress, Origin, PackageClient, Place};
 use crate::sources::wheels::pip;
 
 #[derive(Clone)]
-struct PythonWheel {
-    pin: Pin,
-    python: Version,
-    platform: Platform,
-    index_options: Vec<String>,
-    address: Option<Url>,
+pub struct PythonWheel {
+    pub pin: Pin,
+    pub python: Version,
+    pub platform: Platform,
+    pub indexes: Indexes,
+    pub address: Option<Url>,
 }
 
 /// With no `request`, as for an image's record, only this machine's own index is asked.
@@ -31,23 +30,20 @@ pub fn wheel_download(
     platform: Platform,
     request: Option<&PythonRequest>,
 ) -> Download {
-    download_from(request.and_then(|it| it.address(&pin.file)), pin, python, platform, request)
+    let indexes = request.map(PythonRequest::indexes).unwrap_or_default();
+    let address = request.and_then(|request| request.address(&pin.file));
+    PythonWheel { pin: pin.clone(), python: python.clone(), platform, indexes, address }.into_download()
 }
 
-pub fn download_from(
-    address: Option<Url>,
-    pin: &Pin,
-    python: &Version,
-    platform: Platform,
-    request: Option<&PythonRequest>,
-) -> Download {
-    let (on_disk, address) = match address {
-        Some(url) if url.scheme() == "file" => (url.to_file_path().ok(), None),
-        other => (None, other),
-    };
-    let index_options = request.map(|it| it.index_options().to_vec()).unwrap_or_default();
-    let origin = PythonWheel { pin: pin.clone(), python: python.clone(), platform, index_options, address };
-    Download { given: on_disk.filter(|path| path.is_file()), ..Download::new(pin, origin) }
+impl PythonWheel {
+    pub fn into_download(mut self) -> Download {
+        let on_disk = self.address.take_if(|url| url.scheme() == "file").as_ref().and_then(path_of);
+        Download { given: on_disk.filter(|path| path.is_file()), ..Download::new(&self.pin.clone(), self) }
+    }
+
+    fn requirement(&self) -> String {
+        format!("{}=={}", self.pin.name, self.pin.version)
+    }
 }
 
 impl Origin for PythonWheel {
@@ -74,16 +70,11 @@ impl PackageClient for PythonWheel {
     }
 
     fn download(&self, folder: &Path, meter: &DownloadProgress) -> Result<PathBuf> {
-        let (wheel, wheels) = (WheelName::parse(&self.pin.file)?, folder.join("wheels"));
-        let text = format!("{}\n{}=={}", self.index_options.join("\n"), wheel.name, wheel.version);
-        pip::download_with(folder, meter, |pip| {
-            pip.args(["--no-deps", "--ignore-requires-python"]).arg("--dest").arg(&wheels);
-            pip.arg(format!("--python-version={}", self.python));
-            pip.args(wheel.platform.split('.').map(|tag| format!("--platform={tag}")));
-            pass_file(pip.arg("--requirement"), folder, &text)
-        })?;
-        let file = fs_err::read_dir(wheels)?.next().context("it saved no file")??.path();
-        ensure!(file.ends_with(&wheel.file), "it chose another wheel of that version");
+        let tags = WheelName::parse(&self.pin.file)?.platform;
+        let tags = Vec::from_iter(tags.split('.').map(str::to_owned));
+        let python = self.python.to_string();
+        let file = pip::download(&self.requirement(), &self.indexes, (&python, &tags), folder, meter)?;
+        ensure!(file.ends_with(&self.pin.file), "it chose another wheel of that version");
         Ok(file)
     }
 
@@ -93,13 +84,19 @@ impl PackageClient for PythonWheel {
     }
 }
 
+/// uv has no command that downloads a wheel, but it tells the address.
 impl Lookup for PythonWheel {
     fn name(&self) -> String {
         "uv".into()
     }
 
     fn address(&self, folder: &Path) -> Result<Url> {
-        uv::address(&self.pin, &self.python, self.platform, &self.index_options, folder)
-            .map_err(|error| if is_not_installed(&error) { anyhow!("uv is not installed") } else { error })
+        let uv = Uv::installed().context("uv is not installed")?;
+        let indexes = self.indexes.over(PIP_CONFIG.indexes());
+        let system = (&self.python, self.platform, u32::MAX);
+        let mut compile = uv.compile(&self.requirement(), &indexes, system, folder)?;
+        compile.command().arg("--no-deps");
+        let address = compile.run(&[])?.0.address(&self.pin.file).context("its index has no such file")?;
+        Ok(indexes.with_login(address))
     }
 }

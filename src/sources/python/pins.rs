@@ -1,24 +1,21 @@
 //! The lock's set of Python packages.
 
-use std::collections::BTreeMap;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use itertools::Itertools;
 
-use super::origin::download_from;
-use super::question::Question;
-use super::{pip, preferences, uv};
-use crate::model::python::{OfferedWheel, PythonRequest, PythonTarget, Requirements, Wanted, check_fit};
-use crate::model::{ImagePath, ImageRequest, Lock, Pin, PinSet, Python, Table, Version, report};
-use crate::net::download::client::is_not_installed;
-use crate::net::{Fetcher, Network};
+use super::origin::PythonWheel;
+use super::resolver::Resolver;
+use super::staleness::{self, interpreter_of};
+use super::{checks, preferences};
+use crate::model::python::{OfferedWheel, PythonTarget, Requirements, Wanted, check_fit};
+use crate::model::{ImagePath, ImageRequest, Lock, Pin, PinSet, Python, Table, Version};
+use crate::net::{Download, Fetcher, Network};
 use crate::oci::layer;
 use crate::sources::base_image;
 use crate::sources::debian::system::ImageSystem;
 use crate::sources::source::Reason;
-
-/// The line of a set that names the interpreter for which its wheels were chosen.
-const INTERPRETER: &str = "?python";
 
 /// `None` if the recipe has no `[python]`.
 pub fn pinned(request: &ImageRequest, lock: &Lock) -> Result<Option<Python>> {
@@ -30,93 +27,99 @@ pub fn pinned(request: &ImageRequest, lock: &Lock) -> Result<Option<Python>> {
     Ok(Some(Python { version, wheels, bytecode }))
 }
 
-/// A set's name tells what was asked for, so it is either whole or of no use.
+/// A set is either whole or stale, and then the message names what has changed.
 pub fn missing(request: &ImageRequest, set: &PinSet, lock: &Lock) -> Option<(String, Reason)> {
-    let of_base = packaged_python(request, lock);
-    let fits = interpreter_of(set).is_some_and(|version| of_base.is_none_or(|it| it.starts_with(&version)));
-    (!fits).then(|| ("these Python packages".to_owned(), Reason::Missing))
+    let change = match (interpreter_of(set), packaged_python(request, lock)) {
+        (None, _) => staleness::changes_since_nearest(request, lock),
+        (Some(pinned), Some(own)) if !own.starts_with(&pinned) => {
+            Some(format!("the base has Python {}, not {pinned}", own.series()))
+        }
+        (Some(pinned), own) => {
+            Some(staleness::summary(&staleness::changes(set, &own.unwrap_or(pinned), request, lock))?)
+        }
+    };
+    let change = change.map(|change| format!(" ({change})")).unwrap_or_default();
+    Some((format!("these Python packages{change}"), Reason::Missing))
 }
 
 /// The base's packages must be pinned already. Without `update`, packages keep their earlier versions where they can.
 pub fn resolve(request: &ImageRequest, lock: &Lock, network: Network, update: bool) -> Result<PinSet> {
     let python = request.python.as_deref().context("the recipe has no `[python]`")?;
     let target = target(request, lock, network)?;
-    let offered = match &python.wanted {
-        Wanted::Lock(path, pylock) => pylock
-            .wheels(&target, &python.exclude)
-            .with_context(|| format!("cannot use {}", path.display()))?,
+    let pinner = WheelPinner { request, target: &target, fetcher: network.fetcher };
+    let pins = match &python.wanted {
+        Wanted::Lock(path, pylock) => {
+            checks::check_exclude(&python.exclude, &pylock.names())?;
+            let offered = pylock.wheels(&target, &python.exclude);
+            let offered = offered.with_context(|| format!("cannot use {}", path.display()))?;
+            pinner.pin(&offered.into_iter().filter_map(|wheels| wheels.into_iter().next()).collect_vec())?
+        }
         Wanted::Requirements(requirements) => {
-            let earlier = if update { Vec::new() } else { preferences::of_earlier_lock(request, lock) };
-            let preferred = [preferences::of_toolkit(request, lock), earlier];
-            let (folder, fetcher) = (&python.folder, network.fetcher);
-            let mut offered = ask(&Question { requirements, target: &target, folder, fetcher, preferred })?;
-            offered.retain(|wheels| !python.exclude.contains(&wheels[0].pin.name));
-            offered
-                .iter_mut()
-                .for_each(|wheels| wheels.sort_by_key(|it| !has_listed_hash(requirements, &it.pin, &target)));
-            offered
+            let mut preferred = preferences::of_toolkit(request, lock);
+            preferred.extend(preferences::of_earlier_lock(request, lock).into_iter().filter(|_| !update));
+            preferred.extend(preferences::of_addons(request, lock));
+            let resolver = Resolver { request: python, target: &target, fetcher: network.fetcher, preferred };
+            pinner.pin_requirements(&resolver, &resolver.complete(requirements)?)?
         }
     };
-    let chosen = offered.into_iter().filter_map(|wheels| wheels.into_iter().next()).collect_vec();
-    check_fit(&chosen.iter().map(|wheel| wheel.pin.clone()).collect_vec(), &request.loaded.version)?;
-    let pins = completed(chosen, python, &target, network.fetcher)?;
-    if let Wanted::Requirements(requirements) = &python.wanted
-        && let Some(pin) = pins.iter().find(|pin| !has_listed_hash(requirements, pin, &target))
-    {
-        bail!(
-            "{} has the SHA-256 {}, which is not among the hashes that the requirements list for {}; \
-             if you trust the file, add its hash",
-            pin.file,
-            pin.sha256.iter().format(""),
-            pin.name
-        );
-    }
-    let without_file = BTreeMap::from([(INTERPRETER.to_owned(), vec![target.python.series()])]);
-    Ok(PinSet { pins, without_file, base_image: None })
+    let mut set = PinSet::of(pins);
+    staleness::record_inputs(&mut set, &target.python, request, lock);
+    Ok(set)
 }
 
-fn interpreter_of(set: &PinSet) -> Option<Version> {
-    set.without_file.get(INTERPRETER)?.first()?.parse().ok()
+struct WheelPinner<'a> {
+    request: &'a ImageRequest,
+    target: &'a PythonTarget,
+    fetcher: &'a Fetcher,
 }
 
-fn ask(question: &Question) -> Result<Vec<Vec<OfferedWheel>>> {
-    let store = &question.fetcher.store;
-    let scratch = store.writing(tempfile::tempdir_in(store.temp_dir()))?;
-    let _busy = report::busy(format!("resolving the packages for {}", question.target));
-    match uv::resolve(question, scratch.path()) {
-        Err(error) if is_not_installed(&error) => {
-            report::note("There is no uv, so pip resolves; it downloads every wheel to do so.");
-            pip::resolve(question, scratch.path())
+impl WheelPinner<'_> {
+    fn pin_requirements(&self, resolver: &Resolver, requirements: &Requirements) -> Result<Vec<Pin>> {
+        let (resolution, exclude) = (resolver.resolve(requirements)?, &resolver.request.exclude);
+        checks::check_exclude(exclude, &(&resolution.pylock.names() | &resolution.left_out))?;
+        resolution.warn_of_yanked();
+        let lines =
+            checks::applying(requirements, &self.target.markers).into_group_map_by(|line| line.name());
+        let lines_of = |pin: &Pin| lines.get(pin.name.as_str()).map_or(&[][..], Vec::as_slice);
+        let choose = |wheels: Vec<OfferedWheel>| {
+            let is_listed = |pin| lines_of(pin).iter().all(|line| checks::has_listed_hash(pin, line));
+            let best = wheels.iter().find_or_first(|wheel| is_listed(&wheel.pin))?.clone();
+            Some(OfferedWheel { address: best.address.map(|url| resolution.indexes.with_login(url)), ..best })
+        };
+        let chosen =
+            resolution.pylock.wheels(self.target, exclude)?.into_iter().filter_map(choose).collect_vec();
+        let pins = self.pin(&chosen)?;
+        for (pin, wheel) in pins.iter().zip(&chosen) {
+            let file =
+                || -> Result<PathBuf> { Ok(self.fetcher.obtain(&[self.download(wheel)])?.remove(0).path) };
+            checks::check_pin(pin, lines_of(pin), requirements, &file)?;
+            for line in lines_of(pin) {
+                let extras = line.requirement.extras.iter().map(AsRef::as_ref);
+                for extra in extras.filter(|extra| resolution.lacks_extra(pin, extra)) {
+                    checks::report_unknown_extra(extra, pin, line, &file()?)?;
+                }
+            }
         }
-        answer => answer,
+        Ok(pins)
     }
-}
 
-/// Also true if the requirements list none for its package.
-fn has_listed_hash(requirements: &Requirements, pin: &Pin, target: &PythonTarget) -> bool {
-    let all = requirements.packages.iter().chain(&requirements.constraints);
-    all.filter(|it| {
-        it.requirement.name.as_ref() == pin.name && it.requirement.marker.evaluate(&target.markers, &[])
-    })
-    .all(|it| it.hashes.is_empty() || pin.sha256.is_some_and(|sha256| it.hashes.contains(&sha256)))
-}
+    /// In the same order. The wheels whose size or hash is not known yet are downloaded.
+    fn pin(&self, wheels: &[OfferedWheel]) -> Result<Vec<Pin>> {
+        let mut pins = wheels.iter().map(|wheel| wheel.pin.clone()).collect_vec();
+        check_fit(&pins, &self.request.loaded.version)?;
+        let open = pins.iter().positions(|pin| pin.size.and(pin.sha256).is_none()).collect_vec();
+        let files = self.fetcher.obtain(&open.iter().map(|&at| self.download(&wheels[at])).collect_vec())?;
+        for (at, file) in open.into_iter().zip(files) {
+            pins[at] = file.completing(&pins[at]);
+        }
+        Ok(pins)
+    }
 
-/// Downloads the wheels whose size or hash is not known yet.
-fn completed(
-    wheels: Vec<OfferedWheel>,
-    request: &PythonRequest,
-    target: &PythonTarget,
-    fetcher: &Fetcher,
-) -> Result<Vec<Pin>> {
-    let (whole, open): (Vec<_>, Vec<_>) =
-        wheels.into_iter().partition(|it| it.pin.size.and(it.pin.sha256).is_some());
-    let download = |OfferedWheel { pin, address }: &OfferedWheel| {
-        let address = request.address(&pin.file).or(address.clone());
-        download_from(address, pin, &target.python, target.platform, Some(request))
-    };
-    let files = fetcher.obtain(&open.iter().map(download).collect_vec())?;
-    let pins = open.iter().zip(files).map(|(wheel, file)| file.completing(&wheel.pin));
-    Ok(pins.chain(whole.into_iter().map(|wheel| wheel.pin)).sorted_by(|a, b| a.name.cmp(&b.name)).collect())
+    fn download(&self, OfferedWheel { pin, address }: &OfferedWheel) -> Download {
+        let indexes = self.request.python.as_ref().map(|python| python.indexes()).unwrap_or_default();
+        let (python, platform) = (self.target.python.clone(), self.target.platform);
+        PythonWheel { pin: pin.clone(), python, platform, indexes, address: address.clone() }.into_download()
+    }
 }
 
 fn target(request: &ImageRequest, lock: &Lock, network: Network) -> Result<PythonTarget> {

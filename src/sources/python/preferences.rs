@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-use crate::model::{ImageRequest, Lock, Pin, Table, lock};
+use super::staleness::has_same_local_wheels;
+use crate::model::{ImageRequest, Lock, Pin, PinSet, Table, lock};
 
 /// The toolkit's wheels, so that a package for any CUDA 12 gets the recipe's, and the chosen releases of add-ons.
 pub fn of_toolkit(request: &ImageRequest, lock: &Lock) -> Vec<Pin> {
@@ -18,19 +19,26 @@ pub fn of_toolkit(request: &ImageRequest, lock: &Lock) -> Vec<Pin> {
     // Before CUDA 13, no image needs the wheels of ptxas or CUPTI, so only their archives are pinned.
     let of_archives = pins_of(Table::Redist)
         .map(|pin| Pin::new(&wheel_of_archive(&pin.name, version.major()), &pin.version, ""));
-    let addons = request.releases.keys().flat_map(|addon| addon_pins(request, addon, lock));
+    let addons = request.releases.keys().flat_map(|addon| chosen_pins(request, addon, lock));
     let metapackage = Pin::new("cuda-toolkit", version, "");
     pins_of(Table::Wheels).cloned().chain(of_archives).chain(addons).chain([metapackage]).collect()
 }
 
 /// The pins of earlier requirements on the same base and platform.
-pub fn of_earlier_lock(request: &ImageRequest, lock: &Lock) -> Vec<Pin> {
+pub fn of_earlier_lock<'a>(request: &'a ImageRequest, lock: &'a Lock) -> Vec<Pin> {
     let (start, end) = (format!("{} ", request.base.name), format!(" {}", request.platform));
     let sets = lock.python.iter().filter(|(name, _)| name.starts_with(&start) && name.ends_with(&end));
-    sets.flat_map(|(_, set)| set.pins.clone()).collect()
+    // A wheel that the user has put on the disk since then is meant to be used.
+    let kept = |set: &'a PinSet| set.pins.iter().filter(|pin| has_same_local_wheels(set, &pin.name, request));
+    sets.flat_map(|(_, set)| kept(set)).cloned().collect()
 }
 
-fn addon_pins(request: &ImageRequest, addon: &str, lock: &Lock) -> Vec<Pin> {
+/// The pinned releases of cuDNN, NCCL and the like.
+pub fn of_addons(request: &ImageRequest, lock: &Lock) -> Vec<Pin> {
+    lock.set(Table::Wheels, &lock::addon_set(&request.loaded.version, request.platform)).pins.clone()
+}
+
+fn chosen_pins(request: &ImageRequest, addon: &str, lock: &Lock) -> Vec<Pin> {
     lock.set(Table::Wheels, &request.addon_set(addon)).pins.clone()
 }
 

@@ -1,71 +1,122 @@
-//! Resolving through uv, which can answer for any Python and platform, and downloads no wheel to do so.
+//! Finding and running uv, which resolves for any Python and platform.
 
-use std::collections::BTreeSet;
-use std::path::Path;
-use std::process::Command;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
-use reqwest::Url;
 
-use super::question::{Question, pass_file};
-use crate::model::python::{OfferedWheel, Pylock, machine};
+use super::pip_config::PIP_CONFIG;
+use crate::model::python::{Indexes, Pylock, machine};
 use crate::model::{Pin, Platform, Version};
-use crate::net::DownloadProgress;
-use crate::net::download::client;
+use crate::net::ClientError;
+use crate::net::download::client::private_file;
+use crate::sources::wheels::pip;
 
-const ANSWER: &str = "pylock.toml";
+/// The first that writes `pylock.toml`.
+const OLDEST: &str = "0.6.15";
+/// What a machine with no uv gets through pip.
+const PINNED: &str = "0.13.15";
 /// The glibc 2.x that uv has a platform for.
 const GLIBCS: [u32; 12] = [17, 28, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40];
+const OUTPUT: &str = "pylock.toml";
 
-/// For each package, the wheels that suit, best first. `scratch` is an empty folder.
-pub fn resolve(question: &Question, scratch: &Path) -> Result<Vec<Vec<OfferedWheel>>> {
-    let Question { target, preferred, .. } = question;
-    // uv keeps to the versions that its output file has.
-    let earlier = preferred.iter().flatten().unique_by(|pin| &pin.name);
-    let mut earlier =
-        earlier.map(|pin| format!("[[packages]]\nname = {:?}\nversion = {:?}\n", pin.name, pin.version));
-    fs_err::write(
-        scratch.join(ANSWER),
-        format!("lock-version = '1.0'\ncreated-by = 'cudaimg'\n{}", earlier.join("")),
-    )?;
-
-    let mut uv = compile(&target.python, target.platform, target.glibc.minor(), scratch);
-    uv.current_dir(question.folder);
-    uv.args(question.requirements.allows_prereleases.then_some("--prerelease=allow"));
-    pass_file(&mut uv, scratch, &question.text(&question.packages()))?;
-    pass_file(uv.arg("--constraint"), scratch, &question.constraints().iter().join("\n"))?;
-    client::run(&mut uv, scratch, &DownloadProgress::hidden())
-        .map_err(|error| question.refusal("uv", error))?;
-    Pylock::read(&scratch.join(ANSWER))?.wheels(target, &BTreeSet::new())
+pub struct Uv {
+    program: PathBuf,
+    /// uv starts only if it finds some interpreter, and pip's need not be on PATH.
+    python: Option<String>,
 }
 
-/// Where uv would download a pinned wheel from. It has no command that does so.
-pub fn address(
-    pin: &Pin,
-    python: &Version,
-    platform: Platform,
-    options: &[String],
-    scratch: &Path,
-) -> Result<Url> {
-    let mut uv = compile(python, platform, u32::MAX, scratch);
-    pass_file(
-        uv.arg("--no-deps"),
-        scratch,
-        &format!("{}\n{}=={}", options.join("\n"), pin.name, pin.version),
-    )?;
-    client::run(&mut uv, scratch, &DownloadProgress::hidden())?;
-    Pylock::read(&scratch.join(ANSWER))?.address(&pin.file).context("its index has no such file")
+/// One run of `uv pip compile`.
+pub struct Compile<'a> {
+    command: Command,
+    scratch: &'a Path,
 }
 
-fn compile(python: &Version, platform: Platform, glibc: u32, scratch: &Path) -> Command {
-    let glibc = GLIBCS.into_iter().rfind(|&known| known <= glibc).unwrap_or(GLIBCS[0]);
-    let mut uv = Command::new("uv");
-    uv.args(["pip", "compile", "--quiet", "--color=never", "--no-header", "--only-binary=:all:"]);
-    // A requirements file is written for pip, which takes the best version of any index.
-    uv.args(["--index-strategy=unsafe-best-match", "--format=pylock.toml"]);
-    uv.arg(format!("--python-version={python}"));
-    uv.arg(format!("--python-platform={}-manylinux_2_{glibc}", machine(platform)));
-    uv.arg("--output-file").arg(scratch.join(ANSWER));
-    uv
+impl Uv {
+    /// The one on PATH, unless it is too old.
+    pub fn installed() -> Option<Self> {
+        let said = String::from_utf8(Command::new("uv").arg("--version").output().ok()?.stdout).ok()?;
+        let version: Version = said.split_whitespace().nth(1)?.parse().ok()?;
+        (version >= OLDEST.parse().ok()?).then(|| Self { program: "uv".into(), python: None })
+    }
+
+    /// uv's wheel for this machine.
+    pub fn pin() -> Result<Pin> {
+        let (tags, size, sha256) = match Platform::host() {
+            Platform::Amd64 => (
+                "manylinux2014_x86_64.manylinux_2_17_x86_64",
+                18_220_893,
+                "58264a947daa2a6da71cd7d63542c0cb3369e70aec905fa13d936d7c67c93b28",
+            ),
+            Platform::Arm64 => (
+                "manylinux_2_28_aarch64",
+                17_477_544,
+                "7f8d136d62775710dbcf4b00b784ffbee59151d6f6a68e5dc832505290fb4086",
+            ),
+            other => bail!("no wheel of uv is pinned for {other}"),
+        };
+        let pin = Pin::new("uv", PINNED, &format!("uv-{PINNED}-py3-none-{tags}.whl"));
+        Ok(Pin { size: Some(size), sha256: Some(sha256.parse()?), ..pin })
+    }
+
+    /// Unpacks the program of the pinned wheel into `scratch`.
+    pub fn unpack(wheel: &Path, scratch: &Path) -> Result<Self> {
+        let (mut wheel, program) = (zip::ZipArchive::new(fs_err::File::open(wheel)?)?, scratch.join("uv"));
+        let mut file = std::fs::File::options().write(true).create_new(true).mode(0o700).open(&program)?;
+        std::io::copy(&mut wheel.by_name(&format!("uv-{PINNED}.data/scripts/uv"))?, &mut file)?;
+        drop(file);
+        let facts = pip::output(&["debug"]).unwrap_or_default();
+        let python = facts.lines().find_map(|line| line.strip_prefix("sys.executable: ")).map(str::to_owned);
+        Ok(Self { program, python })
+    }
+
+    /// `requirements` are lines of a requirements file. `scratch` is a private folder.
+    pub fn compile<'a>(
+        &self,
+        requirements: &str,
+        indexes: &Indexes,
+        (python, platform, glibc): (&Version, Platform, u32),
+        scratch: &'a Path,
+    ) -> Result<Compile<'a>> {
+        let glibc = GLIBCS.into_iter().rfind(|&known| known <= glibc).unwrap_or(GLIBCS[0]);
+        let mut uv = Command::new(&self.program);
+        uv.args(["pip", "compile", "--color=never", "--no-header", "--only-binary=:all:"]);
+        // A requirements file is written for pip, which takes the best version of any index.
+        uv.args(["--index-strategy=unsafe-best-match", "--format=pylock.toml"]);
+        uv.arg(format!("--python-version={python}"))
+            .args(self.python.iter().map(|it| format!("--python={it}")));
+        uv.arg(format!("--python-platform={}-manylinux_2_{glibc}", machine(platform)));
+        // uv ignores --trusted-host in a file.
+        uv.args(indexes.trusted_hosts.iter().map(|host| format!("--allow-insecure-host={host}")));
+        uv.arg("--output-file").arg(scratch.join(OUTPUT)).env("TMPDIR", scratch);
+        uv.arg(private_file(scratch, &format!("{}\n{requirements}", indexes.lines()))?);
+        PIP_CONFIG.pass_connection(&mut uv, scratch)?;
+        Ok(Compile { command: uv, scratch })
+    }
+}
+
+impl Compile<'_> {
+    pub fn command(&mut self) -> &mut Command {
+        &mut self.command
+    }
+
+    /// The packages, and uv's warnings. Of several `preferred` pins for one package, the first counts.
+    pub fn run(mut self, preferred: &[Pin]) -> Result<(Pylock, String)> {
+        // uv keeps to the versions that its output file has.
+        let entry = |pin: &Pin| format!("{{ name = {:?}, version = {:?} }},\n", pin.name, pin.version);
+        let entries = preferred.iter().unique_by(|pin| &pin.name).map(entry).join("");
+        let path = self.scratch.join(OUTPUT);
+        fs_err::write(
+            &path,
+            format!("lock-version = '1.0'\ncreated-by = 'cudaimg'\npackages = [{entries}]"),
+        )?;
+        let output = self.command.stdout(Stdio::null()).output().context("cannot start uv")?;
+        let said = String::from_utf8_lossy(&output.stderr).into_owned();
+        if !output.status.success() {
+            bail!(ClientError(said));
+        }
+        Ok((Pylock::read(&path)?, said))
+    }
 }

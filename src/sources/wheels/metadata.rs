@@ -1,14 +1,13 @@
 //! The wheels that `cuda-toolkit`'s metadata asks for.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::Result;
 
 use super::pip;
-use crate::model::Platform;
 use crate::model::python::{Headers, markers};
+use crate::model::{Platform, files};
 
 const MAX_METADATA_BYTES: u64 = 4 << 20;
 
@@ -19,7 +18,7 @@ pub fn read(wheel: &Path) -> Result<String> {
         // Wheels such as setuptools' hold other packages, with their own.
         let is_own = member.name_raw().iter().filter(|&&byte| byte == b'/').count() == 1;
         if is_own && member.name_raw().ends_with(b".dist-info/METADATA") {
-            return Ok(std::io::read_to_string(member.take(MAX_METADATA_BYTES))?);
+            return Ok(files::decode(&files::first_bytes(member, MAX_METADATA_BYTES)?).into_owned());
         }
     }
     anyhow::bail!("it has no METADATA")

@@ -5,13 +5,15 @@ use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use reqwest::Url;
 
-use crate::model::python::machine;
+use crate::model::python::{Indexes, machine};
 use crate::model::{Pin, Platform, Sha256};
 use crate::net::download::client;
 use crate::net::{Checked, ClientError, DownloadProgress, Fetcher, Origin, PackageClient, Place, url_below};
 
 const NVIDIAS_INDEX: &str = "https://pypi.nvidia.com";
+const PROGRAMS: [&str; 2] = ["pip3", "pip"];
 /// NVIDIA's wheels hold no Python, so any version does; naming one keeps the machine's out of it.
 pub const PYTHON: &str = "3.12";
 /// The glibc 2.x of Debian 12.
@@ -24,12 +26,11 @@ pub fn found_no_wheel(error: &anyhow::Error) -> bool {
     })
 }
 
-/// Options that select a wheel for this glibc 2.x or an older one. pip wants each tag spelled out.
-pub fn platform_options(platform: Platform, glibc: u32) -> Vec<String> {
-    let machine = machine(platform);
-    let by_glibc = (5..=glibc).rev().map(|glibc| format!("manylinux_2_{glibc}"));
+/// The tags of all wheels that run on the platform. pip wants each one spelled out.
+fn platform_tags(platform: Platform) -> Vec<String> {
+    let by_glibc = (5..=NEWEST_GLIBC).rev().map(|glibc| format!("manylinux_2_{glibc}"));
     let tags = by_glibc.chain(["manylinux2014", "manylinux2010", "manylinux1"].map(String::from));
-    tags.map(|tag| format!("--platform={tag}_{machine}")).collect()
+    tags.map(|tag| format!("{tag}_{}", machine(platform))).collect()
 }
 
 /// pip, and then NVIDIA's own index.
@@ -55,66 +56,74 @@ impl PackageClient for Pip {
 
     fn download(&self, folder: &Path, meter: &DownloadProgress) -> Result<PathBuf> {
         let Self(pin, platform) = self;
-        let wheel = download(
-            &format!("{}=={}", pin.name, pin.version),
-            &platform_options(*platform, NEWEST_GLIBC),
-            folder,
-            meter,
-        )?;
+        let (requirement, tags) = (format!("{}=={}", pin.name, pin.version), platform_tags(*platform));
+        let wheel = download(&requirement, &Indexes::default(), (PYTHON, &tags), folder, meter)?;
         // pip picks among a version's wheels itself; another one says nothing of the pinned one.
         ensure!(wheel.ends_with(&pin.file), "it chose another wheel of that version");
         Ok(wheel)
     }
 }
 
+/// What `--mirror` and `--offline` mean to pip and uv.
+pub fn mirrors(fetcher: &Fetcher) -> Indexes {
+    let folders = fetcher.mirrors.folders.iter().filter_map(|folder| Url::from_file_path(folder).ok());
+    let servers = fetcher.mirrors.servers.iter().filter_map(|server| server.expose().parse().ok());
+    Indexes {
+        find_links: folders.chain(servers).collect(),
+        no_index: fetcher.is_offline(),
+        ..Indexes::default()
+    }
+}
+
 /// Lets pip choose the wheel for `requirement`, and keeps it in the cache. Gives its file name too.
 pub fn newest(fetcher: &Fetcher, requirement: &str, platform: Platform) -> Result<(String, Checked)> {
-    let mut options = platform_options(platform, NEWEST_GLIBC);
-    options.extend(fetcher.mirrors.folders.iter().map(|folder| format!("--find-links={}", folder.display())));
-    options.extend(fetcher.mirrors.servers.iter().map(|server| format!("--find-links={}", server.expose())));
-    options.extend(fetcher.is_offline().then(|| "--no-index".to_owned()));
     let folder = fetcher.store.scratch()?;
     let meter = DownloadProgress::alone(&format!("{requirement} for {platform}"), None);
-    let wheel = download(requirement, &options, &folder, &meter)
+    let wheel = download(requirement, &mirrors(fetcher), (PYTHON, &platform_tags(platform)), &folder, &meter)
         .with_context(|| format!("cannot resolve {requirement} for {platform} through pip"))?;
     let name = wheel.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let (sha256, size) = Sha256::of_file(&wheel)?;
     Ok((name, fetcher.keep(Checked { path: wheel, sha256, size })?))
 }
 
-/// Downloads the one wheel that `requirement` selects into the empty `folder`.
-fn download(
+/// Downloads the one wheel that `requirement` selects for this Python and these tags into the empty `folder`.
+pub fn download(
     requirement: &str,
-    options: &[String],
+    indexes: &Indexes,
+    (python, tags): (&str, &[String]),
     folder: &Path,
     meter: &DownloadProgress,
 ) -> Result<PathBuf> {
-    let wheels = folder.join("wheels");
-    download_with(folder, meter, |pip| {
-        pip.args(["--no-deps", "--python-version", PYTHON])
-            .args(options)
-            .arg("--dest")
-            .arg(&wheels)
-            .arg(requirement);
-        Ok(())
-    })?;
-    Ok(fs_err::read_dir(wheels)?.next().context("pip saved no file")??.path())
-}
-
-/// Runs `pip download` for wheels alone, with the arguments that `add` gives it.
-pub fn download_with(
-    folder: &Path,
-    meter: &DownloadProgress,
-    add: impl Fn(&mut Command) -> Result<()>,
-) -> Result<()> {
-    for program in ["pip3", "pip"] {
+    let (wheels, options) = (folder.join("wheels"), client::private_file(folder, &indexes.lines())?);
+    for program in PROGRAMS {
         let mut pip = Command::new(program);
-        pip.args(["download", "--quiet", "--no-input", "--no-cache-dir", "--only-binary=:all:"]);
-        add(pip.arg("--disable-pip-version-check").env("PIP_REQUIRE_VIRTUALENV", "0"))?;
+        pip.args(["download", "--quiet", "--no-input", "--no-cache-dir", "--disable-pip-version-check"]);
+        pip.args([
+            "--only-binary=:all:",
+            "--no-deps",
+            "--ignore-requires-python",
+            "--python-version",
+            python,
+        ]);
+        pip.args(tags.iter().map(|tag| format!("--platform={tag}"))).arg("--requirement").arg(&options);
+        pip.arg("--dest").arg(&wheels).arg(requirement);
+        // These settings are meant for the machine's own packages.
+        pip.envs([
+            ("PIP_REQUIRE_VIRTUALENV", "0"),
+            ("PIP_REQUIRE_HASHES", "0"),
+            ("PIP_CONSTRAINT", "/dev/null"),
+        ]);
         match client::run(&mut pip, folder, meter) {
-            Err(error) if client::is_not_installed(&error) => {}
-            outcome => return outcome,
+            Err(error) if client::is_not_installed(&error) => continue,
+            outcome => outcome?,
         }
+        return Ok(fs_err::read_dir(wheels)?.next().context("pip saved no file")??.path());
     }
     bail!("pip is not installed")
+}
+
+/// What pip prints for these arguments; `None` if there is no pip.
+pub fn output(arguments: &[&str]) -> Option<String> {
+    let run = |program| Command::new(program).args(arguments).env("PIP_QUIET", "0").output().ok();
+    Some(String::from_utf8_lossy(&PROGRAMS.into_iter().find_map(run)?.stdout).into_owned())
 }

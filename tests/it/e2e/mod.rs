@@ -20,6 +20,7 @@ mod python;
 mod python_stacks;
 mod registry;
 mod repacked;
+mod requirements;
 mod run;
 mod runfiles;
 mod samples;

@@ -1,0 +1,162 @@
+//! One line of a requirements file: a requirement, options, or both.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, anyhow};
+use clap::Parser;
+use clap::error::{ContextKind, ErrorKind};
+use regex::{Captures, Regex};
+use reqwest::Url;
+
+use super::syntax::{Requirement, requirement};
+use super::wheel_name::{WheelName, file_name};
+
+/// Stands for the name of source code that is given only by its address.
+const UNNAMED: &str = "unnamed";
+
+/// pip's options. As in pip, a long one may be cut short.
+#[derive(Debug, Default, PartialEq, Parser)]
+#[command(no_binary_name = true, infer_long_args = true, args_override_self = true, disable_help_flag = true)]
+pub struct Options {
+    #[arg(short, long)]
+    pub requirement: Vec<String>,
+    #[arg(short, long)]
+    pub constraint: Vec<String>,
+    #[arg(short, long)]
+    pub editable: Option<String>,
+    #[arg(short, long, alias = "pypi-url")]
+    pub index_url: Option<String>,
+    #[arg(long)]
+    pub extra_index_url: Vec<String>,
+    #[arg(long)]
+    pub no_index: bool,
+    #[arg(short, long)]
+    pub find_links: Vec<String>,
+    #[arg(long)]
+    pub trusted_host: Vec<String>,
+    #[arg(long, value_delimiter = ',')]
+    pub no_binary: Vec<String>,
+    #[arg(long, value_delimiter = ',')]
+    pub only_binary: Vec<String>,
+    #[arg(long)]
+    pub pre: bool,
+    #[arg(long, value_delimiter = ',')]
+    pub all_releases: Vec<String>,
+    #[arg(long, value_delimiter = ',')]
+    pub only_final: Vec<String>,
+    #[arg(long)]
+    pub require_hashes: bool,
+    #[arg(long)]
+    pub hash: Vec<String>,
+    // The rest change nothing where only wheels are installed.
+    #[arg(long, alias = "no-require-hashes")]
+    prefer_binary: bool,
+    #[arg(short = 'C', long, aliases = ["global-option", "install-option", "use-feature"], allow_hyphen_values = true)]
+    config_settings: Vec<String>,
+    stray_words: Vec<String>,
+}
+
+impl Options {
+    /// Whether there are any that pip ignores after a requirement.
+    pub fn are_for_the_file(&self) -> bool {
+        let (hash, config_settings) = (self.hash.clone(), self.config_settings.clone());
+        *self != Self { hash, config_settings, ..Self::default() }
+    }
+}
+
+/// The requirement, which may be empty, and the options after it.
+pub fn split(line: &str) -> Result<(&str, Options)> {
+    let (requirement, options) =
+        line.split_at(if line.starts_with('-') { 0 } else { line.find(" -").unwrap_or(line.len()) });
+    if options.is_empty() {
+        return Ok((requirement, Options::default()));
+    }
+    let words = shlex::split(options).context("a quote is not closed")?;
+    let options = Options::try_parse_from(words).map_err(|error| {
+        let option = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+        match error.kind() {
+            ErrorKind::UnknownArgument => anyhow!("{option} is no option of a requirements file"),
+            _ => anyhow!("{option} lacks its value, or takes none"),
+        }
+    })?;
+    Ok((requirement.trim(), options))
+}
+
+/// A requirement that may also be an address or a path, with or without `NAME @`. `locate` finds those.
+pub fn located(text: &str, locate: impl Fn(&str) -> Result<Url>) -> Result<Requirement> {
+    static PARTS: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"(?s)^(?:(?<name>[\w.-]+\s*(?:\[[^\]]*\])?)\s*@\s*)?(?<place>[^;]*?)(?<extras>\[[^\]]*\])?\s*(?<marker>;.*)?$";
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    let found = PARTS.captures(text).context("it is no requirement")?;
+    let part = |name| found.name(name).map_or("", |part| part.as_str());
+    let place = part("place");
+    let is_file = [".whl", ".tar.gz", ".zip"].iter().any(|end| place.ends_with(end));
+    if part("name").is_empty() && !is_file && !place.contains('/') && !place.starts_with('.') {
+        return requirement(&format!("{}{} {}", strict(place), part("extras"), part("marker")));
+    }
+    let url = locate(place)?;
+    let file = file_name(&url);
+    let name = match file.ends_with(".whl") {
+        true => WheelName::parse(&file)?.name,
+        false => fragment(&url).find(|(key, _)| *key == "egg").map_or(UNNAMED, |(_, egg)| egg).to_owned(),
+    };
+    let name =
+        if part("name").is_empty() { name.split('=').next().unwrap_or_default() } else { part("name") };
+    requirement(&format!("{name}{} @ {url} {}", part("extras"), part("marker")))
+}
+
+/// The pairs after an address's `#`, such as `sha256=…` and `egg=NAME`.
+pub fn fragment(url: &Url) -> impl Iterator<Item = (&str, &str)> {
+    url.fragment().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='))
+}
+
+/// An address as it is, or a path below the first of `folders` that has it.
+pub fn locate(place: &str, folders: &[&Path]) -> Result<Url> {
+    if place.contains("://") {
+        return Url::parse(place).context("it is no address");
+    }
+    let (place, hash) =
+        place.split_once('#').filter(|(path, _)| path.ends_with(".whl")).unwrap_or((place, ""));
+    let paths = Vec::from_iter(folders.iter().map(|folder| folder.join(place.trim_start_matches("file:"))));
+    let path = paths.iter().find(|path| path.exists()).or(paths.first()).context("it is no path")?;
+    let mut url = Url::from_file_path(std::path::absolute(path)?).map_err(|()| anyhow!("it is no path"))?;
+    url.set_fragment(Some(hash).filter(|hash| !hash.is_empty()));
+    Ok(url)
+}
+
+/// pip before 24.1 takes `>=1.*` and `>=2.0+cu118`, which PEP 440 forbids.
+fn strict(requirement: &str) -> String {
+    static LOOSE_BOUND: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"([<>]=?\s*\d[\w.]*?)(?:\.?\*|\+[\w.]+)").expect("the pattern is valid")
+    });
+    LOOSE_BOUND.replace_all(requirement, |found: &Captures| found[1].to_owned()).trim_end_matches(',').into()
+}
+
+/// Continued lines joined and comments dropped, each with the number of the line that it starts on.
+pub fn logical_lines(text: &str) -> Vec<(usize, String)> {
+    let (mut lines, mut is_continued) = (Vec::<(usize, String)>::new(), false);
+    let text = text.replace("\r\n", "\n").replace(['\t', '\u{a0}'], " ");
+    for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
+        let is_comment = line.trim_start().starts_with('#');
+        let start = line.trim_end().strip_suffix('\\').filter(|_| !is_comment);
+        let part = if is_comment { "" } else { start.unwrap_or(line) };
+        match lines.last_mut().filter(|_| is_continued) {
+            Some((_, last)) => *last += part,
+            None => lines.push((number, part.to_owned())),
+        }
+        is_continued = start.is_some();
+    }
+    let bare =
+        |(number, line): (_, String)| (number, line.split(" #").next().unwrap_or_default().trim().to_owned());
+    lines.into_iter().map(bare).filter(|(_, line)| !line.is_empty()).collect()
+}
+
+/// Each `${NAME}` in the text, with its value. As in pip, an empty variable counts as unset.
+pub fn variables(text: &str) -> Vec<(&str, Option<String>)> {
+    static VARIABLE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\$\{([A-Z0-9_]+)\}").expect("the pattern is valid"));
+    let found = VARIABLE.captures_iter(text).map(|found| found.extract());
+    found.map(|(whole, [name])| (whole, std::env::var(name).ok().filter(|it| !it.is_empty()))).collect()
+}

@@ -1,0 +1,120 @@
+//! What the requirements and `exclude` demand beyond the versions, which uv does not check as it resolves.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
+use pep508_rs::pep440_rs::Operator;
+use pep508_rs::{MarkerEnvironment, VersionOrUrl};
+
+use crate::model::python::{Headers, OWN_WHEEL, Required, Requirements};
+use crate::model::{Pin, report};
+use crate::sources::wheels::metadata;
+
+/// The requirements and constraints whose markers hold in the image.
+pub fn applying<'a>(
+    requirements: &'a Requirements,
+    markers: &'a MarkerEnvironment,
+) -> impl Iterator<Item = &'a Required> {
+    requirements.all.iter().filter(|required| required.requirement.marker.evaluate(markers, &[]))
+}
+
+/// Fails for source code, with the way out.
+pub fn check_is_wheel(required: &Required) -> Result<()> {
+    let Some(url) = required.address() else { return Ok(()) };
+    let cause = match url.scheme().split('+').next() {
+        Some("git" | "hg" | "svn" | "bzr") => "it is in version control, and cudaimg installs only wheels;",
+        _ if required.is_editable => {
+            "an editable package stays outside the environment; copy your code with `files`, or"
+        }
+        _ if url.path().ends_with(".whl") => return Ok(()),
+        _ => "it is source code, not a wheel;",
+    };
+    bail!("cannot use {}: {cause} {OWN_WHEEL}", required.origin)
+}
+
+/// Checks a wheel against `--no-binary`, `--hash`, the hash in its address and `--require-hashes`.
+/// `lines` are the requirements and constraints that name its package.
+pub fn check_pin(
+    pin: &Pin,
+    lines: &[&Required],
+    requirements: &Requirements,
+    download: &dyn Fn() -> Result<PathBuf>,
+) -> Result<()> {
+    let Pin { name, version, file, .. } = pin;
+    ensure!(
+        !requirements.no_binary.contains(name),
+        "--no-binary names {name}, and cudaimg installs only wheels; remove that option, or {OWN_WHEEL}"
+    );
+    let sha256 = pin.sha256.iter().join("");
+    for line in lines.iter().filter(|line| !has_listed_hash(pin, line)) {
+        let mut is_listed = false;
+        for hash in line.hashes.iter().filter(|hash| hash.needs_file()) {
+            is_listed = is_listed || hash.is_that_of_file(&download()?)?;
+        }
+        ensure!(
+            is_listed,
+            "{file} has the SHA-256 {sha256}, which is not among the hashes of {}; if you trust the file, add its hash",
+            line.origin
+        );
+    }
+    let is_hashed =
+        lines.iter().any(|line| !line.hashes.is_empty()) && lines.iter().any(|line| is_exact(line));
+    ensure!(
+        is_hashed || !requirements.require_hashes,
+        "with --require-hashes, every package needs `==` and a hash, and {name} lacks one; \
+         if you trust the file, write `{name}=={version} --hash=sha256:{sha256}`"
+    );
+    Ok(())
+}
+
+/// Also true if the line lists none.
+pub fn has_listed_hash(pin: &Pin, line: &Required) -> bool {
+    line.hashes.is_empty() || line.hashes.iter().any(|hash| hash.is_that_of(pin))
+}
+
+fn is_exact(line: &Required) -> bool {
+    match &line.requirement.version_or_url {
+        Some(VersionOrUrl::VersionSpecifier(all)) => {
+            all.iter().any(|one| matches!(one.operator(), Operator::Equal | Operator::ExactEqual))
+        }
+        address => address.is_some(),
+    }
+}
+
+/// For an extra that the wheel does not have. Packages often drop an extra, so only a
+/// misspelling is an error, or an extra without which the package would not use the GPU.
+pub fn report_unknown_extra(extra: &str, pin: &Pin, line: &Required, wheel: &Path) -> Result<()> {
+    let headers = Headers::parse(&metadata::read(wheel)?);
+    let known = headers.all("Provides-Extra").collect_vec();
+    let fact = format!("{} {} has no extra `{extra}`, which {} asks for", pin.name, pin.version, line.origin);
+    let listed = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+    if let Some(meant) = misspelling_of(extra, known) {
+        bail!("{fact}; did you mean `{meant}`? It has {listed}");
+    }
+    ensure!(
+        !extra.contains("cuda") && !extra.contains("gpu"),
+        "{fact}; remove it, or choose from its extras: {listed}"
+    );
+    report::warn(format_args!("{fact}; it has {listed}"));
+    Ok(())
+}
+
+/// A name may be needed on another platform only, so only a misspelling is an error.
+pub fn check_exclude(exclude: &BTreeSet<String>, needed: &BTreeSet<String>) -> Result<()> {
+    for name in exclude.difference(needed) {
+        let fact = format!("`exclude` names {name}, which is not among the packages");
+        match misspelling_of(name, needed.difference(exclude).map(String::as_str)) {
+            Some(meant) => bail!("{fact}; did you mean {meant}? Correct the name, or remove it"),
+            None => report::warn(fact),
+        }
+    }
+    Ok(())
+}
+
+/// The known name that one slip of the hand, or two in a long name, turn into `name`.
+fn misspelling_of<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let slips = known.into_iter().map(|known| (strsim::damerau_levenshtein(name, known), known));
+    slips.min().filter(|(slips, _)| *slips <= if name.len() < 10 { 1 } else { 2 }).map(|(_, known)| known)
+}

@@ -1,0 +1,177 @@
+//! From requirements to wheels, through uv.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use itertools::Itertools;
+
+use super::checks::{applying, check_is_wheel};
+use super::origin::wheel_download;
+use super::pip_config::PIP_CONFIG;
+use super::uv::Uv;
+use crate::model::python::{
+    Indexes, OWN_WHEEL, Pylock, PythonRequest, PythonTarget, Requirement, Requirements,
+};
+use crate::model::{Address, Pin, Platform, report, text, without_secrets};
+use crate::net::download::client::private_file;
+use crate::net::{ClientError, Download, Fetcher};
+use crate::sources::wheels::pip;
+
+const MAX_QUOTED_LINES: usize = 12;
+
+pub struct Resolver<'a> {
+    pub request: &'a PythonRequest,
+    pub target: &'a PythonTarget,
+    pub fetcher: &'a Fetcher,
+    /// The versions to take where they are allowed.
+    pub preferred: Vec<Pin>,
+}
+
+pub struct Resolution {
+    pub pylock: Pylock,
+    /// Where uv looked.
+    pub indexes: Indexes,
+    /// The excluded packages that are needed and have no wheel.
+    pub left_out: BTreeSet<String>,
+    /// uv's warnings.
+    pub log: String,
+}
+
+impl Resolver<'_> {
+    /// The requirements with the included files that are on servers.
+    pub fn complete(&self, requirements: &Requirements) -> Result<Requirements> {
+        let mut all = requirements.clone();
+        while let Some((url, is_constraint)) = all.remote_files.pop().filter(|_| all.obstacle.is_none()) {
+            let address = Address::from(url.to_string());
+            let failure = format!("cannot read the requirements file {address}");
+            let download = Download::new(&Pin::new("requirements", "", address.file_name()), Some(address));
+            let copy = self.fetcher.obtain(&[download]).context(failure)?.remove(0);
+            all.add_file(&url, &copy.path, is_constraint)?;
+        }
+        if let Some(obstacle) = &all.obstacle {
+            bail!("{obstacle}");
+        }
+        all.warnings.iter().for_each(report::warn);
+        Ok(all)
+    }
+
+    pub fn resolve(&self, requirements: &Requirements) -> Result<Resolution> {
+        let (mut packages, mut constraints, mut left_out) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for required in applying(requirements, &self.target.markers) {
+            let line = Requirement { marker: Default::default(), ..required.requirement.clone() }.to_string();
+            match check_is_wheel(required) {
+                Err(_) if self.request.exclude.contains(required.name()) => {
+                    left_out.insert(required.name().to_owned());
+                }
+                _ if required.is_constraint => constraints.push(line),
+                outcome => packages.push(outcome.map(|()| line)?),
+            }
+        }
+        let scratch = self.fetcher.store.scratch()?;
+        let uv = self.uv(&scratch)?;
+        let (own, mirrors) = (requirements.indexes.over(PIP_CONFIG.indexes()), pip::mirrors(self.fetcher));
+        let mut indexes = mirrors.over(own);
+        if self.fetcher.is_offline() {
+            indexes.find_links.retain(|url| url.scheme() == "file" || mirrors.find_links.contains(url));
+        }
+
+        let _busy = report::busy(format!("resolving the packages for {}", self.target));
+        let mut without_wheel = BTreeSet::new();
+        loop {
+            let system = (&self.target.python, self.target.platform, self.target.glibc.minor());
+            let mut compile = uv.compile(&packages.join("\n"), &indexes, system, &scratch)?;
+            let command = compile.command().current_dir(&self.request.folder);
+            command.arg("--constraint").arg(private_file(&scratch, &constraints.join("\n"))?);
+            command.args(requirements.prereleases.iter().map(prerelease_option));
+            let is_cut_off = self.fetcher.is_offline() && self.fetcher.mirrors.servers.is_empty();
+            command.args(is_cut_off.then_some("--offline"));
+            if !without_wheel.is_empty() {
+                command.arg("--excludes").arg(private_file(&scratch, &without_wheel.iter().join("\n"))?);
+            }
+            let said = match compile.run(&self.preferred) {
+                Ok((pylock, log)) => {
+                    left_out.extend(without_wheel);
+                    return Ok(Resolution { pylock, indexes, left_out, log });
+                }
+                Err(error) => error.downcast::<ClientError>()?.0,
+            };
+            // A mirror's server need not list its files.
+            let is_unlisted = |url: &reqwest::Url| {
+                let address = Address::from(url.to_string()).to_string();
+                mirrors.find_links.contains(url) && said.contains("--find-links") && said.contains(&address)
+            };
+            let before = (indexes.find_links.len(), without_wheel.len());
+            indexes.find_links.retain(|url| !is_unlisted(url));
+            // What an excluded package needs stays, unless the package has no wheel that could tell.
+            let lacks_wheel = |name: &&String| {
+                [format!("required for `{name}`"), format!(" {name} was not found")]
+                    .iter()
+                    .any(|it| said.contains(it))
+            };
+            without_wheel.extend(self.request.exclude.iter().filter(lacks_wheel).cloned());
+            if before == (indexes.find_links.len(), without_wheel.len()) {
+                return Err(self.failure(&said));
+            }
+        }
+    }
+
+    /// The machine's own, or else the pinned one.
+    fn uv(&self, scratch: &Path) -> Result<Uv> {
+        if let Some(uv) = Uv::installed() {
+            return Ok(uv);
+        }
+        let pin = Uv::pin()?;
+        // The requirements' own index is asked only if the machine's has no uv.
+        let fetch = |request| {
+            self.fetcher.fetch(&[wheel_download(&pin, &self.target.python, Platform::host(), request)])
+        };
+        let wheel = fetch(None).or_else(|error| fetch(Some(self.request)).map_err(|_| error));
+        let remedy = format!(
+            "locking requirements takes uv; install it, or put {} where pip or --mirror finds it",
+            pin.file
+        );
+        // Offline, the cause would advise `cudaimg fetch`, which copies only what a build needs.
+        let wheel =
+            wheel.map_err(
+                |error| if self.fetcher.is_offline() { anyhow!(remedy) } else { error.context(remedy) },
+            )?;
+        Uv::unpack(&wheel[0], scratch)
+    }
+
+    fn failure(&self, said: &str) -> anyhow::Error {
+        let lines = said.lines().filter(|line| !line.trim().is_empty() && !line.starts_with("warning:"));
+        let quoted = |line| format!("  {:.600}", text::printable(&without_secrets(line)));
+        let remedy = if said.contains("No solution found") || said.contains("incompatible") {
+            format!("If a package has no wheel for that, leave it out with `exclude`, or {OWN_WHEEL}")
+        } else {
+            "uv asks every index that the requirements, its own settings or `pip config list` name".to_owned()
+        };
+        let quoted = lines.tail(MAX_QUOTED_LINES).map(quoted).join("\n");
+        anyhow!("uv found no set of wheels for {}:\n{quoted}\n{remedy}.", self.target)
+    }
+}
+
+impl Resolution {
+    /// Whether uv has warned that the pinned version has no such extra.
+    pub fn lacks_extra(&self, pin: &Pin, extra: &str) -> bool {
+        let is_about_pin =
+            |line: &str| ["==", " @"].iter().any(|sign| line.contains(&format!("`{}{sign}", pin.name)));
+        self.log.lines().any(|line| is_about_pin(line) && line.contains(&format!("an extra named `{extra}`")))
+    }
+
+    pub fn warn_of_yanked(&self) {
+        let warnings = self.log.lines().filter_map(|line| line.strip_prefix("warning: "));
+        warnings
+            .filter(|line| line.contains("is yanked"))
+            .for_each(|line| report::warn(text::printable(line)));
+    }
+}
+
+fn prerelease_option((package, &is_allowed): (&String, &bool)) -> String {
+    let mode = if is_allowed { "allow" } else { "disallow" };
+    match package.as_str() {
+        ":all:" => format!("--prerelease={mode}"),
+        _ => format!("--prerelease-package={package}={mode}"),
+    }
+}
