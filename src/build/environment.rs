@@ -88,7 +88,8 @@ impl Environment {
         });
         // In `PYTHONPATH = "/app:$PYTHONPATH"`, an empty part would mean the working folder.
         let is_unset_self = |part: &str| {
-            self.get(variable).is_none()
+            part != value
+                && self.get(variable).is_none()
                 && [format!("${variable}"), format!("${{{variable}}}")].iter().any(|own| own == part)
         };
         let value = value.split(':').filter(|part| !is_unset_self(part)).join(":");
@@ -96,14 +97,16 @@ impl Environment {
         let expanded = VARIABLE.replace_all(&value, |found: &Captures| {
             let Some(name) = found.get(1).or(found.get(2)).map(|name| name.as_str()) else { return "$" };
             self.get(name).unwrap_or_else(|| {
-                unknown = unknown.take().or((name != variable).then(|| name.to_owned()));
+                unknown = unknown.take().or((name != variable || found[0] == value).then(|| name.to_owned()));
                 ""
             })
         });
         let Some(name) = unknown else { return Ok(expanded.into_owned()) };
         let hint = match nearest::nearest(&name, self.0.iter().map(|(name, _)| name.as_str())) {
             Some(near) => format!("did you mean ${near}?"),
-            None => "write its value, or `$$` for a dollar sign".into(),
+            None => {
+                "write its value, pass it with `cudaimg run -e NAME`, or write `$$` for a dollar sign".into()
+            }
         };
         bail!("{variable} in `env` uses ${name}, which neither the base nor the toolkit sets; {hint}")
     }

@@ -13,6 +13,8 @@ use tempfile::NamedTempFile;
 
 /// How the `tempfile` crate starts its names.
 pub const SCRATCH_PREFIX: &str = ".tmp";
+/// The limit for a file of keys, certificates or logins.
+pub const MAX_KEY_FILE_BYTES: u64 = 16 << 20;
 
 /// A file in `folder` that goes away unless it is renamed. Its mode is left to the umask.
 pub fn scratch(folder: &Path, prefix: &str) -> io::Result<NamedTempFile> {
@@ -48,8 +50,8 @@ pub fn decode(content: &[u8]) -> Cow<'_, str> {
     UTF_8.decode(content).0
 }
 
-/// A file that a person saved: UTF-8, or UTF-16 with a byte order mark. Its lines come back ending in LF.
-pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
+/// A file that a user names, which may turn out to be a device or a pipe.
+pub fn read(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
     let name = path.display();
     // A plain `open` waits for ever on a pipe that has no writer.
     let file = fs_err::OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
@@ -58,7 +60,13 @@ pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
     ensure!(content.len() as u64 <= max_bytes, "{name} is over the limit of {} MiB", max_bytes >> 20);
     let is_idle_pipe = content.is_empty() && file.metadata()?.file_type().is_fifo();
     ensure!(!is_idle_pipe, "{name} is a pipe that nothing writes to; name a file");
+    Ok(content)
+}
+
+/// A file that a person saved: UTF-8, or UTF-16 with a byte order mark. Its lines come back ending in LF.
+pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
+    let content = read(path, max_bytes)?;
     let (text, _, is_malformed) = UTF_8.decode(&content);
-    ensure!(!is_malformed && !text.contains('\0'), "{name} is not UTF-8 text; save it as UTF-8");
+    ensure!(!is_malformed && !text.contains('\0'), "{} is not UTF-8 text; save it as UTF-8", path.display());
     Ok(text.replace("\r\n", "\n"))
 }

@@ -1,4 +1,4 @@
-//! What an image's labels say of its toolkit. Images built on top inherit them, and engines list them.
+//! The labels that describe an image's toolkit. Images built on top inherit them, and engines list them.
 
 use std::collections::BTreeMap;
 

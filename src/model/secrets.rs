@@ -31,7 +31,7 @@ pattern!(
     AUTHORIZATION = r#"(?i-u)\b(?:authorization: *(?:bearer|basic|token)|x-api-key:|curl [ -~]*?(?:-u|--user) [\w.@-]+:) *(?<value>[!#-&(-~]+)"#
 );
 
-// These three read a name as lower-case words joined by `_`.
+// The next three patterns match a name written as lower-case words joined by `_`.
 pattern!(SECRET_NAME = r"(?:password|passwd|passphrase|apikey|authtoken|secretkey|requirepass|_pwd)$"
     r"|(?:^|_)(?:secret|token|secret_key_base)$"
     r"|(?:^|_)(?:api|secret|access|account|private|license|licence|master|signing|encryption|openai|wandb|kaggle)_key$"

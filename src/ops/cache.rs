@@ -27,7 +27,7 @@ impl Tally {
     }
 }
 
-/// Gives what was read, and the damaged files.
+/// Returns a tally of the files checked, and the paths of the damaged ones.
 pub fn check(store: &Store, repair: bool) -> Result<(Tally, Vec<PathBuf>)> {
     let mut items = store.items()?;
     items.retain(|item| item.kind != CacheFileKind::Unfinished);
@@ -45,7 +45,7 @@ pub fn check(store: &Store, repair: bool) -> Result<(Tally, Vec<PathBuf>)> {
     Ok((checked, damaged.into_iter().map(|item| item.path).sorted().collect()))
 }
 
-/// Gives what stays and what goes. With no limits, all goes.
+/// Returns tallies of the files kept and removed. With no limits, every file is removed.
 pub fn prune(store: &Store, limits: Option<Limits>, dry_run: bool) -> Result<(Tally, Tally)> {
     if !dry_run {
         store.take_alone()?;

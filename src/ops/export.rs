@@ -109,7 +109,7 @@ fn unpack_toolkit(
     Ok(plan)
 }
 
-/// What was asked for, but has a place only in an image.
+/// A warning that names the parts of the recipe which only an image can hold.
 fn left_out(packages: &[String], plan: &Plan) -> Option<String> {
     let homes = [plan.root(), "/usr/local/cuda".to_owned()];
     let files = plan.files.iter().map(|file| format!("/{}", file.to));

@@ -9,8 +9,9 @@ use anyhow::{Context, Result, ensure};
 use bstr::{ByteSlice, ByteVec};
 
 use super::pins::Need;
+use crate::model::recipe::CopiedFile;
 use crate::model::{ImageRequest, Lock, RecipeFile, files, recipe, report};
-use crate::sources::base_image;
+use crate::sources::{IGNORE_FILES, base_image};
 
 /// Where a checkout of cudaimg keeps what the binary has built in.
 const SHIPPED_RECIPES: &str = "recipes";
@@ -65,8 +66,9 @@ impl Revision {
         let layout = base_image::path_of(&wanted.base.image).and_then(Path::to_str);
         // A layout's tag follows its last colon.
         let layout = layout.map(|place| place.rsplit_once(':').map_or(place, |(path, _)| path));
-        let mut inputs = wanted.loaded.recipe.files.iter().map(|file| file.from.as_str()).chain(layout);
-        if inputs.any(|input| self.differs_on_disk(input)) {
+        let mut inputs =
+            wanted.loaded.recipe.files.iter().flat_map(inputs_of).chain(layout.map(PathBuf::from));
+        if inputs.any(|input| self.differs_on_disk(&input.to_string_lossy())) {
             return Ok(true);
         }
         let key = user_lock.map(Path::to_owned);
@@ -109,12 +111,25 @@ impl Revision {
         self.files.entry(path.to_owned()).or_insert_with(read).as_deref()
     }
 
-    /// What git cannot vouch for, being untracked, ignored or outside, counts as changed.
+    /// A path that is untracked, ignored or outside the repository counts as changed.
     fn differs_on_disk(&self, path: &str) -> bool {
         let is_empty = |arguments: &[&str]| git(&self.top, arguments).is_ok_and(|names| names.is_empty());
         !(is_empty(&["diff", "--name-only", &self.commit, "--", path])
             && is_empty(&["ls-files", "--others", "--", path]))
     }
+}
+
+/// The paths that decide what an entry of `files` copies.
+fn inputs_of(file: &CopiedFile) -> impl Iterator<Item = PathBuf> {
+    let links =
+        walkdir::WalkDir::new(&file.from).into_iter().flatten().filter(|entry| entry.path_is_symlink());
+    let followed = links.flat_map(|link| link.path().canonicalize());
+    let followed = followed
+        .filter(|real| !real.starts_with(&file.from) && (file.outside || real.starts_with(&file.folder)));
+    let ignore_files = IGNORE_FILES.map(|name| file.folder.join(name));
+    followed
+        .chain(ignore_files.into_iter().filter(|_| Path::new(&file.from).is_dir()))
+        .chain([PathBuf::from(&file.from)])
 }
 
 /// A recipe less its comments and line ends. As numbers, 12.1 and 12.10 would be one, so digits stay as written.

@@ -1,4 +1,4 @@
-//! What `test` and `run` share: from their options to an image that a runner holds, and the cards to attach.
+//! For `test` and `run`: loads the image into a runner, and chooses the cards to attach.
 
 use anyhow::{Result, ensure};
 
@@ -25,15 +25,15 @@ pub struct TargetRequest {
     pub selection: Selection,
 }
 
-/// What is wanted of an image.
+/// How much of an image a command needs.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Needs {
     Files,
-    /// Its digest too, which takes its compressed layers.
+    /// The files and the digest, for which the layers must be compressed.
     Digest,
 }
 
-/// `None` for the first that works here.
+/// With no `kind`, opens the first runner that works here.
 pub(super) fn open_runner(kind: Option<RunnerKind>, session: &Session) -> Result<Box<dyn Runner>> {
     let ChosenRunner { runner, fallback } = ChosenRunner::open(kind, &|| Ok(session.store.clone()))?;
     fallback.iter().for_each(|fallback| report::note(fallback.news));
@@ -57,7 +57,7 @@ impl GpuChoice {
         Ok((host, cards))
     }
 
-    /// Whether the user asked for a GPU in so many words.
+    /// Whether the user asked for a GPU with `--gpus`.
     pub fn are_demanded(&self) -> bool {
         self.gpus.as_ref().is_some_and(|selector| *selector != Selector::None)
     }

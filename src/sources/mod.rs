@@ -23,7 +23,7 @@ pub use debian::{
     configure_packages, linker_files, package_conflicts, package_download, package_groups,
 };
 pub use listing::Listing;
-pub use own_files::{OwnFiles, is_credential};
+pub use own_files::{IGNORE_FILES, OwnFiles, is_credential};
 #[cfg(any(test, fuzzing))]
 pub use runfile::PatchManifest;
 pub use runfile::{Runfile, has_own_runfiles, pin_own_runfiles};

@@ -44,7 +44,7 @@ pub struct CacheFile {
     pub linked: bool,
 }
 
-/// What may stay in the cache.
+/// The size and age beyond which files are pruned.
 #[derive(Clone, Copy, Default)]
 pub struct Limits {
     pub max_size: Option<u64>,

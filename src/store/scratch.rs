@@ -1,4 +1,4 @@
-//! Folders that are gone afterwards, whatever a job has made of their modes.
+//! Temporary folders, which are removed even if a job has changed their modes.
 
 use std::fs::Permissions;
 use std::io;
@@ -32,7 +32,7 @@ impl Deref for Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        // What stays is cleared by the next command that has the cache alone.
+        // The next command that has the cache alone clears any leftover.
         let _ = remove(&self.0);
     }
 }

@@ -126,6 +126,13 @@ fn changed_since_follows_a_users_recipes_files_and_pins() {
     sandbox.write("data/two", "2");
     assert_eq!(changed(), ["b-base-amd64", "b-base-arm64"]);
     commit(&sandbox);
+    sandbox.write(".dockerignore", "data/two");
+    assert_eq!(changed(), ["b-base-amd64", "b-base-arm64"]);
+    std::os::unix::fs::symlink(sandbox.write("linked", "1"), sandbox.path("data/link")).unwrap();
+    commit(&sandbox);
+    sandbox.write("linked", "2");
+    assert_eq!(changed(), ["b-base-amd64", "b-base-arm64"]);
+    commit(&sandbox);
     edit(&sandbox, "fixture.lock", "version = '1'", "version = '2'");
     assert_eq!(changed(), ["a-base-amd64", "b-base-amd64"]);
 

@@ -158,6 +158,7 @@ fn an_image_that_cannot_start_is_refused() {
 #[test]
 fn an_unknown_variable_is_refused_unless_a_variable_adds_to_itself() {
     project("env.PATH = '/opt:$PAHT'").fails(&build("")).says("uses $PAHT").says("did you mean $PATH?");
+    project("env.HF_TOKEN = '$HF_TOKEN'").fails(&build("")).says("run -e");
     let sandbox = project("env = { A = '$$HOME costs $5', B = '/app:${B}', C = '-O2 $C' }");
     sandbox.ok(&build("-o out"));
     let image = BuiltImage::read(sandbox.path("out"));

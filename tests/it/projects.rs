@@ -43,7 +43,7 @@ fn key(kind: &str) -> String {
 fn version_control_and_credentials_stay_out_by_name() {
     let private = ".env .env.local deep/.ENV.production prod.env .envrc .netrc id_ed25519 .ssh/config .pypirc .npmrc \
                    .aws/credentials .docker/config.json .kube/config .streamlit/secrets.toml .cache/huggingface/token \
-                   hf_token.txt terraform.tfstate";
+                   hf_token.txt terraform.tfstate default.tfstate .env~";
     let harmless = ".aws/task.json .docker/start.sh .env.example .env.local.sample .gitignore credentials.py \
                     example.env id_ed25519.pub secrets.py tokenizer.json tokens.txt v/.env/pyvenv.cfg";
     let sandbox = project(WHOLE, &format!("{private} {harmless} .git/config sub/.git .hg/store"));
@@ -64,7 +64,9 @@ fn credentials_stay_out_by_content() {
     let sandbox = project(WHOLE, "");
     let utf16 = format!("\u{feff}{}", key("PRIVATE KEY")).encode_utf16().flat_map(u16::to_le_bytes).collect();
     let account = serde_json::json!({ "type": "service_account", "private_key": key("PRIVATE KEY") });
-    let private: [(&str, Vec<u8>); 8] = [
+    let private: [(&str, Vec<u8>); 10] = [
+        ("netrc.old", "machine 127.0.0.1\n  login me\n  password sesame\n".into()),
+        ("pull.json", r#"{"auths": {"127.0.0.1": {"auth": "c2VzYW1l"}}}"#.into()),
         ("deploy", key("OPENSSH PRIVATE KEY").into()),
         ("tls/both.crt", (key("CERTIFICATE") + &key("RSA PRIVATE KEY")).replace('\n', "\r\n").into()),
         ("saved.txt", utf16),
@@ -92,6 +94,10 @@ fn credentials_stay_out_by_content() {
 fn a_secret_inside_a_needed_file_stops_the_build_unless_from_names_the_file() {
     for (name, content) in [
         ("train.py", format!("import hub\nhub.login('{}')", token())),
+        (
+            "large.ipynb",
+            format!("{{\"png\": \"{}\", \"source\": \"login('{}')\"}}", "A".repeat(1 << 20), token()),
+        ),
         ("app.yaml", format!("port: 1\nkey: |\n  {}", key("EC PRIVATE KEY").replace('\n', "\n  "))),
         ("requirements.txt", "--extra-index-url https://me:sesame@127.0.0.1/simple\ntorch".into()),
     ] {

@@ -20,11 +20,11 @@ const TOOLKIT_KEYS: &str =
     "aliases support tried tried_repacked component bases host redist wheels runfile folder archive";
 
 pub struct Document {
-    /// How messages name it.
+    /// The file's name in messages.
     pub name: String,
     /// Where a user's file really lies; a shipped one has none.
     pub path: Option<PathBuf>,
-    /// What this file alone says.
+    /// The file's own values, before merging.
     pub own: Recipe,
     pub table: toml::Table,
     pub mentions: Mentions,

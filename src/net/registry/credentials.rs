@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use docker_credential::{CredentialRetrievalError as LookupError, DockerCredential};
 
 use crate::model::{DOCKER_HUB, Reference, files, registry_name, report};
@@ -80,11 +80,10 @@ fn podman_keys(reference: &Reference) -> Vec<String> {
 }
 
 fn from_file(path: &Path, keys: &[String]) -> Result<Option<Login>> {
-    let content = match fs_err::read(path) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
-        read => read?,
-    };
-    let content = files::decode(&content);
+    if !path.try_exists().with_context(|| format!("cannot read {}", path.display()))? {
+        return Ok(None);
+    }
+    let content = files::read_text(path, files::MAX_KEY_FILE_BYTES)?;
     let content = content.trim().as_bytes();
     if content.is_empty() {
         return Ok(None);

@@ -21,7 +21,7 @@ pub fn authorities(given: &[PathBuf], registry: &str) -> Result<Vec<Certificate>
         .filter(|path| path.extension().is_some_and(|extension| extension == "crt"));
     let mut authorities = Vec::new();
     for path in given.iter().cloned().chain(installed) {
-        let pem = files::first_bytes(fs_err::File::open(&path)?, 16 << 20)?;
+        let pem = files::read(&path, files::MAX_KEY_FILE_BYTES)?;
         let found = Certificate::from_pem_bundle(files::decode(&pem).as_bytes());
         authorities.extend(found.ok().filter(|found| !found.is_empty()).with_context(|| {
             format!(

@@ -12,6 +12,8 @@ use crate::model::secrets::{self, pattern};
 
 /// A larger file is taken for data, and is not searched.
 const MAX_SEARCHED_BYTES: u64 = 1 << 20;
+/// A notebook is code, though its pictures make it large.
+const MAX_NOTEBOOK_BYTES: u64 = 64 << 20;
 
 static VERSION_CONTROL: LazyLock<GlobSet> =
     LazyLock::new(|| at_any_depth(".git .hg .svn .bzr .jj .pijul _darcs"));
@@ -19,7 +21,7 @@ static VERSION_CONTROL: LazyLock<GlobSet> =
 /// Folders such as `.aws` and `.docker` also hold a project's scripts, so only their logins are named.
 static CREDENTIALS: LazyLock<GlobSet> = LazyLock::new(|| {
     at_any_depth(
-        ".env{,rc,s} .env[._-]* *.env .secrets .{,*_}history .ssh .gnupg id_{rsa,dsa,ecdsa,ed25519}{,_sk} *.{p12,pfx,ppk,kdbx} \
+        ".env{,rc,s} .env[._~-]* ..env*.sw? *.env .secrets .{,*_}history .ssh .gnupg id_{rsa,dsa,ecdsa,ed25519}{,_sk} *.{p12,pfx,ppk,kdbx} \
          [._]netrc .git-credentials .pgpass .my.cnf .htpasswd .vault-token .vault_pass* \
          .pypirc .npmrc .cargo/credentials{,.toml} .gem/credentials .m2/settings.xml pypoetry/auth.toml \
          .dockercfg .docker/config.json containers/auth.json .kube kubeconfig \
@@ -30,7 +32,7 @@ static CREDENTIALS: LazyLock<GlobSet> = LazyLock::new(|| {
     )
 });
 static TEMPLATES: LazyLock<GlobSet> = LazyLock::new(|| {
-    at_any_depth("{,*[._-]}{example,sample,template,tmpl,tpl,dist,default,defaults,schema}{,.*}")
+    at_any_depth("{,*[._-]}{example,sample,template,tmpl,tpl,dist,default,defaults,schema}{,.env,.local}")
 });
 /// Files that hold settings and nothing else, and so are credentials if one setting is a secret.
 static SETTINGS: LazyLock<GlobSet> = LazyLock::new(|| {
@@ -59,7 +61,7 @@ fn at_any_depth(globs: &str) -> GlobSet {
     globs.collect::<Result<Vec<_>, _>>().and_then(GlobSet::new).expect("the globs are valid")
 }
 
-/// What a file's content gives away.
+/// How a file holds a secret.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Secret {
     /// The file is a credential, and the project is whole without it.
@@ -87,13 +89,16 @@ pub fn secret_in(path: &Path) -> Result<Option<Secret>> {
         KEY_FILE = r"(?-u)\A\s*(?:(?:Bag Attributes|Key Attributes|Certificate:|#|[ \t]+[!-~])[ -~]*\s+)*-----BEGIN "
     );
     pattern!(KEY_HEADER = r"(?m)^-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----");
-    // PuTTY's and age's keys, a Google account's login, and a kubeconfig.
+    // PuTTY's and age's keys, a Google account's login, a kubeconfig, and copies of Docker's config and of `.netrc`.
     pattern!(LOGIN_FILE = r#"(?-u)\APuTTY-User-Key-File-|\A(?:#[ -~]*\s+)*AGE-SECRET-KEY-1"#
         r#"|\A\s*\{[ -z\s]*"(?:private_key": *"-----BEGIN|type": *"authorized_user")"#
-        r"|\AapiVersion: v1\s+clusters:[[:ascii:]]*\s(?:client-key-data|token|password): [!-~]");
+        r"|\AapiVersion: v1\s+clusters:[[:ascii:]]*\s(?:client-key-data|token|password): [!-~]"
+        r#"|\A\s*\{\s*"auths": *\{[[:ascii:]]*"auth": *"\w|\Amachine [!-~]+\s+login [!-~]+\s+password "#);
     pattern!(SPACED_EQUALS = r"[ \t]*=[ \t]*");
 
-    if INSTALLED.is_match(path) || fs_err::metadata(path)?.len() > MAX_SEARCHED_BYTES {
+    let is_notebook = path.extension().is_some_and(|ending| ending == "ipynb");
+    let max_bytes = if is_notebook { MAX_NOTEBOOK_BYTES } else { MAX_SEARCHED_BYTES };
+    if INSTALLED.is_match(path) || fs_err::metadata(path)?.len() > max_bytes {
         return Ok(None);
     }
     let content = fs_err::read(path)?;

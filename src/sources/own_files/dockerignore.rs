@@ -8,7 +8,7 @@ use regex::bytes::Regex;
 
 use crate::model::{ImagePath, files};
 
-const NAMES: [&str; 2] = [".dockerignore", ".containerignore"];
+pub const IGNORE_FILES: [&str; 2] = [".dockerignore", ".containerignore"];
 const MAX_BYTES: u64 = 1 << 20;
 const WILDCARDS: [char; 4] = ['*', '?', '[', '\\'];
 
@@ -29,7 +29,7 @@ struct Rule {
 impl DockerIgnore {
     /// The rules of `folder` for what lies below `from`. There are none if `from` is not inside `folder`.
     pub fn read(folder: &Path, from: &Path) -> Result<Option<Self>> {
-        let file = NAMES.iter().map(|name| folder.join(name)).find(|file| file.exists());
+        let file = IGNORE_FILES.iter().map(|name| folder.join(name)).find(|file| file.exists());
         let (Some(file), Ok(from)) = (file, from.strip_prefix(folder)) else { return Ok(None) };
         let from = ImagePath::new(from.as_os_str().as_encoded_bytes())?;
         let parsed = Self::parse(&files::read_text(&file, MAX_BYTES)?, from);

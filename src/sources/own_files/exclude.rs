@@ -75,7 +75,7 @@ fn matcher(glob: &str, ignore_case: bool) -> Result<GlobMatcher> {
     Ok(built?.compile_matcher())
 }
 
-/// What a glob may mean if it has stray spaces or Windows' separators, starts above `from`, or has literal brackets.
+/// Other readings of a glob that has stray spaces or Windows' separators, starts above `from`, or has literal brackets.
 fn other_readings(written: &str, from: &Path) -> Vec<String> {
     let glob = written.trim().replace('\\', "/");
     let parts = glob.split('/').filter(|part| !matches!(*part, "" | "." | "..")).collect_vec();

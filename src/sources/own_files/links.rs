@@ -1,4 +1,4 @@
-//! What becomes of a symbolic link in a user's folder.
+//! Keeps, copies or refuses each symbolic link in a user's folder.
 
 use std::path::{Component, Path};
 
@@ -32,7 +32,7 @@ impl Links<'_> {
         let Ok(real) = link.canonicalize() else {
             ensure!(
                 target.is_absolute(),
-                "{shown}, which does not exist; mend the link, or leave it out with `exclude`"
+                "{shown}, which does not exist; mend the link, or list it in `exclude` or .dockerignore"
             );
             return Ok(Step::Keep);
         };
@@ -46,14 +46,14 @@ impl Links<'_> {
             Some(_) if is_in(&SHARED_FOLDERS) => return Ok(Step::Keep),
             Some(_) => bail!(
                 "{shown}, outside the recipe's folder; add `outside = true` to copy what it leads to, \
-                 or leave it out with `exclude`"
+                 or list it in `exclude` or .dockerignore"
             ),
             None => {}
         }
         let mut above = folder.ancestors().flat_map(Path::canonicalize);
         ensure!(
             !above.any(|above| above.starts_with(&real)),
-            "{shown}, which holds the link itself; leave it out with `exclude`"
+            "{shown}, which holds the link itself; list it in `exclude` or .dockerignore"
         );
         Ok(Step::Follow)
     }

@@ -20,6 +20,7 @@ use crate::store::Store;
 use credentials::Secret;
 pub use credentials::is_credential;
 use dockerignore::DockerIgnore;
+pub use dockerignore::IGNORE_FILES;
 use exclude::Exclude;
 use links::Links;
 
@@ -125,7 +126,7 @@ impl OwnFiles {
         Listing::again(plan, input, |path| Ok(list(path)?.listing), store)
     }
 
-    /// What was left out of the folder that becomes `to`, and what only its owner could read until now.
+    /// Names the files left out of the folder that becomes `to`, and those that only their owner can read here.
     pub fn warnings(&self, to: &ImagePath) -> Vec<String> {
         let is_shared = |path: &ImagePath| {
             self.listing.on_disk(path).metadata().is_ok_and(|file| file.mode() & 0o044 != 0)
@@ -185,7 +186,7 @@ fn drop_credentials(listing: &mut Listing, store: &Store) -> Result<Vec<ImagePat
     ensure!(
         embedded.is_empty(),
         "anyone with the image could read the key, token or login in {}; take it out, and pass it with \
-         `cudaimg run -e NAME`, or leave the file out with `exclude`. An entry of `files` that names the file itself packs it",
+         `cudaimg run -e NAME`, or list the file in `exclude` or .dockerignore. An entry of `files` that names the file itself packs it",
         text::printable(&text::listed(&embedded))
     );
     let paths = BTreeSet::from_iter(found.into_iter().map(|(path, _)| path));

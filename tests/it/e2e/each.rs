@@ -56,6 +56,13 @@ fn each_version_gets_a_clean_view_and_its_own_result() {
     assert_eq!(["<failure", "<skipped"].map(|tag| read("junit.xml").matches(tag).count()), [1, 1]);
     assert_eq!((count("project"), count("cache/views")), (2, 0));
 
+    run(&mut each(sandbox, "../3.toml --junit ../junit.xml -- sh build")).exits(0);
+    assert!(!read("junit.xml").contains("<failure"));
+    sandbox.write("mine.toml", "extends = '3.toml'");
+    sandbox.write("logs/mine.log", "notes");
+    run(&mut each(sandbox, "../mine.toml -- sh build")).exits(1).says("is not known as a log");
+    assert_eq!(read("logs/mine.log"), "notes");
+
     run(&mut each(sandbox, "../1.toml ../2.toml --in-place -- sh build"))
         .exits(3)
         .says("1 passed, 1 not tried");
