@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use oci_spec::image::Config;
 
 use super::stack::Stack;
-use crate::model::{ImagePath, Plan};
+use crate::model::{ImagePath, Plan, printable};
 use crate::oci::layer::LayerFiles;
 use crate::oci::{Kind, RootFs};
 
@@ -27,7 +27,8 @@ pub fn check(plan: &Plan, stack: &Stack, config: &Config, files: &dyn LayerFiles
     for (name, list) in names.filter(|(name, _)| !name.is_empty() && name.parse::<u32>().is_err()) {
         if !root.read(list)?.lines().any(|line| line.split(':').next() == Some(name)) {
             obstacles.push(format!(
-                "{list} has no `{name}`; a new account's name has only letters, digits and `._-`"
+                "{list} has no `{}`; a new account's name has only letters, digits and `._-`",
+                printable(name)
             ));
         }
     }

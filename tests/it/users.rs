@@ -12,13 +12,20 @@ const SYSTEM: [&str; 6] = [
     "opt/",
 ];
 
-/// The image, and what the build said.
-fn built(lines: &str) -> (BuiltImage, String) {
+const BUILD: &str =
+    "build recipe.toml --lock fixture.lock --mirror mirror --offline --platform linux/amd64 -o out";
+
+fn project(lines: &str) -> Sandbox {
     let sandbox = Sandbox::with_wheels();
     Editable::create(&sandbox.path("base"), &[&SYSTEM]);
     sandbox.write("recipe.toml", format!("extends = 'current'\nflavor = 'base'\nbase = 'oci:base'\n{lines}"));
-    let ran = sandbox
-        .ok("build recipe.toml --lock fixture.lock --mirror mirror --offline --platform linux/amd64 -o out");
+    sandbox
+}
+
+/// The image, and what the build said.
+fn built(lines: &str) -> (BuiltImage, String) {
+    let sandbox = project(lines);
+    let ran = sandbox.ok(BUILD);
     (BuiltImage::read(sandbox.path("out")), ran.stderr)
 }
 
@@ -45,13 +52,10 @@ fn a_new_name_or_number_gets_the_lines_that_useradd_would_write() {
 }
 
 #[test]
-fn a_name_that_would_write_other_lines_makes_no_account() {
+fn a_name_that_would_write_other_lines_is_refused() {
     for user in ["a\\nroot::0:0::/:", "../etc", "app:a:b"] {
-        let (image, said) = built(&format!("user = \"{user}\""));
-        assert!(
-            image.text("etc/passwd").lines().count() == 2 && said.contains("will not start"),
-            "{user}: {said}"
-        );
+        let said = project(&format!("user = \"{user}\"")).fails(BUILD).says("would not start").stderr;
+        assert!(!said.contains("\nroot"), "{said}");
     }
 }
 
