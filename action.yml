@@ -6,7 +6,7 @@ branding:
 
 inputs:
   cuda:
-    description: Versions, ranges such as '>=12' and recipe files, as `cudaimg matrix` takes them
+    description: Versions in quotes such as '13.0', series such as 13.x, ranges such as '>=12', and recipe files
     default: current
   run:
     description: The script, run by bash in the checkout. With none, the action only puts cudaimg on PATH
@@ -30,12 +30,14 @@ runs:
     - id: source
       name: Download cudaimg's release, or identify its source
       shell: bash
-      # In a composite action, these two are right only in `env`.
+      # In a composite action, github.action_repository and action_ref are right only in `env`.
       env:
         ACTION_REPOSITORY: ${{ github.action_repository }}
         ACTION_REF: ${{ github.action_ref }}
       run: '"$GITHUB_ACTION_PATH/.github/scripts/install" choose >> "$GITHUB_OUTPUT"'
-    - uses: actions/cache@v5
+    # actions/cache saves in a post step, which loses these outputs when another composite action calls this one.
+    - id: restore
+      uses: actions/cache/restore@v5
       if: steps.source.outputs.key != ''
       with:
         path: ${{ steps.source.outputs.root }}
@@ -45,6 +47,11 @@ runs:
       env:
         ROOT: ${{ steps.source.outputs.root }}
       run: '"$GITHUB_ACTION_PATH/.github/scripts/install" path "$ROOT" >> "$GITHUB_PATH"'
+    - uses: actions/cache/save@v5
+      if: steps.source.outputs.key != '' && steps.restore.outputs.cache-hit != 'true'
+      with:
+        path: ${{ steps.source.outputs.root }}
+        key: ${{ steps.source.outputs.key }}
     - name: Run in each version
       if: inputs.run != ''
       shell: bash

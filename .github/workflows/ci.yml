@@ -22,6 +22,7 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
+      - run: .github/scripts/make-room
       - uses: actions/cache@v5
         with:
           path: |
@@ -32,4 +33,7 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
-      - run: .ci/run ${{ github.event_name == 'schedule' && '--slow' || '' }}
+          micromamba-binary-path: ${{ runner.temp }}/bin/micromamba
+      - name: Allow the sandbox's user namespaces, which Ubuntu's AppArmor forbids
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: .github/scripts/on-debian .ci/run ${{ github.event_name == 'schedule' && '--slow' || '' }}

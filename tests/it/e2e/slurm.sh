@@ -37,6 +37,8 @@ NodeName=localhost CPUs=4 Gres=gpu:2
 PartitionName=all Nodes=ALL Default=YES
 END
 echo 'Name=gpu File=/dev/nvidia[0-1]' >gres.conf
+# No job uses cgroups, and the plug-in for their version 2 does not start without systemd.
+echo 'CgroupPlugin=cgroup/v1' >cgroup.conf
 export SLURM_CONF=$PWD/slurm.conf
 
 mungekey --keyfile munge.key

@@ -97,6 +97,27 @@ fn the_action_runs_a_script_in_each_version_and_carries_on_past_a_failure() {
     assert_eq!(read("seen.txt").lines().count(), 2);
 }
 
+#[test]
+#[ignore = "needs bash"]
+fn the_action_refuses_a_version_that_yaml_may_have_changed() {
+    let sandbox = Sandbox::new();
+    let script = std::fs::read(format!("{ROOT}/.github/scripts/run-in-each")).unwrap();
+    let script = sandbox.write(".github/scripts/run-in-each", script);
+    sandbox.write("recipes/12.10.toml", "");
+    let cudaimg = sandbox.write("bin/cudaimg", "#!/bin/sh\necho \"$1 $2\"\n");
+    std::fs::set_permissions(cudaimg, PermissionsExt::from_mode(0o755)).unwrap();
+    let action = |cuda: &str| {
+        let path = format!("{}:/usr/bin:/bin", sandbox.path("bin").display());
+        run(Command::new("bash").arg(&script).envs([("PATH", &*path), ("CUDA", cuda), ("SCRIPT", "true")]))
+    };
+    action("13").exits(2).says("Write '13.0' for that version, or 13.x");
+    action("12.1").exits(2).says("Write '12.10' or '==12.1'");
+    action("").exits(2).says("is empty");
+    for cuda in ["13.0", "13.x", "13.1", "12.10", "==12.1", "12 13"] {
+        assert_eq!(action(cuda).exits(0).stdout, format!("each {cuda}"));
+    }
+}
+
 /// A runner whose `cargo` is a stand-in, and a server with this version's release of `team/cudaimg`.
 struct Runner {
     sandbox: Sandbox,
