@@ -12,6 +12,9 @@ pub struct GpuOptions {
     /// Attach GPUs in this way only [default: the first that works]
     #[arg(long, ignore_case = true, value_name = "WAY")]
     attach: Option<AttachMethod>,
+    /// Do not block a library that is known to give wrong results on the card, such as an old cuBLAS on a new card
+    #[arg(long)]
+    allow_wrong_results: bool,
 }
 
 #[derive(clap::Args)]
@@ -31,8 +34,8 @@ pub struct TargetArgs {
 }
 
 impl From<GpuOptions> for GpuChoice {
-    fn from(GpuOptions { gpus, attach }: GpuOptions) -> Self {
-        Self { gpus, attach }
+    fn from(GpuOptions { gpus, attach, allow_wrong_results }: GpuOptions) -> Self {
+        Self { gpus, attach, allow_wrong_results }
     }
 }
 

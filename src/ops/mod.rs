@@ -12,6 +12,7 @@ pub mod doctor;
 pub mod each;
 pub mod export;
 pub mod fetch;
+mod gpus;
 pub mod images;
 pub mod init;
 pub mod list;
@@ -31,6 +32,7 @@ pub mod test_in_cluster;
 pub mod verify;
 
 pub use config::Config;
+pub use gpus::GpuChoice;
 pub use pins::MissingPins;
 pub use session::Session;
-pub use target::{GpuChoice, TargetRequest};
+pub use target::TargetRequest;

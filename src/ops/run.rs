@@ -3,11 +3,13 @@
 use anyhow::{Result, bail};
 
 use super::config::Config;
+use super::gpus::{ChosenGpus, GpuChoice};
 use super::session::Session;
-use super::target::{GpuChoice, Needs, TargetRequest, open_runner};
+use super::target::{Needs, TargetRequest, open_runner};
 use crate::model::{Exit, report};
 use crate::runtime::{
-    Card, Display, GpuRequest, Host, InteractiveRun, Mps, RunOptions, Runner, RunnerKind, Selector, Target,
+    BlockedLibraries, Display, GpuRequest, InteractiveRun, Mps, RunOptions, Runner, RunnerKind, Selector,
+    Target,
 };
 
 pub struct Run {
@@ -29,8 +31,7 @@ pub struct Launch {
 pub(super) struct Ready<'a> {
     pub runner: Box<dyn Runner>,
     launch: &'a Launch,
-    host: Host,
-    cards: Vec<Card>,
+    gpus: ChosenGpus,
     mps: Option<Mps>,
     display: Option<Display>,
 }
@@ -49,15 +50,15 @@ impl Run {
         // A runner that reads the cache keeps it open itself.
         drop(session);
         ready.warn_of_cards(&target);
-        ready.command().run(&*ready.runner, &target)
+        ready.command(&target).run(&*ready.runner, &target)
     }
 }
 
 impl Launch {
     pub(super) fn prepare(&self, session: &Session) -> Result<Ready<'_>> {
         let runner = open_runner(self.runner, session)?;
-        runner.check_modes(self.options.network.as_deref(), self.options.ipc.as_deref())?;
-        let (host, cards) = self.gpus.choose(Selector::All)?;
+        let gpus = self.gpus.choose(Selector::All)?;
+        let ChosenGpus { host, cards, .. } = &gpus;
         if cards.is_empty() && self.mps {
             bail!(Exit::NotTried(
                 "--mps needs a GPU, and none is attached; `cudaimg doctor` says why".to_owned()
@@ -73,31 +74,44 @@ impl Launch {
         let mps = self.mps.then(Mps::find).transpose()?;
         let offload = !cards.is_empty() && host.is_optimus();
         let display = self.display.then(|| Display::of_this_session(offload)).transpose()?;
-        Ok(Ready { runner, launch: self, host, cards, mps, display })
+        let RunOptions { network, ipc, ports, .. } = &self.options;
+        let network = network.as_deref().or(display.as_ref().and_then(Display::network));
+        runner.check_options(network, ipc.as_deref(), ports)?;
+        Ok(Ready { runner, launch: self, gpus, mps, display })
     }
 }
 
 impl Ready<'_> {
-    pub fn command(&self) -> InteractiveRun<'_> {
-        let Self { launch, host, cards, .. } = self;
+    pub fn command(&self, target: &Target) -> InteractiveRun<'_> {
+        let (launch, &ChosenGpus { ref host, ref cards, ordered }) = (self.launch, &self.gpus);
         InteractiveRun {
             command: &launch.command,
             options: &launch.options,
-            gpus: GpuRequest { host, cards, display: launch.display, method: launch.gpus.attach },
+            gpus: GpuRequest { host, cards, ordered, display: launch.display, method: launch.gpus.attach },
+            blocked: self.blocked(target),
             mps: self.mps.as_ref(),
             display: self.display.as_ref(),
         }
     }
 
     pub fn warn_of_cards(&self, target: &Target) {
-        let (Some(toolkit), driver) = (&target.toolkit, &self.host.driver) else { return };
+        let (Some(toolkit), driver) = (&target.toolkit, &self.gpus.host.driver) else { return };
         let concern = |card| toolkit.obstacle(card, driver).or_else(|| toolkit.caveat(card, driver));
-        self.cards.iter().filter_map(concern).for_each(report::warn);
+        self.gpus.cards.iter().filter_map(concern).for_each(report::warn);
+        self.blocked(target).announce();
     }
 
-    /// Why the toolkit cannot run on a card that the user asked for.
-    pub fn obstacle(&self, target: &Target) -> Option<String> {
-        let toolkit = target.toolkit.as_ref().filter(|_| self.launch.gpus.are_demanded())?;
-        self.cards.iter().find_map(|card| toolkit.obstacle(card, &self.host.driver))
+    /// Why a command that failed with this output says nothing of the version: the card was in the way.
+    pub fn obstacle(&self, target: &Target, output: &str) -> Option<String> {
+        let ChosenGpus { host, cards, .. } = &self.gpus;
+        self.blocked(target).explain(output).or_else(|| {
+            let toolkit = target.toolkit.as_ref().filter(|_| self.launch.gpus.are_demanded())?;
+            cards.iter().find_map(|card| toolkit.obstacle(card, &host.driver))
+        })
+    }
+
+    fn blocked(&self, target: &Target) -> BlockedLibraries {
+        let (cards, allowed) = (&self.gpus.cards, self.launch.gpus.allow_wrong_results);
+        target.toolkit.as_ref().map(|toolkit| toolkit.blocked_on(cards, allowed)).unwrap_or_default()
     }
 }

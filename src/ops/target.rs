@@ -1,4 +1,4 @@
-//! For `test` and `run`: loads the image into a runner, and chooses the cards to attach.
+//! For `test` and `run`: loads the image into a runner.
 
 use anyhow::{Result, ensure};
 
@@ -8,16 +8,8 @@ use crate::model::{
     Exit, Flavor, ImageName, LayerForm, Plan, Platform, Selection, ToolkitLabels, Version, recipe, report,
 };
 use crate::oci::Image;
-use crate::runtime::{
-    AttachMethod, Card, ChosenRunner, Host, ImageToolkit, LoadedImage, Runner, RunnerKind, Selector, Target,
-    Visible,
-};
+use crate::runtime::{ChosenRunner, ImageToolkit, LoadedImage, Runner, RunnerKind, Target};
 use crate::store::Check;
-
-pub struct GpuChoice {
-    pub gpus: Option<Selector>,
-    pub attach: Option<AttachMethod>,
-}
 
 pub struct TargetRequest {
     /// A recipe or an image.
@@ -38,29 +30,6 @@ pub(super) fn open_runner(kind: Option<RunnerKind>, session: &Session) -> Result
     let ChosenRunner { runner, fallback } = ChosenRunner::open(kind, &|| Ok(session.store.clone()))?;
     fallback.iter().for_each(|fallback| report::note(fallback.news));
     Ok(runner)
-}
-
-impl GpuChoice {
-    pub fn choose(&self, default: Selector) -> Result<(Host, Vec<Card>)> {
-        let selector = self.gpus.as_ref().unwrap_or(&default);
-        if *selector == Selector::None {
-            return Ok(Default::default());
-        }
-        let (host, mut visible) = (Host::probe(), Visible::of_environment());
-        if self.gpus == Some(Selector::All) && !visible.under_slurm {
-            visible = Visible::default();
-        }
-        let cards = selector.pick(&host, &visible)?;
-        if cards.is_empty() && !host.cards.is_empty() {
-            report::note(format_args!("No GPU is attached: {}", visible.explanation()));
-        }
-        Ok((host, cards))
-    }
-
-    /// Whether the user asked for a GPU with `--gpus`.
-    pub fn are_demanded(&self) -> bool {
-        self.gpus.as_ref().is_some_and(|selector| *selector != Selector::None)
-    }
 }
 
 impl TargetRequest {

@@ -7,9 +7,10 @@ use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
 use super::config::Config;
+use super::gpus::{ChosenGpus, GpuChoice};
 use super::session::Session;
 use super::subject::Subject;
-use super::target::{GpuChoice, Needs, TargetRequest, open_runner};
+use super::target::{Needs, TargetRequest, open_runner};
 use crate::model::{Exit, report};
 use crate::oci::{self, Image};
 use crate::runtime::{
@@ -34,7 +35,7 @@ impl Test {
         self.check()?;
         let session = Session::open(config)?;
         let runner = &*open_runner(self.runner, &session)?;
-        let (host, cards) = self.gpus.choose(Selector::Free)?;
+        let ChosenGpus { host, cards, .. } = self.gpus.choose(Selector::Free)?;
         let target = self.target.load(&session, runner, Needs::Digest)?;
         let suite = match Suite::carried_by(&target.image.labels)? {
             Some(suite) => self.narrow(suite)?,
@@ -46,8 +47,10 @@ impl Test {
                 suite
             }
         };
-        let (time_limit, method) = (self.time_limit, self.gpus.attach);
-        let run = TestRun { runner, host: &host, image: &target.image, suite: &suite, time_limit, method };
+        let GpuChoice { attach: method, allow_wrong_results, .. } = self.gpus;
+        let (image, time_limit) = (&target.image, self.time_limit);
+        let run =
+            TestRun { runner, host: &host, image, suite: &suite, time_limit, method, allow_wrong_results };
         run.run(if self.compile_only { &[] } else { &cards })
     }
 

@@ -63,6 +63,7 @@ impl TestInCluster {
             user: settings.config().as_ref().and_then(|config| config.user().as_deref()),
             time_limit: test.time_limit,
             start_limit,
+            allow_wrong_results: test.gpus.allow_wrong_results,
         };
         run.run()
     }

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::daemonless::{Bind, Launcher, Process, Spawner, Spec, archive_of};
 use super::files::Files;
 use super::runner::Tracked;
-use crate::model::{ImagePath, printable, report};
+use crate::model::{Exit, ImagePath, printable, report};
 use crate::oci::Kind;
 use crate::oci::layer::Unpacker;
 
@@ -145,13 +145,14 @@ fn assemble(spec: &Spec) -> Result<Vec<Bind>> {
 fn exports(spec: &Spec) -> Result<String> {
     let mut script = "unset PROMPT_COMMAND PS1 LANG\n".to_owned();
     for (name, value) in &spec.env {
-        if name.starts_with(|c: char| c.is_ascii_digit())
-            || name.contains(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-        {
-            report::warn(format_args!("Apptainer cannot set a variable named {name:?}"));
-        } else {
-            script += &format!("export {name}={}\n", shlex::try_quote(value)?);
-        }
+        ensure!(
+            !name.starts_with(|c: char| c.is_ascii_digit())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'),
+            Exit::NotTried(format!(
+                "Apptainer cannot set a variable named {name:?}; rename it, or choose another --runner"
+            ))
+        );
+        script += &format!("export {name}={}\n", shlex::try_quote(value)?);
     }
     Ok(script)
 }

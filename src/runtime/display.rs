@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::runner::Job;
+use super::runner::{Job, machine_name};
 use crate::model::Exit;
 
 const SOCKETS: &str = "/tmp/.X11-unix";
@@ -29,7 +29,7 @@ impl Display {
         let cookie = env::var_os("XAUTHORITY")
             .map(PathBuf::from)
             .or_else(|| Some(dirs::home_dir()?.join(".Xauthority")));
-        let hostname = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let hostname = machine_name();
         let display = Self { name, cookie: cookie.filter(|file| file.is_file()), hostname, offload };
         if display.is_local() && !Path::new(SOCKETS).is_dir() {
             bail!(Exit::NotTried(format!(
@@ -42,11 +42,9 @@ impl Display {
 
     pub fn share(&self, job: &mut Job) {
         job.set("DISPLAY", &self.name);
-        if self.is_local() {
-            job.bind(Path::new(SOCKETS), SOCKETS, true);
-        } else {
-            // Such as the `localhost:10` of `ssh -X`.
-            job.network = Some("host".to_owned());
+        match self.network() {
+            Some(network) => job.network = Some(network.to_owned()),
+            None => job.bind(Path::new(SOCKETS), SOCKETS, true),
         }
         if let Some(cookie) = &self.cookie {
             job.bind(cookie, COOKIE, true);
@@ -61,6 +59,11 @@ impl Display {
             let value = env::var(name).ok().or(self.offload.then(|| value.to_owned()));
             value.into_iter().for_each(|value| job.set(name, value));
         }
+    }
+
+    /// The network that a forwarded display needs, such as the `localhost:10` of `ssh -X`.
+    pub fn network(&self) -> Option<&'static str> {
+        (!self.is_local()).then_some("host")
     }
 
     fn is_local(&self) -> bool {

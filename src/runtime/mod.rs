@@ -2,6 +2,7 @@
 
 mod apptainer;
 mod arch;
+mod blocked;
 mod choice;
 mod daemonless;
 mod display;
@@ -20,6 +21,7 @@ mod test;
 mod view;
 
 pub use arch::Arch;
+pub use blocked::BlockedLibraries;
 pub use choice::{ChosenRunner, RunnerKind};
 pub use display::Display;
 pub use engine::Engine;

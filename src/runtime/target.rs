@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::blocked::BlockedLibraries;
 use super::gpu;
 use super::gpu::{Card, Driver, Fit};
 use super::runner::LoadedImage;
@@ -28,6 +29,11 @@ pub struct ImageToolkit {
 impl ImageToolkit {
     pub fn has_nvcc(&self) -> bool {
         self.components.iter().any(|name| name == "nvcc")
+    }
+
+    /// What must not run on these cards, unless the user allows wrong results.
+    pub fn blocked_on(&self, cards: &[Card], allow_wrong_results: bool) -> BlockedLibraries {
+        BlockedLibraries::on(&self.version, if allow_wrong_results { &[] } else { cards })
     }
 
     /// What to beware of on a card that takes only the toolkit's PTX.

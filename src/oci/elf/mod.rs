@@ -1,9 +1,11 @@
-//! Reads ELF files: their libraries and symbol versions.
+//! Reads the libraries and symbol versions of ELF files, and writes stubs.
 
 mod info;
 mod sniff;
+mod stub;
 mod versions;
 
 pub use info::{ElfInfo, machine_of};
 pub use sniff::Sniffer;
+pub use stub::write_stub;
 pub use versions::Versions;

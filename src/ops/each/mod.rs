@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Instant;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
 use super::config::Config;
@@ -66,7 +66,14 @@ impl Each {
         on_fatal_signal(move || store.abandon())?;
         let ready = self.launch.prepare(&session)?;
         let (runner, store) = (&*ready.runner, &*session.store);
-        let sources = (!self.in_place).then(|| self.sources(&ready, store)).transpose()?;
+        ensure!(
+            runner.sees_host_files(),
+            Exit::NotTried(
+                "an engine that is reached over the network cannot see this folder; try --runner sandbox"
+                    .into()
+            )
+        );
+        let sources = (!self.in_place).then(|| self.sources(store)).transpose()?;
         let turns = Turns { ready: &ready, store, sources, observer };
         let images =
             Images { session: &session, runner, selection: &self.selection, max_cache: self.max_cache };
@@ -132,6 +139,12 @@ impl Each {
             !offered.is_empty(),
             "none of these versions has that platform and source; `cudaimg list` shows them"
         );
+        let named = self.filters.iter().flat_map(|word| word.split([' ', ','])).collect_vec();
+        if let Some(name) = others.iter().find(|name| named.contains(&name.as_str())) {
+            bail!(Exit::Usage(format!(
+                "{name} lacks that platform or source; leave it out, or see `cudaimg list {name}`"
+            )));
+        }
         if !others.is_empty() {
             report::warn(format_args!("left out for lack of that platform or source: {}", others.join(", ")));
         }
@@ -142,14 +155,7 @@ impl Each {
         Ok((offered, others))
     }
 
-    fn sources(&self, ready: &Ready, store: &Store) -> Result<Sources> {
-        ensure!(
-            ready.runner.sees_host_files(),
-            Exit::NotTried(
-                "an engine that is reached over the network cannot see this folder; try --runner sandbox"
-                    .into()
-            )
-        );
+    fn sources(&self, store: &Store) -> Result<Sources> {
         let own = store.folders().into_iter().chain([store.view_dir()]).chain(self.logs.clone());
         let own = own.filter_map(|folder| folder.canonicalize().ok()).collect_vec();
         let sources = Sources::of(&shared_folder()?, &own)?;
@@ -168,7 +174,7 @@ impl Turns<'_> {
         let mut log = Log::create(log_path, &listener)?;
         let target = loaded.as_ref().map(|loaded| &loaded.target);
         let ran = target.map_err(|error| anyhow!("{error:#}")).and_then(|it| self.run(it, &mut log));
-        let obstacle = target.ok().and_then(|target| self.ready.obstacle(target));
+        let obstacle = target.ok().and_then(|target| self.ready.obstacle(target, &log.output.text()));
         let (outcome, detail) = match (&ran, obstacle) {
             (Ok((0, _)), _) => (Outcome::Passed, String::new()),
             (Ok((status, _)), None) if log.output.0.trim_ascii().is_empty() => {
@@ -202,7 +208,8 @@ impl Turns<'_> {
         self.ready.warn_of_cards(target);
         let view = self.sources.as_ref().map(|sources| View::of(sources, self.store)).transpose()?;
         let started = Instant::now();
-        let status = self.ready.command().run_logged(&*self.ready.runner, target, view.as_ref(), log)?;
+        let status =
+            self.ready.command(target).run_logged(&*self.ready.runner, target, view.as_ref(), log)?;
         Ok((status, started.elapsed().as_secs_f64()))
     }
 }

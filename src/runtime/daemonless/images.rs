@@ -1,6 +1,7 @@
 //! Images whose layers lie unpacked in the cache.
 
 use std::cmp::Reverse;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
@@ -61,6 +62,13 @@ pub fn trees(store: &Store, image: &LoadedImage) -> Result<Vec<StoredTree>> {
         trees.push(tree);
     }
     Ok(trees)
+}
+
+/// Whether a layer has anything but an empty folder at the path, or a file or link on the way there.
+pub fn occupies(tree: &StoredTree, path: &Path) -> bool {
+    let in_tree = |path: &Path| tree.files.join(path.strip_prefix("/").unwrap_or(path));
+    path.ancestors().any(|part| in_tree(part).symlink_metadata().is_ok_and(|found| !found.is_dir()))
+        || in_tree(path).read_dir().is_ok_and(|mut entries| entries.next().is_some())
 }
 
 /// The text of a file such as `/etc/passwd`. It is empty if there is none, or if a link leads to it.

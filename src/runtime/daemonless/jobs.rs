@@ -18,7 +18,8 @@ use crate::model::{Platform, report};
 use crate::oci::Image;
 use crate::runtime::engine::Engine;
 use crate::runtime::runner::{
-    AttachMethod, Caller, Collect, Console, Finished, Job, LoadedImage, Output, RawMode, RunError, Runner,
+    AttachMethod, Caller, Collect, Console, Finished, Job, LoadedImage, Output, Port, RawMode, RunError,
+    Runner,
 };
 use crate::store::Store;
 
@@ -49,8 +50,13 @@ impl<L: Launcher> Runner for Daemonless<L> {
         true
     }
 
-    fn check_modes(&self, network: Option<&str>, ipc: Option<&str>) -> Result<()> {
-        prepare::own_namespaces(network, ipc).map(drop)
+    fn occupies(&self, image: &LoadedImage, path: &Path) -> Result<bool> {
+        Ok(images::trees(&self.store, image)?.iter().any(|tree| images::occupies(tree, path)))
+    }
+
+    fn check_options(&self, network: Option<&str>, ipc: Option<&str>, ports: &[Port]) -> Result<()> {
+        prepare::own_namespaces(network, ipc)?;
+        ports.iter().try_for_each(|port| port.check_on_host_network(true, "use --runner engine"))
     }
 
     fn run(&self, job: &Job, limit: Duration, collect: Option<Collect>) -> Result<Finished, RunError> {

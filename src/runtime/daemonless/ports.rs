@@ -4,27 +4,15 @@ use std::io;
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::thread;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use itertools::Itertools;
 
-use crate::model::{Exit, report};
 use crate::runtime::runner::Port;
 
 /// A port is open under its own number already; another number is relayed until this program ends.
 pub fn publish(ports: &[Port]) -> Result<()> {
-    if ports.iter().any(|port| port.address.is_some_and(|address| !address.is_unspecified())) {
-        report::warn(
-            "the command uses this machine's network, so -p cannot limit who reaches it; have it listen on that address only",
-        );
-    }
-    for Port { address, outside, inside, protocol } in ports {
+    for Port { address, outside, inside, .. } in ports {
         let Some(outside) = outside.clone().filter(|outside| !outside.contains(inside)) else { continue };
-        ensure!(
-            protocol == "tcp",
-            Exit::Usage(format!(
-                "only an engine gives a {protocol} port another number; write -p {inside}/{protocol}"
-            ))
-        );
         let address = address.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
         let choices = outside.map(|port| SocketAddr::new(address, port)).collect_vec();
         let listener = TcpListener::bind(&choices[..])

@@ -9,7 +9,7 @@ use super::mounts;
 use super::spec::Spec;
 use crate::model::Exit;
 use crate::runtime::files::Files;
-use crate::runtime::runner::{AttachMethod, HostDriver, Job};
+use crate::runtime::runner::{AttachMethod, HostDriver, Job, machine_name, missing_hosts};
 use crate::store::{Store, StoredTree};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -24,7 +24,7 @@ pub fn spec_of(mut job: Job, layers: Vec<StoredTree>, store: &Store, scratch: &P
     }
     let mut devices = Vec::new();
     if let Some(request) = job.gpus {
-        let driver = HostDriver::new(request, image.platform);
+        let driver = HostDriver::new(request, &job);
         if let Some(method) = request.method.filter(|method| *method != AttachMethod::Direct) {
             bail!(Exit::NotTried(format!("only an engine can attach a GPU {method}; leave out --attach")));
         }
@@ -44,13 +44,14 @@ pub fn spec_of(mut job: Job, layers: Vec<StoredTree>, store: &Store, scratch: &P
     };
 
     let scratch = fs_err::canonicalize(scratch)?;
+    let (own_network, own_ipc) = own_namespaces(job.network.as_deref(), job.ipc.as_deref())?;
+    let names = name_service(own_network)?.tar()?;
     let mut archives = Vec::new();
-    for (index, archive) in std::iter::once(&name_service()?.tar()?).chain(&job.archives).enumerate() {
+    for (index, archive) in std::iter::once(&names).chain(&job.archives).enumerate() {
         let path = scratch.join(format!("{index}.tar"));
         store.writing(fs_err::write(&path, archive))?;
         archives.push(path);
     }
-    let (own_network, own_ipc) = own_namespaces(job.network.as_deref(), job.ipc.as_deref())?;
     Ok(Spec {
         scratch,
         layers,
@@ -88,12 +89,19 @@ pub fn own_namespaces(network: Option<&str>, ipc: Option<&str>) -> Result<(bool,
     Ok((own_network, own_ipc))
 }
 
-/// Names mean what they mean on this machine.
-fn name_service() -> Result<Files> {
-    let mut files = Files::default();
-    for path in ["/etc/hosts", "/etc/resolv.conf"] {
-        files.add(path, std::fs::read(path).unwrap_or_default(), false)?;
+/// On this machine's network, names mean what they mean outside. With no network, its own name is loopback.
+fn name_service(own_network: bool) -> Result<Files> {
+    let read = |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
+    let mut hosts = match own_network {
+        true => format!("127.0.0.1 localhost\n::1 localhost\n127.0.0.1 {}\n", machine_name()),
+        false => read("/etc/hosts"),
+    };
+    for (name, address) in missing_hosts(&hosts) {
+        hosts += &format!("\n{address} {name}\n");
     }
+    let mut files = Files::default();
+    files.add("/etc/hosts", hosts, false)?;
+    files.add("/etc/resolv.conf", read("/etc/resolv.conf"), false)?;
     Ok(files)
 }
 

@@ -1,6 +1,7 @@
 //! Containers, which are removed when they are dropped.
 
 use std::io::Write;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -15,6 +16,9 @@ use futures_util::TryStreamExt;
 
 use super::{Engine, request};
 use crate::runtime::runner::{Output, Signalled, Tracked};
+
+/// More bytes than the tar archive of an empty folder has.
+const MAX_EMPTY_FOLDER_ARCHIVE: usize = 32 << 10;
 
 pub struct Container {
     pub(super) engine: Engine,
@@ -72,6 +76,28 @@ impl Container {
         let options = DownloadFromContainerOptions { path: path.to_owned() };
         let archive = self.engine.docker.download_from_container(&self.id, Some(options));
         self.engine.receive(archive, into).with_context(|| format!("cannot copy {path} out of the container"))
+    }
+
+    /// Whether anything but an empty folder lies at the path.
+    pub fn occupies(&self, path: &Path) -> Result<bool> {
+        let options = DownloadFromContainerOptions { path: path.to_string_lossy().into_owned() };
+        let mut archive = std::pin::pin!(self.engine.docker.download_from_container(&self.id, Some(options)));
+        let mut start = Vec::new();
+        while start.len() < MAX_EMPTY_FOLDER_ARCHIVE {
+            match self.engine.runtime.block_on(archive.try_next()) {
+                Ok(Some(chunk)) => start.extend(chunk),
+                Ok(None) => {
+                    let mut whole = tar::Archive::new(start.as_slice());
+                    let is_folder =
+                        whole.entries()?.flatten().map(|entry| entry.header().entry_type().is_dir());
+                    return Ok(!is_folder.eq([true]));
+                }
+                // Another status means that a file or a broken link lies on the way.
+                Err(Error::DockerResponseServerError { status_code, .. }) => return Ok(status_code != 404),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(true)
     }
 
     pub(super) async fn status(&self) -> Result<i64, Error> {

@@ -2,6 +2,8 @@
 
 use std::fmt;
 use std::io::Write;
+use std::net::Ipv4Addr;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -11,14 +13,15 @@ use bstr::ByteSlice;
 
 use super::Engine;
 use super::attach::Gpus;
-use super::container::Running;
+use super::container::{Container, Running};
 use super::request::{host_config, request_for};
 use super::terminal;
-use crate::model::{Platform, report};
+use crate::model::Platform;
 use crate::oci::Image;
 use crate::runtime::files::Files;
 use crate::runtime::runner::{
-    AttachMethod, Caller, Collect, Console, Finished, Job, LoadedImage, RunError, Runner,
+    AttachMethod, Caller, Collect, Console, Finished, Job, LoadedImage, Port, RunError, Runner, Tracked,
+    machine_name, missing_hosts,
 };
 
 const END: &str = "\ncudaimg: the script ended with ";
@@ -36,6 +39,15 @@ impl Runner for Engine {
 
     fn sees_host_files(&self) -> bool {
         self.info.local
+    }
+
+    fn occupies(&self, image: &LoadedImage, path: &Path) -> Result<bool> {
+        self.unstarted(image)?.occupies(path)
+    }
+
+    fn check_options(&self, network: Option<&str>, _ipc: Option<&str>, ports: &[Port]) -> Result<()> {
+        let on_host = ports.iter().filter(|_| network == Some("host"));
+        { on_host }.try_for_each(|port| port.check_on_host_network(false, "choose another --network"))
     }
 
     fn run(&self, job: &Job, limit: Duration, collect: Option<Collect>) -> Result<Finished, RunError> {
@@ -83,12 +95,7 @@ impl Engine {
         // Under a rootless engine, it is root's files that belong to the caller.
         let caller = if self.info.rootless { Caller::default() } else { Caller::of_this_process()? };
         let mut job = job.clone();
-        let image = caller
-            .needs_account(&job)
-            .then(|| {
-                self.create(request_for(&Job { command: Some(vec!["true".into()]), ..Job::new(job.image) }))
-            })
-            .transpose()?;
+        let image = caller.needs_account(&job).then(|| self.unstarted(job.image)).transpose()?;
         let read = |path: &str| {
             let mut archive = Vec::new();
             image.as_ref()?.download(path, &mut archive).ok()?;
@@ -96,11 +103,6 @@ impl Engine {
         };
         caller.take_over(&mut job, console.terminal, &|path| read(path).unwrap_or_default())?;
         drop(image);
-        if job.network.as_deref() == Some("host") && !job.ports.is_empty() {
-            report::warn(
-                "the container uses this machine's network, where each port has its own number and -p does nothing",
-            );
-        }
         let start = |init: Option<bool>| {
             self.start_job(&job, &|request| {
                 terminal::configure(console, request);
@@ -116,6 +118,26 @@ impl Engine {
         if job.gpus.is_some() { started } else { started.context("the container does not start") }
     }
 
+    /// A container from which the image's files can be read.
+    fn unstarted(&self, image: &LoadedImage) -> Result<Tracked<Container>> {
+        self.create(request_for(&Job { command: Some(vec!["true".into()]), ..Job::new(image) }))
+    }
+
+    /// Docker lists a container's name in `/etc/hosts` only on a network of its own making.
+    fn make_own_name_resolve(&self, job: &Job, request: &mut ContainerCreateBody) {
+        let hosts = match job.network.as_deref() {
+            Some("none") => {
+                vec![(request.hostname.get_or_insert_with(machine_name).clone(), Ipv4Addr::LOCALHOST.into())]
+            }
+            Some("host") if self.info.local => {
+                missing_hosts(&std::fs::read_to_string("/etc/hosts").unwrap_or_default())
+            }
+            _ => return,
+        };
+        host_config(request).extra_hosts =
+            Some(hosts.iter().map(|(name, address)| format!("{name}:{address}")).collect());
+    }
+
     fn start_job(
         &self,
         job: &Job,
@@ -123,6 +145,7 @@ impl Engine {
     ) -> Result<(Running, Option<AttachMethod>)> {
         let start = |mut request| {
             adjust(&mut request);
+            self.make_own_name_resolve(job, &mut request);
             // Podman refuses a size for a /dev/shm that is another's.
             if matches!(job.ipc.as_deref(), None | Some("private" | "shareable")) {
                 let size = job.shm_size.or(self.info.memory.map(|all| all / 2));
@@ -131,7 +154,7 @@ impl Engine {
             self.start(request, &job.archives)
         };
         let Some(wanted) = job.gpus else { return Ok((start(request_for(job))?, None)) };
-        let gpus = Gpus::new(&self.info, wanted, job.image.platform);
+        let gpus = Gpus::new(&self.info, wanted, job);
         gpus.first_that_works(&self.info, wanted.method, |method| {
             Ok((start(gpus.attach(method, job.clone()))?, Some(method)))
         })

@@ -45,6 +45,11 @@ impl Card {
         self.mig.map_or(self.index.to_string(), |mig| format!("{}:{}", self.index, mig.device))
     }
 
+    /// The UUID where the driver has one, since indexes differ from tool to tool.
+    pub fn id(&self) -> String {
+        self.uuid.clone().unwrap_or_else(|| self.number())
+    }
+
     pub(super) fn node(&self) -> String {
         format!("/dev/nvidia{}", self.minor.unwrap_or(self.index))
     }

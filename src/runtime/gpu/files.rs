@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::host::Host;
 use crate::model::{Platform, Version, first_bytes};
-use crate::oci::elf;
+use crate::oci::machine_of;
 
 /// Where drivers lie without the loader's cache knowing: on managed clusters, NixOS and WSL.
 const LIBRARY_FOLDERS: [&str; 5] = [
@@ -21,6 +21,7 @@ const LIBRARY_FOLDERS: [&str; 5] = [
 const PROGRAM_FOLDERS: [&str; 3] = ["/usr/bin", "/usr/local/nvidia/bin", "/usr/lib/wsl/lib"];
 const PROGRAMS: [&str; 2] = ["nvidia-smi", "nvidia-cuda-mps-control"];
 
+// The lists follow those of libnvidia-container, in its src/nvc_info.c.
 const COMPUTE: &[&str] = &[
     "libcuda",
     "libcudadebugger",
@@ -31,6 +32,7 @@ const COMPUTE: &[&str] = &[
     "libnvidia-fatbinaryloader",
     "libnvidia-gpucomp",
     "libnvidia-ml",
+    "libnvidia-nscq",
     "libnvidia-nvvm",
     "libnvidia-nvvm70",
     "libnvidia-opencl",
@@ -39,19 +41,40 @@ const COMPUTE: &[&str] = &[
     "libnvidia-ptxjitcompiler",
     "libnvidia-tileiras",
 ];
+/// NVDEC, NVENC, optical flow and VDPAU.
+const VIDEO: &[&str] = &["libnvcuvid", "libnvidia-encode", "libnvidia-opticalflow", "libvdpau_nvidia"];
+/// OptiX and NGX, which need no display.
+const RENDERING: &[&str] = &["libnvidia-ngx", "libnvidia-rtcore", "libnvoptix"];
 const GRAPHICS: &[&str] = &[
     "libEGL_nvidia",
     "libGLESv1_CM_nvidia",
     "libGLESv2_nvidia",
     "libGLX_nvidia",
+    "libnvidia-cbl",
     "libnvidia-eglcore",
+    "libnvidia-fbc",
     "libnvidia-glcore",
     "libnvidia-glsi",
     "libnvidia-glvkspirv",
+    "libnvidia-ifr",
     "libnvidia-tls",
 ];
 /// Old drivers bring their own; otherwise these are vendor-neutral, and the image has them.
 const GRAPHICS_OF_OLD_DRIVERS: &[&str] = &["libGL", "libGLcore"];
+
+/// Programs link these libraries with `-l`, or open them with no version, but some packages leave that name out.
+const OPENED_BY_PLAIN_NAME: [&str; 4] =
+    ["libcuda", "libnvcuvid", "libnvidia-encode", "libnvidia-opticalflow"];
+
+const DATA_FOLDERS: [&str; 4] = ["/usr/share", "/etc", "/usr/local/share", "/run/opengl-driver/share"];
+/// Each file's folder in a container, and its path below that: the weights of OptiX's denoiser, and OpenCL's driver.
+const DATA: [(&str, &str); 2] = [("/usr/share", "nvidia/nvoptix.bin"), ("/etc", "OpenCL/vendors/nvidia.icd")];
+/// The files by which EGL and Vulkan find the driver.
+const GRAPHICS_DATA: [(&str, &str); 3] = [
+    ("/usr/share", "glvnd/egl_vendor.d/10_nvidia.json"),
+    ("/etc", "vulkan/icd.d/nvidia_icd.json"),
+    ("/etc", "vulkan/implicit_layer.d/nvidia_layers.json"),
+];
 
 /// No library's own version is as high as a driver's.
 const OLDEST_DRIVER: u32 = 100;
@@ -73,9 +96,9 @@ impl DriverFile {
 }
 
 impl Host {
-    /// One driver's compute and utility libraries, and with `display` those for OpenGL.
-    /// It is empty if there is no `libcuda` for the platform.
-    pub fn libraries(&self, platform: Platform, display: bool) -> Vec<DriverFile> {
+    /// One driver's libraries; those for OpenGL and Vulkan only with `graphics`.
+    /// The list is empty if there is no `libcuda` for the platform.
+    pub fn libraries(&self, platform: Platform, graphics: bool) -> Vec<DriverFile> {
         let found = self.find_libraries(platform);
         let Some(libcuda) = self.best(found.get("libcuda")) else { return Vec::new() };
         let version = libcuda.version();
@@ -85,8 +108,17 @@ impl Host {
             let unmarked = || files.find(|file| file.version().is_none() || version.is_none());
             if GRAPHICS_OF_OLD_DRIVERS.contains(stem) { same } else { same.or_else(unmarked) }
         };
-        let graphics = GRAPHICS.iter().chain(GRAPHICS_OF_OLD_DRIVERS).filter(|_| display);
-        COMPUTE.iter().chain(graphics).filter_map(pick).cloned().collect()
+        let drawing = GRAPHICS.iter().chain(GRAPHICS_OF_OLD_DRIVERS).filter(|_| graphics);
+        COMPUTE.iter().chain(VIDEO).chain(RENDERING).chain(drawing).filter_map(pick).cloned().collect()
+    }
+
+    /// The driver's other files, each with its path in a container.
+    pub fn data_files(&self, graphics: bool) -> Vec<(PathBuf, String)> {
+        let find = |(target, name): (&str, &str)| {
+            let path = DATA_FOLDERS.iter().find_map(|folder| self.root.real(Path::new(folder).join(name)))?;
+            Some((path, format!("{target}/{name}")))
+        };
+        DATA.into_iter().chain(GRAPHICS_DATA.into_iter().filter(|_| graphics)).filter_map(find).collect()
     }
 
     pub fn programs(&self) -> Vec<DriverFile> {
@@ -158,7 +190,7 @@ impl Host {
 
     fn is_for(&self, platform: Platform, library: &Path) -> bool {
         let header = std::fs::File::open(self.root.join(library)).and_then(|file| first_bytes(file, 20));
-        let (machine, _) = elf::machine_of(platform);
+        let (machine, _) = machine_of(platform);
         header.is_ok_and(|header| {
             header.starts_with(b"\x7fELF") && header.get(18..) == Some(&machine.0.to_le_bytes())
         })
@@ -167,15 +199,18 @@ impl Host {
 
 fn driver_stem(name: &str) -> Option<&str> {
     let (stem, _) = name.split_once(".so")?;
-    [COMPUTE, GRAPHICS, GRAPHICS_OF_OLD_DRIVERS].iter().any(|stems| stems.contains(&stem)).then_some(stem)
+    [COMPUTE, VIDEO, RENDERING, GRAPHICS, GRAPHICS_OF_OLD_DRIVERS]
+        .iter()
+        .any(|stems| stems.contains(&stem))
+        .then_some(stem)
 }
 
-/// Some libraries are opened by their full name, and `-lcuda` needs a name that some packages leave out.
+/// Some libraries are opened by their full name.
 fn complete_names(stem: &str, file: &mut DriverFile) {
     let mut names: BTreeSet<String> = file.names.drain(..).collect();
     names.extend(file.path.file_name().map(|name| name.to_string_lossy().into_owned()));
-    if stem == "libcuda" {
-        names.extend(["libcuda.so", "libcuda.so.1"].map(String::from));
+    if OPENED_BY_PLAIN_NAME.contains(&stem) {
+        names.extend([format!("{stem}.so"), format!("{stem}.so.1")]);
     }
     file.names.extend(names);
 }

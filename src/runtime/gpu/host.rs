@@ -52,7 +52,7 @@ impl Host {
     }
 
     /// The device nodes that these cards need, as far as they exist.
-    pub fn nodes(&self, cards: &[Card], display: bool) -> Vec<PathBuf> {
+    pub fn nodes(&self, cards: &[Card], graphics: bool) -> Vec<PathBuf> {
         if cards.is_empty() {
             return Vec::new();
         }
@@ -60,7 +60,7 @@ impl Host {
             [WSL_NODE, CONTROL_NODE, UVM_NODE, "/dev/nvidia-uvm-tools"].map(String::from).to_vec();
         nodes.extend(cards.iter().map(Card::node));
         nodes.extend(cards.iter().flat_map(|card| self.mig_nodes(card)));
-        if display {
+        if graphics {
             nodes.push("/dev/nvidia-modeset".into());
             for address in cards.iter().filter_map(|card| card.pci.as_ref()) {
                 let names = self.root.names(format!("{}/{address}/drm", pci::DEVICES));
@@ -169,6 +169,15 @@ mod tests {
         let host = machine.file("/sys/bus/pci/devices/0000:01:00.0/drm/renderD129/dev", "226:129").host();
         let expected = ["/dev/nvidiactl", "/dev/nvidia3", "/dev/nvidia-modeset", "/dev/dri/renderD129"];
         assert_eq!(host.nodes(&host.cards, true), expected.map(PathBuf::from));
+    }
+
+    #[test]
+    fn wsl_gets_its_card_by_uuid() {
+        let host = Machine::working().file(WSL_NODE, "").host();
+        assert_eq!(
+            host.cuda_numbering(&host.cards, false),
+            [("CUDA_VISIBLE_DEVICES", "GPU-0a1b2c3d".into())]
+        );
     }
 
     #[test]

@@ -15,6 +15,7 @@ mod selector;
 #[cfg(any(test, fuzzing))]
 pub mod testing;
 mod visible;
+mod wrong_libraries;
 
 pub use card::{Card, Driver};
 pub use doctor::{Finding, Level, Requirements};
@@ -25,4 +26,5 @@ pub use host::Host;
 pub use selector::Selector;
 #[cfg(any(test, fuzzing))]
 pub use testing::{card, driver, support, version};
-pub use visible::Visible;
+pub use visible::{VISIBLE_DEVICES, Visible};
+pub use wrong_libraries::WrongLibrary;

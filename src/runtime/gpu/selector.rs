@@ -22,7 +22,7 @@ pub enum Selector {
 impl Selector {
     /// The chosen cards, of those that are `visible`. Only a card that was named and cannot be had is an error.
     pub fn pick(&self, host: &Host, visible: &Visible) -> Result<Vec<Card>> {
-        let offered = visible.among(host.usable());
+        let offered = visible.among(host);
         Ok(match self {
             Self::All => offered,
             Self::None => Vec::new(),

@@ -1,8 +1,13 @@
 //! The cards that `CUDA_VISIBLE_DEVICES` leaves to this process, which is how schedulers hand them out.
 
-use super::Card;
+use itertools::Itertools;
 
-const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
+use super::card::Card;
+use super::cuda;
+use super::host::Host;
+
+pub const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
 
 #[derive(Clone, Debug, Default)]
 pub struct Visible {
@@ -13,20 +18,30 @@ pub struct Visible {
 
 impl Visible {
     pub fn of_environment() -> Self {
-        Self::new(std::env::var(VARIABLE).ok(), std::env::var_os("SLURM_JOB_ID").is_some())
+        Self::new(std::env::var(VISIBLE_DEVICES).ok(), std::env::var_os("SLURM_JOB_ID").is_some())
     }
 
     pub fn new(list: Option<String>, under_slurm: bool) -> Self {
         Self { list, under_slurm }
     }
 
-    /// Those of `usable` that it names, in its order. As for CUDA, a name of no card ends the list.
-    pub fn among(&self, usable: Vec<Card>) -> Vec<Card> {
+    pub fn is_listed(&self) -> bool {
+        self.list.is_some()
+    }
+
+    /// The cards that a program on the host would get, in its order. As for CUDA, a name of no card ends the list.
+    pub fn among(&self, host: &Host) -> Vec<Card> {
+        let usable = host.usable();
         let Some(list) = &self.list else { return if self.under_slurm { Vec::new() } else { usable } };
+        if let Some(cards) = host.unlike_cards_as_cuda_lists_them() {
+            return cards;
+        }
         let mut cards = Vec::new();
         for name in list.split(',').map(|name| name.trim().to_lowercase()) {
+            // CUDA counts only the cards that this process may open.
+            let counted = name.parse().ok().and_then(|number: usize| host.cards.get(number));
             let is_named = |card: &&Card| {
-                name.parse() == Ok(card.index)
+                counted.is_some_and(|counted| counted.index == card.index)
                     || name.len() > "gpu-".len()
                         && card.uuid.as_ref().is_some_and(|uuid| uuid.to_lowercase().starts_with(&name))
             };
@@ -46,8 +61,36 @@ impl Visible {
             "`--gpus all` overrides it"
         };
         match &self.list {
-            Some(list) => format!("{VARIABLE} is {list:?}; {remedy}"),
-            None => format!("this Slurm job has no {VARIABLE}; {remedy}"),
+            Some(list) => format!("{VISIBLE_DEVICES} is {list:?}; {remedy}"),
+            None => format!("this Slurm job has no {VISIBLE_DEVICES}; {remedy}"),
+        }
+    }
+}
+
+impl Host {
+    /// CUDA numbers like cards in the order of the bus. Of unlike ones it puts first what it takes for the
+    /// fastest, so only CUDA can tell what a number means. `None` if there is no need or no way to ask.
+    fn unlike_cards_as_cuda_lists_them(&self) -> Option<Vec<Card>> {
+        if self.cards.iter().map(|card| &card.name).all_equal() || !self.instances.is_empty() {
+            return None;
+        }
+        let listed = cuda::Api::load().ok()?.cards().ok()?;
+        listed.iter().map(|seen| self.cards.iter().find(|card| card.is_same_as(seen)).cloned()).collect()
+    }
+
+    /// The variables with which CUDA, in a container that has these cards, numbers them as it would outside.
+    /// With `ordered`, that is in the order of `cards`.
+    pub fn cuda_numbering(&self, cards: &[Card], ordered: bool) -> Vec<(&'static str, String)> {
+        if self.is_wsl() || cards.iter().any(|card| card.mig.is_some()) {
+            // One device node serves all of WSL's cards, and all instances of a card.
+            vec![(VISIBLE_DEVICES, cards.iter().map(Card::id).join(","))]
+        } else if ordered && cards.len() > 1 {
+            // Numbers, since many programs that read the variable take no UUID.
+            let place_on_bus = |card: &Card| cards.iter().filter(|other| other.index < card.index).count();
+            let numbers = cards.iter().map(place_on_bus).join(",");
+            vec![(DEVICE_ORDER, "PCI_BUS_ID".to_owned()), (VISIBLE_DEVICES, numbers)]
+        } else {
+            Vec::from_iter(std::env::var(DEVICE_ORDER).map(|order| (DEVICE_ORDER, order)))
         }
     }
 }

@@ -7,8 +7,10 @@ use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
 use super::arch::Arch;
+use super::blocked::BlockedLibraries;
 use super::display::Display;
 use super::files::Files;
+use super::gpu::VISIBLE_DEVICES;
 use super::mps::Mps;
 use super::options::EnvOption;
 use super::runner::{GpuRequest, Job, Mount, Port, Runner};
@@ -17,7 +19,7 @@ use super::target::Target;
 use super::view::View;
 use crate::model::{Exit, report, toolkit_root};
 
-/// A working folder inside one of these would hide part of the image, and goes to `FALLBACK_FOLDER`.
+/// The runner fills these, or the image's programs search them, so the working folder is not mounted inside them.
 const SYSTEM_FOLDERS: [&str; 9] =
     ["/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr"];
 const FALLBACK_FOLDER: &str = "/workspace";
@@ -45,8 +47,13 @@ impl RunOptions {
     /// These come last, so that the user's word wins.
     fn apply(&self, job: &mut Job) {
         self.mounts.iter().for_each(|mount| job.mount(mount.clone()));
+        // The host's own list has picked the cards already, and its numbers mean others in the container.
+        let host_list =
+            std::env::var(VISIBLE_DEVICES).ok().filter(|_| job.gpus.is_some_and(|gpus| gpus.ordered));
         for EnvOption { name, value } in &self.env {
-            value.iter().for_each(|value| job.set(name, value));
+            if name != VISIBLE_DEVICES || *value != host_list {
+                value.iter().for_each(|value| job.set(name, value));
+            }
         }
         job.network = self.network.clone().or(job.network.take());
         job.ipc = self.ipc.clone().or(job.ipc.take());
@@ -61,6 +68,7 @@ pub struct InteractiveRun<'a> {
     pub command: &'a [String],
     pub options: &'a RunOptions,
     pub gpus: GpuRequest<'a>,
+    pub blocked: BlockedLibraries,
     pub mps: Option<&'a Mps>,
     pub display: Option<&'a Display>,
 }
@@ -101,19 +109,20 @@ impl InteractiveRun<'_> {
             bail!(Exit::Usage(format!("{} has no command of its own; give one after `--`", target.name)));
         }
         let command = Some(self.command.to_vec()).filter(|command| !command.is_empty());
-        let mut job =
-            Job { command, gpus: Some(self.gpus).filter(|gpus| !gpus.cards.is_empty()), ..Job::new(image) };
+        let mut job = Job { command, ..Job::new(image) };
+        job.attach(self.gpus);
         job.set("HOME", "/tmp");
-        if runner.sees_host_files() {
-            share_working_folder(&mut job, view)?;
-        } else {
+        let place =
+            runner.sees_host_files().then(|| share_working_folder(&mut job, runner, view)).transpose()?;
+        if place.is_none() {
             report::warn("the engine is reached over the network, so the working folder is not mounted");
         }
         self.mps.iter().for_each(|mps| mps.join(&mut job));
         self.display.iter().for_each(|display| display.share(&mut job));
         self.options.apply(&mut job);
-        if let Some(view) = view {
-            view.make_mount_points(&place_of(&shared_folder()?), &job.mounts)?;
+        self.blocked.apply(&mut job)?;
+        if let Some((view, place)) = view.zip(place) {
+            view.make_mount_points(&place, &job.mounts)?;
         }
         let architectures = self.aim_nvcc(&mut job, target)?;
         Ok((job, architectures))
@@ -156,23 +165,34 @@ pub fn shared_folder() -> Result<PathBuf> {
     Ok(here.ancestors().find(|folder| folder.join(ROOT_MARKER).is_file()).unwrap_or(&here).into())
 }
 
-fn share_working_folder(job: &mut Job, view: Option<&View>) -> Result<()> {
+/// Gives the folder's place in the container.
+fn share_working_folder(job: &mut Job, runner: &dyn Runner, view: Option<&View>) -> Result<PathBuf> {
     let (shared, here) = (shared_folder()?, std::env::current_dir()?);
-    let target = place_of(&shared);
+    let target = place_of(&shared, |place| runner.occupies(job.image, place))?;
     job.bind(view.map_or(&shared, View::path), &target.to_string_lossy(), false);
     if view.is_some() && shared.join(".git").exists() {
         // Builds ask git for their version, and a history is too large to copy.
         job.bind(&shared.join(".git"), &target.join(".git").to_string_lossy(), true);
     }
     job.folder = Some(target.join(here.strip_prefix(shared)?).components().as_path().display().to_string());
-    Ok(())
+    Ok(target)
 }
 
-/// Paths in compiler messages and build folders stay true if a folder keeps its own.
-fn place_of(folder: &Path) -> PathBuf {
-    let hides_system =
+/// The folder's own path if that hides nothing of the image, since compilers' messages and build folders name it.
+fn place_of(folder: &Path, is_occupied: impl Fn(&Path) -> Result<bool>) -> Result<PathBuf> {
+    let is_system =
         folder.parent().is_none() || SYSTEM_FOLDERS.iter().any(|system| folder.starts_with(system));
-    if hides_system { FALLBACK_FOLDER.into() } else { folder.into() }
+    let numbered = (2..10).map(|number| format!("{FALLBACK_FOLDER}-{number}").into());
+    for place in
+        (!is_system).then(|| folder.to_owned()).into_iter().chain([FALLBACK_FOLDER.into()]).chain(numbered)
+    {
+        if !is_occupied(&place)? {
+            return Ok(place);
+        }
+    }
+    bail!(
+        "the image leaves no place for the working folder, not even {FALLBACK_FOLDER}; run from another folder"
+    )
 }
 
 #[cfg(test)]
@@ -182,11 +202,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_working_folder_never_hides_the_system() {
-        for (folder, place) in [("/home/a/b", "/home/a/b"), ("/", "/workspace"), ("/usr/local", "/workspace")]
-        {
-            assert_eq!(place_of(Path::new(folder)), Path::new(place));
+    fn a_working_folder_never_hides_the_image() {
+        let place = |folder: &str, occupied: &[&str]| {
+            place_of(folder.as_ref(), |path| Ok(occupied.iter().any(|other| path == Path::new(other))))
+                .unwrap()
+        };
+        assert_eq!(place("/opt/mine", &["/opt"]), Path::new("/opt/mine"));
+        for folder in ["/", "/usr/local/src", "/opt"] {
+            assert_eq!(place(folder, &["/opt"]), Path::new("/workspace"));
         }
+        assert_eq!(place("/opt", &["/opt", "/workspace"]), Path::new("/workspace-2"));
     }
 
     #[test]

@@ -11,11 +11,13 @@ use serde_json::Value;
 
 use super::kinds::{Kind, Node, NodeLabel, RESOURCE};
 use super::kubectl::{Kubectl, Refusal};
-use super::manifest::Manifest;
+use super::manifest::{Manifest, pod_ids};
 use crate::model::{Exit, Platform, files, report, text};
 use crate::runtime::gpu::Card;
 
 const RIGHTS: [&str; 5] = ["create jobs", "delete jobs", "list pods", "get pods", "get pods/log"];
+const OPENSHIFT_EXEMPT: [&str; 6] =
+    ["default", "kube-public", "kube-system", "openshift", "openshift-infra", "openshift-node"];
 const MAX_PATCH_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
@@ -31,6 +33,7 @@ pub struct Cluster {
     pub(super) kinds: Vec<Kind>,
     pub(super) node_labels: Vec<NodeLabel>,
     patch: Option<String>,
+    assigns_users: bool,
 }
 
 impl Cluster {
@@ -39,8 +42,10 @@ impl Cluster {
         let ClusterChoice { context, namespace, nodes, job_patch } = choice;
         let patch = job_patch.as_deref().map(|path| files::read_text(path, MAX_PATCH_BYTES)).transpose()?;
         let kubectl = pinned(Kubectl { context, namespace })?;
-        let mut cluster = Self { kubectl, kinds: Vec::new(), node_labels: nodes, patch };
+        let mut cluster =
+            Self { kubectl, kinds: Vec::new(), node_labels: nodes, patch, assigns_users: false };
         cluster.check_rights()?;
+        cluster.assigns_users = cluster.is_openshift_project()?;
         cluster.kinds = cluster.find_kinds()?;
         cluster.rehearse().map_err(|why| match &job_patch {
             Some(path) => {
@@ -54,6 +59,21 @@ impl Cluster {
     /// One of each kind.
     pub fn cards(&self) -> Vec<Card> {
         self.kinds.iter().map(|kind| kind.card.clone()).collect()
+    }
+
+    /// The pod's uid and gid, for an image with this user.
+    pub(super) fn ids(&self, user: Option<&str>) -> Option<(u32, u32)> {
+        (!self.assigns_users).then(|| pod_ids(user))
+    }
+
+    /// OpenShift gives a pod a uid from its project's range, and refuses any other. Its own namespaces are exempt.
+    fn is_openshift_project(&self) -> Result<bool> {
+        let groups = self.kubectl.call(&["api-versions"], &[]).map_err(|refusal| self.unusable(refusal))?;
+        // In a pod, kubectl has no context, and takes the pod's namespace.
+        let namespace =
+            self.kubectl.namespace.as_deref().or(self.kubectl.context.as_ref().map(|_| "default"));
+        Ok(groups.lines().any(|group| group == "security.openshift.io/v1")
+            && namespace.is_none_or(|name| !OPENSHIFT_EXEMPT.contains(&name)))
     }
 
     /// The manifest as the user's patch leaves it.
@@ -123,9 +143,11 @@ impl Cluster {
                 "in {self}, {lack}; with --nodes KEY=VALUE, one Job is started for whatever node has that label"
             )));
         }
-        let kind = Kind::unseen(&self.node_labels);
-        report::note(format_args!("One Job asks for a node with {}, although {lack}", kind.card.name));
-        Ok(vec![kind])
+        report::note(format_args!(
+            "Asking for nodes with {}, although {lack}",
+            self.node_labels.iter().join(",")
+        ));
+        Ok(Kind::unseen(&self.node_labels))
     }
 
     /// Has the server judge a Job without making it.
@@ -134,10 +156,10 @@ impl Cluster {
             name: "cudaimg-test",
             image: "cudaimg-test",
             platform: Platform::host(),
-            user: None,
+            ids: self.ids(None),
             command: &[],
             node_labels: &self.node_labels,
-            node_terms: &[],
+            kind: &self.kinds[0],
             deadline: Duration::from_secs(1),
         };
         self.kubectl

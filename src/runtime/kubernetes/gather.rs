@@ -9,6 +9,7 @@ use super::job::Job;
 use super::kinds::Kind;
 use super::pod::Stage;
 use super::script::{Ended, Script};
+use crate::runtime::blocked::BlockedLibraries;
 use crate::runtime::gpu::CudaError;
 use crate::runtime::samples::{Sample, SampleVerdict};
 use crate::runtime::test::{JobResult, Outcome, Suite, TestReport, TestResult, Verdict};
@@ -21,13 +22,24 @@ const NO_CARD: &str = "the node attached no GPU to the pod; if NVIDIA's is not i
 struct Column<'a> {
     job: JobResult,
     samples: BTreeMap<&'a str, Ended>,
+    blocked: BlockedLibraries,
 }
 
 impl Cluster {
     /// `jobs` has for each kind its Job, or why it has none.
-    pub(super) fn gather(&self, suite: &Suite, jobs: &[Result<Job, String>], script: &Script) -> TestReport {
-        let columns =
-            self.kinds.iter().zip(jobs).map(|(kind, job)| Column::of(kind, job, script)).collect_vec();
+    pub(super) fn gather(
+        &self,
+        suite: &Suite,
+        jobs: &[Result<Job, String>],
+        script: &Script,
+        blocked_on: impl Fn(&Kind) -> BlockedLibraries,
+    ) -> TestReport {
+        let columns = self
+            .kinds
+            .iter()
+            .zip(jobs)
+            .map(|(kind, job)| Column::of(kind, job, script, blocked_on(kind)))
+            .collect_vec();
         let mut report = suite.report(self.to_string(), self.cards());
         for (sample, compiled) in &suite.samples {
             if compiled.outcome == Outcome::Compiled {
@@ -51,7 +63,7 @@ impl Cluster {
 }
 
 impl<'a> Column<'a> {
-    fn of(kind: &Kind, job: &Result<Job, String>, script: &'a Script) -> Self {
+    fn of(kind: &Kind, job: &Result<Job, String>, script: &'a Script, blocked: BlockedLibraries) -> Self {
         let log = job.as_ref().map_or("", |job| &job.log);
         let mut samples = script.read(log);
         let (mut verdict, mut detail) = match job.as_ref().map(|job| job.stage.clone()) {
@@ -74,14 +86,19 @@ impl<'a> Column<'a> {
         let (name, node) =
             job.as_ref().map(|job| (Some(job.name.clone()), job.node.clone())).unwrap_or_default();
         let driver = node.as_deref().and_then(|node| kind.driver_of(node));
-        Self { job: JobResult { gpu: kind.card.index, name, node, driver, verdict, detail }, samples }
+        Self {
+            job: JobResult { gpu: kind.card.index, name, node, driver, verdict, detail },
+            samples,
+            blocked,
+        }
     }
 
     fn result_of(&self, sample: &Sample, script: &Script) -> TestResult {
         let not_run = |why: &str| TestResult::new(&sample.name, Outcome::CannotRunHere, why);
         let result = match self.samples.get(sample.name.as_str()) {
             Some(Ended { status, took, output }) => {
-                TestResult::judged(sample, *status, output, script.time_limit).with_run(*took, output.clone())
+                TestResult::judged(sample, *status, output, script.time_limit, &self.blocked)
+                    .with_run(*took, output.clone())
             }
             None if sample.needs_display => not_run(NO_DISPLAY),
             None => not_run(&self.job.summary()),

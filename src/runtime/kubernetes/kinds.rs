@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 use regex::Regex;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use crate::model::{Platform, Version};
 use crate::runtime::gpu::{Card, Driver};
@@ -57,28 +56,46 @@ struct Status {
 pub struct Kind {
     pub card: Card,
     pub nodes: Vec<Node>,
-    /// The terms of a node affinity that only these nodes meet.
-    pub terms: Vec<Value>,
+    /// The label that names the card.
+    pub label: Option<NodeLabel>,
+    /// The keys that other kinds' nodes have, and these lack. GKE Autopilot refuses most keys, so only those in use count.
+    pub absent: Vec<&'static str>,
 }
 
 impl Kind {
     /// Numbered in the order of their names.
     pub fn of_nodes(nodes: Vec<Node>) -> Vec<Self> {
+        let places_in_use = nodes.iter().map(|node| node.card_label().0).collect_vec();
         let by_label = nodes.into_iter().into_group_map_by(Node::card_label);
         let in_order = by_label.into_iter().sorted_by_key(|((place, name), _)| (name.clone(), *place));
         let kind = |(index, ((place, name), nodes)): (u32, ((usize, String), Vec<Node>))| {
-            let absent = |key| json!({"key": key, "operator": "DoesNotExist"});
-            let named = |key| json!({"key": key, "operator": "In", "values": [name]});
-            let terms = CARD_LABELS[..place].iter().map(absent).chain(CARD_LABELS.get(place).map(named));
+            let absent =
+                (0..place).filter(|other| places_in_use.contains(other)).map(|other| CARD_LABELS[other]);
+            let label = CARD_LABELS.get(place).map(|&key| NodeLabel { key: key.into(), value: name.clone() });
             let capability = nodes.iter().find_map(|node| node.version("nvidia.com/gpu.compute"));
-            Self { terms: terms.collect(), card: Card { index, name, capability, ..Card::default() }, nodes }
+            Self {
+                card: Card { index, name, capability, ..Card::default() },
+                nodes,
+                label,
+                absent: absent.collect(),
+            }
         };
         (0..).zip(in_order).map(kind).collect()
     }
 
-    /// For nodes that cannot be listed, or that an autoscaler has yet to start.
-    pub fn unseen(labels: &[NodeLabel]) -> Self {
-        Self { card: Card { name: labels.iter().join(","), ..Card::default() }, ..Self::default() }
+    /// For nodes that cannot be listed, or that an autoscaler has yet to start: one for each card that the labels name.
+    pub fn unseen(labels: &[NodeLabel]) -> Vec<Self> {
+        let kind = |index, name, label| Self {
+            card: Card { index, name, ..Card::default() },
+            label,
+            ..Self::default()
+        };
+        let Some(key) = CARD_LABELS.into_iter().find(|key| labels.iter().any(|label| label.key == *key))
+        else {
+            return vec![kind(0, labels.iter().join(","), None)];
+        };
+        let cards = labels.iter().filter(|label| label.key == key).unique_by(|label| &label.value);
+        (0..).zip(cards).map(|(index, label)| kind(index, label.to_string(), Some(label.clone()))).collect()
     }
 
     pub fn driver_of(&self, node: &str) -> Option<Driver> {
@@ -155,6 +172,8 @@ impl fmt::Display for NodeLabel {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
 
     fn node(name: &str, labels: Value) -> Node {
@@ -171,9 +190,10 @@ mod tests {
         ]);
         let seen = kinds.iter().map(|kind| (kind.card.index, kind.card.name.as_str(), kind.nodes.len()));
         assert_eq!(seen.collect_vec(), [(0, "T4", 2), (1, "nvidia-l4", 1), (2, "unlabelled", 1)]);
-        let operators = |kind: &Kind| kind.terms.iter().map(|term| term["operator"].clone()).collect_vec();
-        assert_eq!(operators(&kinds[1]), ["DoesNotExist", "In"]);
-        assert_eq!(operators(&kinds[2]), ["DoesNotExist"; CARD_LABELS.len()]);
+        assert_eq!(
+            [&kinds[0].absent[..], &kinds[1].absent, &kinds[2].absent],
+            [&[], &CARD_LABELS[..1], &CARD_LABELS[..2]]
+        );
     }
 
     #[test]

@@ -1,10 +1,11 @@
 //! The Job for one kind of card. Its pod meets the `restricted` security standard.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::kinds::{ARCHITECTURE, NodeLabel, RESOURCE};
+use super::kinds::{ARCHITECTURE, Kind, NodeLabel, RESOURCE};
 use crate::model::Platform;
 
 pub const CONTAINER: &str = "samples";
@@ -18,11 +19,11 @@ pub struct Manifest<'a> {
     pub name: &'a str,
     pub image: &'a str,
     pub platform: Platform,
-    /// The image's.
-    pub user: Option<&'a str>,
+    /// The uid and gid; `None` where the cluster assigns them.
+    pub ids: Option<(u32, u32)>,
     pub command: &'a [String],
     pub node_labels: &'a [NodeLabel],
-    pub node_terms: &'a [Value],
+    pub kind: &'a Kind,
     /// The cluster ends the Job after this time, whatever has become of us.
     pub deadline: Duration,
 }
@@ -44,13 +45,22 @@ impl Manifest<'_> {
     }
 
     fn pod(&self) -> Value {
-        let one_of =
-            |(key, values): (&str, Vec<&str>)| json!({"key": key, "operator": "In", "values": values});
-        let mut terms = self.node_terms.to_vec();
-        terms.extend(NodeLabel::by_key(self.node_labels).into_iter().map(one_of));
-        terms.push(one_of((ARCHITECTURE, vec![&self.platform.oci_arch().to_string()])));
+        let mut labels = NodeLabel::by_key(self.node_labels);
+        labels.extend(self.kind.label.iter().map(|label| (label.key.as_str(), vec![label.value.as_str()])));
+        // GKE Autopilot wants the card named in a node selector, which takes one value for each key.
+        let (single, several): (Vec<_>, Vec<_>) =
+            labels.into_iter().partition(|(_, values)| values.len() == 1);
+        let selector: BTreeMap<_, _> = single.into_iter().map(|(key, values)| (key, values[0])).collect();
+        let architecture = self.platform.oci_arch().to_string();
+        let one_of = several.into_iter().chain([(ARCHITECTURE, vec![architecture.as_str()])]);
+        let one_of = one_of.map(|(key, values)| json!({"key": key, "operator": "In", "values": values}));
+        let absent = self.kind.absent.iter().map(|key| json!({"key": key, "operator": "DoesNotExist"}));
+        let terms: Vec<_> = one_of.chain(absent).collect();
         let lost = |key| json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": LOST_NODE_SECONDS});
-        let (user, group) = self.ids();
+        let mut security = json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}});
+        if let Some((user, group)) = self.ids {
+            (security["runAsUser"], security["runAsGroup"]) = (user.into(), group.into());
+        }
         // Kubernetes reads `$(NAME)` in a command, and `$$` as `$`.
         let command: Vec<_> = self.command.iter().map(|word| word.replace('$', "$$")).collect();
         json!({
@@ -58,6 +68,7 @@ impl Manifest<'_> {
             "terminationGracePeriodSeconds": 1,
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
+            "nodeSelector": selector,
             "affinity": {"nodeAffinity": {
                 "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchExpressions": terms}]},
             }},
@@ -68,12 +79,7 @@ impl Manifest<'_> {
                 lost("node.kubernetes.io/unreachable"),
                 lost("node.kubernetes.io/not-ready"),
             ],
-            "securityContext": {
-                "runAsNonRoot": true,
-                "runAsUser": user,
-                "runAsGroup": group,
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
+            "securityContext": security,
             "containers": [{
                 "name": CONTAINER,
                 "image": self.image,
@@ -84,13 +90,13 @@ impl Manifest<'_> {
             }],
         })
     }
+}
 
-    /// The image's own, if they are numbers and not root's.
-    fn ids(&self) -> (u32, u32) {
-        let mut numbers = self.user.unwrap_or_default().split(':').map(|id| id.parse().ok());
-        let user = numbers.next().flatten().filter(|&id| id != 0).unwrap_or(NOBODY);
-        (user, numbers.next().flatten().filter(|_| user != NOBODY).unwrap_or(user))
-    }
+/// The uid and gid of an image's user, if they are numbers and not root's.
+pub fn pod_ids(user: Option<&str>) -> (u32, u32) {
+    let mut numbers = user.unwrap_or_default().split(':').map(|id| id.parse().ok());
+    let user = numbers.next().flatten().filter(|&id| id != 0).unwrap_or(NOBODY);
+    (user, numbers.next().flatten().filter(|_| user != NOBODY).unwrap_or(user))
 }
 
 #[cfg(test)]
@@ -99,23 +105,9 @@ mod tests {
 
     #[test]
     fn a_pod_is_never_root() {
-        let ids = |user| {
-            let (command, platform, deadline) = (&[], Platform::host(), Duration::ZERO);
-            Manifest {
-                name: "",
-                image: "",
-                platform,
-                user,
-                command,
-                node_labels: &[],
-                node_terms: &[],
-                deadline,
-            }
-            .ids()
-        };
         for user in [None, Some("0"), Some("0:0"), Some("root"), Some("app:app")] {
-            assert_eq!(ids(user), (NOBODY, NOBODY));
+            assert_eq!(pod_ids(user), (NOBODY, NOBODY));
         }
-        assert_eq!([ids(Some("1000")), ids(Some("1000:100"))], [(1000, 1000), (1000, 100)]);
+        assert_eq!([pod_ids(Some("1000")), pod_ids(Some("1000:100"))], [(1000, 1000), (1000, 100)]);
     }
 }

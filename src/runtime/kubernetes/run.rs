@@ -14,6 +14,7 @@ use super::manifest::Manifest;
 use super::pod::Pod;
 use super::script::Script;
 use crate::model::{Platform, Reference, report};
+use crate::runtime::blocked::BlockedLibraries;
 use crate::runtime::test::{Suite, TestReport};
 
 const POLL: Duration = Duration::from_secs(1);
@@ -30,6 +31,7 @@ pub struct ClusterRun<'a> {
     /// For each sample.
     pub time_limit: Duration,
     pub start_limit: Duration,
+    pub allow_wrong_results: bool,
 }
 
 impl ClusterRun<'_> {
@@ -48,7 +50,11 @@ impl ClusterRun<'_> {
             });
         }
         self.follow(jobs.iter_mut().flatten().collect());
-        Ok(self.cluster.gather(self.suite, &jobs, &script))
+        Ok(self.cluster.gather(self.suite, &jobs, &script, |kind| self.blocked_on(kind)))
+    }
+
+    fn blocked_on(&self, kind: &Kind) -> BlockedLibraries {
+        self.suite.toolkit.blocked_on(std::slice::from_ref(&kind.card), self.allow_wrong_results)
     }
 
     /// Why the image cannot run on any node of the kind.
@@ -66,15 +72,17 @@ impl ClusterRun<'_> {
     fn start(&self, name: &str, kind: &Kind, script: &Script) -> Result<Job> {
         let caveat = |node: &Node| self.suite.toolkit.caveat(&kind.card, &node.driver());
         kind.nodes.iter().find_map(caveat).into_iter().for_each(report::warn);
+        let blocked = self.blocked_on(kind);
+        blocked.announce();
         let limits = Limits { to_start: self.start_limit, to_run: script.longest() };
         let manifest = self.cluster.patched(&Manifest {
             name,
             image: &self.image.to_string(),
             platform: self.platform,
-            user: self.user,
-            command: &script.command(),
+            ids: self.cluster.ids(self.user),
+            command: &script.command(&blocked.stand_ins(self.platform)?),
             node_labels: &self.cluster.node_labels,
-            node_terms: &kind.terms,
+            kind,
             // Later than our own limits, whose verdicts say more.
             deadline: limits.to_start + limits.to_run + OUTAGE,
         })?;

@@ -31,12 +31,16 @@ pub struct Ended {
 }
 
 impl Script<'_> {
-    pub fn command(&self) -> Vec<String> {
+    /// Each of `preloaded` is a library's name and content.
+    pub fn command(&self, preloaded: &[(String, Vec<u8>)]) -> Vec<String> {
+        let preload = |(name, content): &(String, Vec<u8>)| {
+            format!("preload {name} '{}'\n", content.iter().map(|byte| format!("\\{byte:o}")).join(""))
+        };
         let call = |(number, sample): (usize, &&Sample)| {
             let words = [vec![folder_of(sample)], command_of(sample)].concat();
             format!("sample {number} {}\n", words.iter().map(text::quoted).join(" "))
         };
-        let calls = self.samples.iter().enumerate().map(call).join("");
+        let calls = preloaded.iter().map(preload).chain(self.samples.iter().enumerate().map(call)).join("");
         let script = format!("{}{calls}", include_str!("script.sh"));
         ["/bin/sh", "-c", &script, "sh", self.mark, &self.time_limit.as_secs().to_string()]
             .map(String::from)

@@ -2,6 +2,12 @@
 mark=$1 seconds=$2
 [ -e /dev/nvidiactl ] || [ -e /dev/dxg ] || echo "$mark no device"
 
+# preload NAME OCTAL_ESCAPES
+preload() {
+  printf "$2" >"/tmp/$1" || exit
+  export LD_PRELOAD="/tmp/$1${LD_PRELOAD:+:$LD_PRELOAD}"
+}
+
 # sample NUMBER FOLDER PROGRAM ARGUMENT...
 sample() {
   number=$1 folder=$2

@@ -71,7 +71,9 @@ pub enum MountKind {
 pub struct GpuRequest<'a> {
     pub host: &'a Host,
     pub cards: &'a [Card],
-    /// Whether the driver's OpenGL libraries are needed too.
+    /// Whether CUDA must number the cards in this order.
+    pub ordered: bool,
+    /// Whether the job draws on a display.
     pub display: bool,
     /// `None` for the first that works.
     pub method: Option<AttachMethod>,
@@ -150,6 +152,15 @@ impl<'a> Job<'a> {
             archives: vec![files.tar()?],
             ..Self::isolated(image, [&shell, arguments].concat(), folder)
         })
+    }
+
+    pub fn attach(&mut self, gpus: GpuRequest<'a>) {
+        if !gpus.cards.is_empty() {
+            for (name, value) in gpus.host.cuda_numbering(gpus.cards, gpus.ordered) {
+                self.set(name, value);
+            }
+            self.gpus = Some(gpus);
+        }
     }
 
     pub fn variable(&self, name: &str) -> Option<&String> {

@@ -3,6 +3,7 @@
 mod caller;
 mod console;
 mod driver;
+mod hosts;
 mod job;
 mod output;
 mod port;
@@ -10,6 +11,7 @@ mod signals;
 
 use std::fmt::Display;
 use std::io::Write;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -18,7 +20,8 @@ use crate::model::Platform;
 use crate::oci::Image;
 pub use caller::Caller;
 pub use console::{Console, RawMode};
-pub use driver::HostDriver;
+pub use driver::{CAPABILITIES, HostDriver};
+pub use hosts::{machine_name, missing_hosts};
 pub use job::{AttachMethod, GpuRequest, Job, LoadedImage, Mount, MountKind};
 pub use output::Output;
 pub use port::{Port, Ports};
@@ -41,10 +44,11 @@ pub trait Runner: Display + Sync {
         false
     }
 
-    /// Refuses a `network` or `ipc` that it cannot give a job, before an image is built for nothing.
-    fn check_modes(&self, _network: Option<&str>, _ipc: Option<&str>) -> Result<()> {
-        Ok(())
-    }
+    /// Whether the image has anything but an empty folder at the path, which a mount there would hide.
+    fn occupies(&self, image: &LoadedImage, path: &Path) -> Result<bool>;
+
+    /// Refuses what the runner cannot give a job, before an image is built for nothing.
+    fn check_options(&self, network: Option<&str>, ipc: Option<&str>, ports: &[Port]) -> Result<()>;
 
     /// Runs a job with no capabilities and an empty stdin, until it ends or its time is up.
     fn run(&self, job: &Job, limit: Duration, collect: Option<Collect>) -> Result<Finished, RunError>;

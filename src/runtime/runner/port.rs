@@ -1,10 +1,12 @@
 //! `-p`, spelt as Docker spells it.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::model::Exit;
 
 /// A job's port that is to be reached from outside.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +18,26 @@ pub struct Port {
     pub inside: u16,
     /// `tcp`, `udp` or `sctp`.
     pub protocol: String,
+}
+
+impl Port {
+    /// Refuses what cannot be had where a job's servers listen on this machine's own network.
+    pub fn check_on_host_network(&self, relays_tcp: bool, otherwise: &str) -> Result<()> {
+        let Self { address, outside, inside, protocol } = self;
+        let number =
+            outside.as_ref().filter(|ports| !ports.contains(inside)).map_or(*inside, |ports| *ports.start());
+        let (problem, place) = match address.filter(|address| !address.is_unspecified()) {
+            Some(address) => {
+                (format!("keep port {inside} to {address}"), SocketAddr::new(address, number).to_string())
+            }
+            None if number == *inside || relays_tcp && protocol == "tcp" => return Ok(()),
+            None => (format!("give {protocol} port {inside} another number"), format!("port {number}")),
+        };
+        bail!(Exit::Usage(format!(
+            "the command uses this machine's network, so -p cannot {problem}; \
+             leave out -p and have the server itself listen on {place}, or {otherwise}"
+        )))
+    }
 }
 
 /// `[[ADDRESS:][HOST]:]CONTAINER[/PROTOCOL]`, where each port may be a range.

@@ -21,6 +21,7 @@ pub struct TestRun<'a> {
     pub time_limit: Duration,
     /// How to attach a card: the user's, or the one that has worked.
     pub method: Option<AttachMethod>,
+    pub allow_wrong_results: bool,
 }
 
 impl TestRun<'_> {
@@ -30,6 +31,7 @@ impl TestRun<'_> {
         let mut report = suite.report(self.runner.to_string(), cards.to_vec());
         report.driver = (!cards.is_empty()).then(|| self.host.driver.clone());
         cards.iter().filter_map(|card| suite.toolkit.caveat(card, &self.host.driver)).for_each(report::warn);
+        suite.toolkit.blocked_on(cards, self.allow_wrong_results).announce();
         for (sample, compiled) in &suite.samples {
             if compiled.outcome != Outcome::Compiled || cards.is_empty() {
                 report.samples.push(compiled.clone());
@@ -58,8 +60,10 @@ impl TestRun<'_> {
             }
         }
         let cards = std::slice::from_ref(card);
-        job.gpus =
-            Some(GpuRequest { host: self.host, cards, display: sample.needs_display, method: self.method });
+        let (host, display, method) = (self.host, sample.needs_display, self.method);
+        job.attach(GpuRequest { host, cards, ordered: false, display, method });
+        let blocked = self.suite.toolkit.blocked_on(cards, self.allow_wrong_results);
+        blocked.apply(&mut job)?;
 
         report::note(format_args!("Running {}", sample.name));
         let finished = match self.runner.run(&job, self.time_limit, None) {
@@ -75,7 +79,8 @@ impl TestRun<'_> {
             finished => finished?,
         };
         self.method = finished.attached;
-        let mut judged = TestResult::judged(sample, finished.status, &finished.output, self.time_limit);
+        let mut judged =
+            TestResult::judged(sample, finished.status, &finished.output, self.time_limit, &blocked);
         if finished.status.is_none() && self.suite.toolkit.caveat(card, &self.host.driver).is_some() {
             judged.detail += "; the driver may still have been compiling PTX, so raise --timeout";
         }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::job_result::JobResult;
 use crate::model::Version;
 use crate::runtime::arch::Arch;
+use crate::runtime::blocked::BlockedLibraries;
 use crate::runtime::gpu::{Card, Driver};
 use crate::runtime::runner::AttachMethod;
 use crate::runtime::samples::{Sample, SampleVerdict};
@@ -76,10 +77,19 @@ impl TestResult {
     }
 
     /// `status` is `None` if the sample ran into `time_limit`.
-    pub fn judged(sample: &Sample, status: Option<i64>, output: &str, time_limit: Duration) -> Self {
+    pub fn judged(
+        sample: &Sample,
+        status: Option<i64>,
+        output: &str,
+        time_limit: Duration,
+        blocked: &BlockedLibraries,
+    ) -> Self {
         let (outcome, detail) = match status.map(|status| sample.judge(status, output)) {
             Some(SampleVerdict::Passed) => (Outcome::Passed, String::new()),
-            Some(SampleVerdict::Failed(why)) => (Outcome::Failed, why),
+            Some(SampleVerdict::Failed(why)) => match blocked.explain(output) {
+                Some(reason) => (Outcome::CannotRunHere, reason),
+                None => (Outcome::Failed, why),
+            },
             Some(SampleVerdict::CannotRunHere(why)) => (Outcome::CannotRunHere, why),
             None => (Outcome::Failed, format!("it did not end within {} s", time_limit.as_secs())),
         };

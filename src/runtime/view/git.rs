@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::model::{printable, report};
+use crate::model::{Exit, printable};
 
 #[derive(Default)]
 pub struct GitFiles {
@@ -19,18 +19,21 @@ pub struct GitFiles {
 
 impl GitFiles {
     /// Adds the files below a folder, if it belongs to a repository. A submodule needs a call of its own.
-    pub fn add(&mut self, folder: &Path) {
+    pub fn add(&mut self, folder: &Path) -> Result<()> {
         if !folder.ancestors().any(|above| above.join(".git").exists()) {
-            return;
+            return Ok(());
         }
-        if let Err(error) = self.ask(folder) {
-            report::warn(format_args!("what git ignores in {} is copied too: {error:#}", folder.display()));
-        }
+        self.ask(folder).map_err(|error| {
+            anyhow!(Exit::NotTried(format!(
+                "cannot tell which files git ignores in {}: {error:#}; mend that, or give --in-place",
+                folder.display()
+            )))
+        })
     }
 
     fn ask(&mut self, folder: &Path) -> Result<()> {
         let tracked = list(folder, &["--cached"])?;
-        // It merely lies in another project, which may well ignore all of it.
+        // The folder merely lies in another project, which may ignore all of it.
         if tracked.is_empty() && !folder.join(".git").exists() {
             return Ok(());
         }

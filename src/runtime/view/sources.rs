@@ -40,7 +40,7 @@ impl Sources {
     pub fn of(folder: &Path, own: &[PathBuf]) -> Result<Self> {
         let mut sources = Self { folder: folder.into(), entries: Vec::new(), left_out: BTreeSet::new() };
         let (mut git, mut bytes) = (GitFiles::default(), 0);
-        git.add(folder);
+        git.add(folder)?;
         let mut walk = WalkDir::new(folder).min_depth(1).into_iter();
         while let Some(entry) = walk.next() {
             let entry = entry.context("cannot read the folder; --in-place needs no copy of it")?;
@@ -55,7 +55,7 @@ impl Sources {
                 continue;
             };
             if is_folder && path.join(".git").exists() {
-                git.add(path);
+                git.add(path)?;
             }
             bytes += entry.metadata()?.len();
             sources.entries.push((name.into(), kind));

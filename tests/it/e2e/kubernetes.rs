@@ -7,9 +7,10 @@ use std::process::{Child, Command, Stdio};
 use itertools::Itertools;
 use serde_json::Value;
 
+use super::cards::write_old_recipe;
 use super::cluster::Cluster;
 use super::engines::{Bench, interruptible, signal, wait_until};
-use super::testing::PAPER_NVCC;
+use super::testing::{PAPER_NVCC, outcomes};
 use crate::support::run;
 
 const NODES: [&str; 2] = [
@@ -44,10 +45,15 @@ fn samples_run_on_each_kind_of_card_and_each_mishap_has_its_verdict() {
     }
     run(&mut bench.command("test current --samples vector-add --compile-only -o small.tar")).exits(0);
 
+    write_old_recipe(bench);
+
     Cluster::with(&NODES, |cluster| {
         let mut lab = Lab { bench, cluster };
         lab.each_sample_gets_its_verdict_on_each_card();
         lab.the_small_image_starts_a_real_program();
+        lab.a_wrong_library_is_blocked_on_its_card();
+        lab.gke_autopilots_rules_are_met();
+        lab.openshift_chooses_the_user();
         lab.a_missing_right_is_named();
         lab.a_patch_applies_or_is_refused();
         lab.a_pod_that_cannot_start_has_a_verdict();
@@ -101,6 +107,38 @@ impl Lab<'_> {
         let report = run(&mut self.test("oci:small.tar --json")).exits(3).says("H100 (no card)").json();
         assert_eq!(verdicts(&report), ["no-card", "unfit"], "{report}");
         self.cluster.kubectl("label node node2 nvidia.com/cuda.driver-version.full-");
+    }
+
+    fn a_wrong_library_is_blocked_on_its_card(&self) {
+        let report =
+            run(&mut self.test("old.toml --samples ./calls --nodes pool=first --json")).exits(1).json();
+        assert_eq!(outcomes(&report["samples"]), ["cublas: cannot-run-here", "cufft: passed"], "{report}");
+    }
+
+    fn gke_autopilots_rules_are_met(&self) {
+        let policy = format!("--filename {}/tests/it/e2e/cluster/autopilot.yaml", env!("CARGO_MANIFEST_DIR"));
+        self.cluster.kubectl(&format!("create {policy}"));
+        let on = |nodes: &str| {
+            run(&mut self.test(&format!("oci:paper.tar --samples confined --json --nodes {nodes}")))
+        };
+        wait_until(|| on("pool=absent --start-timeout 1").stderr.contains("takes no Job"));
+        let card = "cloud.google.com/gke-accelerator";
+        assert_eq!(verdicts(&on(&format!("{card}=l4")).exits(0).json()), ["ran"]);
+        // Autopilot starts a node only for a pod that asks for it.
+        let unseen = on(&format!("{card}=t4,{card}=a100 --start-timeout 2")).exits(3).json();
+        assert_eq!(verdicts(&unseen), ["unschedulable"; 2], "{unseen}");
+        self.cluster.kubectl(&format!("delete {policy}"));
+    }
+
+    /// Nothing here assigns a uid as OpenShift does, so the kubelet's refusal shows that the pod names none.
+    fn openshift_chooses_the_user(&self) {
+        let api = format!("--filename {}/tests/it/e2e/cluster/openshift.yaml", env!("CARGO_MANIFEST_DIR"));
+        let is_openshift = || self.cluster.kubectl("api-versions").stdout.contains("openshift");
+        self.cluster.kubectl(&format!("create {api}"));
+        wait_until(is_openshift);
+        self.ends_as("", "not-started", "image will run as root");
+        self.cluster.kubectl(&format!("delete {api}"));
+        wait_until(|| !is_openshift());
     }
 
     fn a_missing_right_is_named(&self) {

@@ -4,6 +4,7 @@
 
 mod app;
 mod audit;
+mod cards;
 mod cluster;
 mod cmake_library;
 mod completions;

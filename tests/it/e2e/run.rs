@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use super::engines::{Bench, interruptible, signal, wait_until};
+use super::engines::{Bench, interruptible, signal, started_by, wait_until};
 use crate::support::{Ran, run};
 
 #[test]
@@ -33,11 +33,55 @@ fn run_stands_in_for_its_command_with_apptainer() {
 
 fn stands_in_for_its_command(bench: Bench) {
     let bench = &bench.with_image("run", "flavor = \"base\"");
+    the_working_folder_hides_nothing(bench);
+    its_own_name_resolves(bench);
+    a_port_is_never_opened_wider_than_asked(bench);
     passes_on_streams_status_mounts_and_variables(bench);
     passes_on_signals(bench);
     sizes_shared_memory(bench);
     gives_a_terminal_if_there_is_one(bench);
     attaches_a_gpu_only_if_there_is_one(bench);
+}
+
+fn the_working_folder_hides_nothing(bench: &Bench) {
+    let recipe = bench.sandbox.path("work/run.toml");
+    // The image has files in /var, an empty /mnt, and nothing at the bench's folder.
+    let work = bench.sandbox.path("work").display().to_string();
+    for (folder, place) in
+        [("/var", "/workspace"), ("/usr/share", "/workspace"), ("/mnt", "/mnt"), (&work, &work)]
+    {
+        let script = "sh -ec 'pwd; test -s /var/lib/dpkg/status'";
+        let mut command = bench.command(&format!("run {} --network none -- {script}", recipe.display()));
+        assert_eq!(run(command.current_dir(folder)).exits(0).stdout, place);
+    }
+}
+
+fn its_own_name_resolves(bench: &Bench) {
+    let lookup = "sh -c 'getent ahostsv4 $(uname -n)'";
+    run(&mut bench.command(&format!("run run.toml --network none -- {lookup}"))).exits(0).says("127.0.0.1");
+    if bench.runner != "engine" {
+        // No route leads out of this network, so no name server is asked.
+        let command = bench.command(&format!("run run.toml -- {lookup}"));
+        let mut renamed = Command::new("unshare");
+        renamed.args([
+            "--uts",
+            "--net",
+            "sh",
+            "-ec",
+            r#"hostname unlisted; ip link set lo up; exec "$@""#,
+            "sh",
+        ]);
+        renamed.arg(command.get_program());
+        run(&mut started_by(renamed, &command)).exits(0).says("127.0.0.1").says("unlisted");
+    }
+}
+
+fn a_port_is_never_opened_wider_than_asked(bench: &Bench) {
+    let publish = |ports| run(&mut bench.command(&format!("run run.toml --network host -p {ports} -- true")));
+    publish("127.0.0.1:8888:8888").exits(2).says("have the server itself listen on 127.0.0.1:8888");
+    publish("[::1]:8080:80").exits(2).says("listen on [::1]:8080");
+    publish("5353:53/udp").exits(2).says("listen on port 5353");
+    publish("8888:8888").exits(0);
 }
 
 fn passes_on_streams_status_mounts_and_variables(bench: &Bench) {

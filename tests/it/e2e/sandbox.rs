@@ -137,8 +137,10 @@ fn ports_and_volumes_are_kept(user: &User) {
     // The job's network is this machine's, so a server here stands in for one in the image.
     let [server, free] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let (inside, outside) = (server.local_addr().unwrap().port(), { free }.local_addr().unwrap());
-    let mut process =
-        user.start(&format!("exec cudaimg run $BASE -p {outside}:{inside} -- sh -c 'echo; exec sleep 600'"));
+    let mut process = user.start(&format!(
+        "exec cudaimg run $BASE -p {}:{inside} -- sh -c 'echo; exec sleep 600'",
+        outside.port()
+    ));
     let (mut client, mut answer) = (TcpStream::connect(outside).unwrap(), String::new());
     server.accept().unwrap().0.write_all(b"relayed").unwrap();
     client.read_to_string(&mut answer).unwrap();

@@ -138,7 +138,12 @@ fn a_test_image_runs_alone_and_leaves_no_container(bench: &mut Bench) {
     bench.will_load("test.tar");
 
     let mut refused = bench.command_with_gpu("test oci:test.tar --attach cdi");
-    run(&mut refused).exits(1).says("cudaimg:13.5-base-paper").says("cannot run here").says("through CDI");
+    // The paper image fails its checks, so the status is 1 whatever becomes of the sample.
+    run(&mut refused)
+        .exits(1)
+        .says("Samples: 1 cannot run here.")
+        .says("cudaimg:13.5-base-paper")
+        .says("through CDI");
 
     if bench.runner != "engine" {
         run(&mut bench.command_with_gpu("test oci:test.tar --timeout 2"))

@@ -13,23 +13,24 @@ use itertools::Itertools;
 use super::info::EngineInfo;
 use super::request::{host_config, request_for};
 use crate::model::{Exit, Platform, Version};
-use crate::runtime::runner::{AttachMethod, GpuRequest, HostDriver, Job};
+use crate::runtime::gpu::Card;
+use crate::runtime::runner::{AttachMethod, CAPABILITIES, GpuRequest, HostDriver, Job};
 
 /// Some cards, as an engine may attach them.
 #[derive(Clone, Debug)]
 pub struct Gpus {
     pub driver: HostDriver,
-    pub display: bool,
     /// The cards' names in CDI; empty unless it knows them all.
     pub cdi_names: Vec<String>,
 }
 
 impl Gpus {
-    pub fn new(engine: &EngineInfo, request: GpuRequest, platform: Platform) -> Self {
-        let GpuRequest { host, cards, display, .. } = request;
+    pub fn new(engine: &EngineInfo, request: GpuRequest, job: &Job) -> Self {
+        let GpuRequest { host, cards, .. } = request;
+        let mut driver = HostDriver::new(request, job);
+        driver.data_files.retain(|_| engine.local);
         Self {
-            driver: HostDriver::new(request, platform),
-            display,
+            driver,
             cdi_names: cdi::names(&cdi::devices(engine), cards, cards.len() == host.usable().len()),
         }
     }
@@ -67,15 +68,16 @@ impl Gpus {
                     Some(DeviceRequest { driver: Some("cdi".to_owned()), device_ids, ..Default::default() });
             }
             AttachMethod::DeviceRequest => {
-                let wanted = ["gpu"].into_iter().chain(self.capabilities()).map(str::to_owned);
-                job.set("NVIDIA_VISIBLE_DEVICES", self.driver.ids().join(","));
-                let (device_ids, capabilities) = (Some(self.driver.ids()), Some(vec![wanted.collect()]));
+                let device_ids = Some(self.ask_container_toolkit(&mut job));
+                // The toolkit's hook mounts no data file.
+                self.driver.mount_data_files(&mut job);
+                // Any other capability here would replace the variable, and Docker knows only some.
+                let capabilities = Some(vec![vec!["gpu".to_owned()]]);
                 requested = Some(DeviceRequest { device_ids, capabilities, ..Default::default() });
             }
             AttachMethod::Runtime => {
                 runtime = Some("nvidia".to_owned());
-                job.set("NVIDIA_VISIBLE_DEVICES", self.driver.ids().join(","));
-                job.set("NVIDIA_DRIVER_CAPABILITIES", self.capabilities().join(","));
+                self.ask_container_toolkit(&mut job);
             }
             AttachMethod::Direct => {
                 let device = |node: &PathBuf| DeviceMapping {
@@ -94,11 +96,12 @@ impl Gpus {
         request
     }
 
-    fn capabilities(&self) -> Vec<&'static str> {
-        let mut capabilities = vec!["compute", "utility"];
-        capabilities.extend(self.display.then_some(["graphics", "display"]).into_iter().flatten());
-        capabilities.extend((self.driver.platform == Platform::I386).then_some("compat32"));
-        capabilities
+    /// Sets the variables that NVIDIA's container toolkit reads, and gives the cards' IDs.
+    fn ask_container_toolkit(&self, job: &mut Job) -> Vec<String> {
+        let ids = self.driver.cards.iter().map(Card::id).collect_vec();
+        job.set("NVIDIA_VISIBLE_DEVICES", ids.join(","));
+        job.set(CAPABILITIES, &self.driver.capabilities);
+        ids
     }
 
     /// Engines look at a request for GPUs only on starting, so each method takes a container of its own.

@@ -4,8 +4,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::runtime::gpu::Host;
-use crate::runtime::gpu::{Card, DriverFile};
+use crate::runtime::gpu::{DriverFile, Host};
 use crate::runtime::runner::LoadedImage;
 
 const DOCKER: &str = include_str!("replies/docker-20.10.json");
@@ -33,7 +32,9 @@ fn docker_with_toolkit() -> EngineInfo {
 fn gpus(engine: &EngineInfo, platform: Platform) -> Gpus {
     let card = Card { index: 1, uuid: Some("GPU-b2".into()), ..Default::default() };
     let file = |path: &str, name: &str| DriverFile { path: path.into(), names: vec![name.into()] };
-    let mut gpus = Gpus::new(engine, wanted(&Host::default(), &[card]), platform);
+    let image = LoadedImage { platform, ..LoadedImage::blank() };
+    let mut gpus = Gpus::new(engine, wanted(&Host::default(), &[card]), &Job::new(&image));
+    gpus.driver.data_files.clear();
     gpus.driver.nodes = vec!["/dev/nvidiactl".into(), "/dev/nvidia3".into()];
     gpus.driver.libraries = vec![file("/usr/lib/libcuda.so.340.108", "libcuda.so.1")];
     gpus.driver.programs = vec![file("/usr/bin/nvidia-smi", "nvidia-smi")];
@@ -56,7 +57,7 @@ fn request(gpus: &Gpus, method: AttachMethod) -> Value {
 }
 
 fn wanted<'a>(host: &'a Host, cards: &'a [Card]) -> GpuRequest<'a> {
-    GpuRequest { host, cards, display: false, method: None }
+    GpuRequest { host, cards, ordered: false, display: false, method: None }
 }
 
 fn methods(engine: &EngineInfo) -> Vec<AttachMethod> {
@@ -100,25 +101,39 @@ fn a_docker_that_lists_no_devices_has_its_specifications_read() {
 
 #[test]
 fn the_toolkits_three_ways_name_the_card_by_uuid() {
-    let gpus = Gpus { display: true, ..gpus(&docker_with_toolkit(), Platform::Amd64) };
+    let gpus = gpus(&docker_with_toolkit(), Platform::Amd64);
     assert_eq!(
         request(&gpus, AttachMethod::Cdi)["HostConfig"],
         json!({"DeviceRequests": [{"Driver": "cdi", "DeviceIDs": ["nvidia.com/gpu=GPU-b2"]}]})
     );
-    let capabilities = ["gpu", "compute", "utility", "graphics", "display"];
-    assert_eq!(
-        request(&gpus, AttachMethod::DeviceRequest)["HostConfig"],
-        json!({"DeviceRequests": [{"DeviceIDs": ["GPU-b2"], "Capabilities": [capabilities]}]})
-    );
     let env = [
-        "NVIDIA_DRIVER_CAPABILITIES=compute,utility,graphics,display",
+        "NVIDIA_DRIVER_CAPABILITIES=compute,graphics,utility,video",
         "NVIDIA_VISIBLE_DEVICES=GPU-b2",
         "PATH=/usr/bin",
     ];
     assert_eq!(
+        request(&gpus, AttachMethod::DeviceRequest),
+        json!({"Env": env, "HostConfig": {"DeviceRequests": [{"DeviceIDs": ["GPU-b2"], "Capabilities": [["gpu"]]}]}})
+    );
+    assert_eq!(
         request(&gpus, AttachMethod::Runtime),
         json!({"Env": env, "HostConfig": {"Runtime": "nvidia"}})
     );
+}
+
+#[test]
+fn the_images_capabilities_are_kept_and_the_users_are_exact() {
+    let capabilities = |of_image: &str, of_user: Option<&str>, display| {
+        let image =
+            LoadedImage { env: [(CAPABILITIES.into(), of_image.into())].into(), ..LoadedImage::blank() };
+        let mut job = Job::new(&image);
+        of_user.into_iter().for_each(|list| job.set(CAPABILITIES, list));
+        HostDriver::new(GpuRequest { display, ..wanted(&Host::default(), &[]) }, &job).capabilities
+    };
+    assert_eq!(capabilities("compute, ngx", None, false), "compute,graphics,ngx,utility,video");
+    assert_eq!(capabilities("all", None, true), "all");
+    assert_eq!(capabilities("all", Some("compute"), false), "compute");
+    assert_eq!(capabilities("", Some("compute"), true), "compute,display,graphics");
 }
 
 #[test]
@@ -156,10 +171,9 @@ fn a_386_image_gets_the_32_bit_driver() {
 }
 
 #[test]
-fn wsl_gets_the_driver_store_and_its_card_by_name() {
+fn wsl_gets_the_driver_store() {
     let mut gpus = gpus(&engine(DOCKER, |_| ()), Platform::Amd64);
     gpus.driver.wsl = true;
     let request = request(&gpus, AttachMethod::Direct);
     assert_eq!(request["HostConfig"]["Mounts"][2]["Source"], "/usr/lib/wsl");
-    assert_eq!(request["Env"][0], "CUDA_VISIBLE_DEVICES=GPU-b2");
 }
