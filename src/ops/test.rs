@@ -118,7 +118,7 @@ impl Test {
         Ok(suite)
     }
 
-    /// It is saved too, if that was asked for.
+    /// Makes the test image, and saves it if `-o` was given.
     pub(super) fn test_image(
         &self,
         session: &Session,

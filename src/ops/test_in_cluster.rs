@@ -18,7 +18,7 @@ use crate::runtime::{Cluster, ClusterChoice, ClusterRun, Suite, TestReport};
 const TAG_DIGITS: usize = 12;
 
 pub struct TestInCluster {
-    /// Its runner is the one that compiles.
+    /// The local half, whose runner compiles the samples.
     pub test: Test,
     pub cluster: ClusterChoice,
     /// Where the test image goes.
@@ -83,7 +83,7 @@ fn saved_test_image(session: &Session, name: &str) -> Result<Option<(Suite, Imag
     Ok(Some((suite, image)))
 }
 
-/// Its name by digest. A tag of its own keeps the registry from clearing it away, and other runs from replacing it.
+/// Pushes the image, and gives its name by digest. A unique tag keeps it from the registry's garbage collection.
 fn pushed(session: &Session, image: &Image, mut name: Reference) -> Result<Reference> {
     let digest = oci::digest_of(&image.root)?;
     name.tag.get_or_insert_with(|| format!("cudaimg-test-{:.TAG_DIGITS$}", digest.to_string()));

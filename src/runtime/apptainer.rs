@@ -104,7 +104,7 @@ fn assemble(spec: &Spec) -> Result<Vec<Bind>> {
     // Apptainer's own /tmp would be as small as its session folder.
     mounts.push(Bind { source: None, target: "/tmp".into(), read_only: false });
     if !spec.own_ipc {
-        // It keeps a /dev/shm of its own unless the source lies outside /dev.
+        // Apptainer keeps a /dev/shm of its own unless the source lies outside /dev.
         let link = spec.scratch.join("shm");
         fs_err::os::unix::fs::symlink("/dev/shm", &link)?;
         mounts.push(bind(&link, "/dev/shm"));

@@ -1,4 +1,4 @@
-//! Joining this machine's Multi-Process Service. A client that it will not serve waits
+//! Joining this machine's Multi-Process Service. A client that MPS will not serve waits
 //! for ever, and one that cannot find it runs alone without a word, so all is checked first.
 
 use std::io::ErrorKind;
@@ -53,11 +53,11 @@ fn obstacle(pipes: &Path, uid: u32, processes: &[Process]) -> Option<String> {
         Err(ErrorKind::PermissionDenied) => return Some(format!("you may not open {}", control.display())),
         _ => {}
     }
-    stranger(control.metadata().ok()?.uid(), uid, processes)
+    other_users_claim(control.metadata().ok()?.uid(), uid, processes)
 }
 
 /// A daemon serves only its owner, unless that is root; then it serves one user at a time.
-fn stranger(owner: u32, uid: u32, processes: &[Process]) -> Option<String> {
+fn other_users_claim(owner: u32, uid: u32, processes: &[Process]) -> Option<String> {
     if owner != 0 {
         return (owner != uid).then(|| {
             format!("the daemon serves only its owner, uid {owner}; start your own under another {VARIABLE}")
@@ -119,12 +119,12 @@ mod tests {
 
     #[test]
     fn another_users_daemon_or_server_is_an_obstacle() {
-        assert!(stranger(1001, 1000, &[]).unwrap().contains("uid 1001"));
-        assert_eq!(stranger(1000, 1000, &[]), None);
+        assert!(other_users_claim(1001, 1000, &[]).unwrap().contains("uid 1001"));
+        assert_eq!(other_users_claim(1000, 1000, &[]), None);
         let mut running = vec![process(1001, "/usr/bin/nvidia-cuda-mps-server")];
-        assert!(stranger(0, 1000, &running).unwrap().contains("uid 1001"));
-        assert_eq!(stranger(0, 1001, &running), None);
+        assert!(other_users_claim(0, 1000, &running).unwrap().contains("uid 1001"));
+        assert_eq!(other_users_claim(0, 1001, &running), None);
         running.push(process(0, "nvidia-cuda-mps-control -d -multiuser-server"));
-        assert_eq!(stranger(0, 1000, &running), None);
+        assert_eq!(other_users_claim(0, 1000, &running), None);
     }
 }

@@ -20,7 +20,7 @@ for file in /usr/local/cuda/lib64/lib*.so.*.*; do
   [ -L "$file" ] || [ ! -f "$file" ] || echo "${name%%.so.*} ${name#*.so.}"
 done"#;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
-/// Those of the system's packages that most often decide a build.
+/// The system packages that most often decide a build.
 const PACKAGES: [&str; 5] = ["binutils", "cmake", "libc6", "libstdc++6", "make"];
 const FIRST: [&str; 5] = ["CUDA", "nvcc", "gcc", "source", "base"];
 

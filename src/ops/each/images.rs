@@ -17,7 +17,7 @@ pub struct Images<'a> {
 pub struct Loaded {
     pub plan: Plan,
     pub target: Target,
-    /// Whether the runner got it only for this command.
+    /// Whether the runner got the image only for this command.
     is_new: bool,
 }
 

@@ -47,7 +47,7 @@ pub fn folder(asked: Option<&Path>) -> Result<PathBuf> {
     made.and_then(fs_err::canonicalize).context("cannot keep logs; choose a folder with --logs")
 }
 
-/// One for each recipe, even where two have the same letters.
+/// A different log file for each recipe, even where two recipes have one name.
 pub fn paths(folder: &Path, recipes: &[LoadedRecipe]) -> Vec<PathBuf> {
     let mut paths = Vec::new();
     for stem in recipes.iter().map(stem) {

@@ -38,7 +38,7 @@ pub struct Each {
     pub max_cache: Option<u64>,
 }
 
-/// Hears of each version as it goes.
+/// Gets each version's start, output and result.
 pub trait Observer: Sync {
     fn started(&self, recipe: &str, log: &Path);
     fn printed(&self, chunk: &[u8]);
@@ -122,7 +122,7 @@ impl Each {
         Ok(EachReport { command, runner: runner.to_string(), logs, versions, not_offered, change })
     }
 
-    /// Those that have the platform and source, as for `matrix`, and the names of the others.
+    /// The recipes that have the platform and source, as for `matrix`, and the names of the others.
     fn recipes(&self) -> Result<(Vec<LoadedRecipe>, Vec<String>)> {
         let Selection { platforms, source, .. } = &self.selection;
         ensure!(
@@ -168,7 +168,7 @@ impl Each {
 }
 
 impl Turns<'_> {
-    /// It fails only if the log cannot be kept.
+    /// Tries one version. Only a log that cannot be written is an error.
     fn take(&self, recipe: &LoadedRecipe, loaded: &Result<Loaded>, log_path: &Path) -> Result<Attempt> {
         let listener = |chunk: &[u8]| self.observer.printed(chunk);
         let mut log = Log::create(log_path, &listener)?;

@@ -18,7 +18,7 @@ pub struct EachReport {
     pub command: Vec<String>,
     pub runner: String,
     pub logs: PathBuf,
-    /// Those that had their turn, oldest first.
+    /// The versions that were tried, oldest first.
     pub versions: Vec<Attempt>,
     /// The recipes that the filters name, but that lack the platform or source.
     pub not_offered: Vec<String>,

@@ -23,7 +23,7 @@ use crate::runtime::runner::{
 };
 use crate::store::Store;
 
-/// It keeps the cache open, so no tree is pruned under a job.
+/// A runner that keeps the cache open, so that no tree is pruned under a job.
 pub struct Daemonless<L> {
     store: Arc<Store>,
     launcher: L,
@@ -86,7 +86,7 @@ impl<L: Launcher> Runner for Daemonless<L> {
         let (console, scratch) = (Console::of_this_process(), self.store.scratch()?);
         let spec = self.prepare_as_caller(job, console, &scratch)?;
 
-        // The command writes to this process's own streams, so the news must come first.
+        // The command writes to this process's own streams, so the note must come first.
         on_start(job.gpus.map(|_| AttachMethod::Direct));
         let stdin = if console.stdin { Stdio::inherit() } else { Stdio::null() };
         let process = match self.launcher.start(&spec, Spawner([stdin, Stdio::inherit(), Stdio::inherit()])) {
@@ -148,7 +148,7 @@ impl<L: Launcher> Daemonless<L> {
     fn prepare_as_caller(&self, job: &Job, console: Console, scratch: &Path) -> Result<Spec> {
         let (caller, mut own) = (Caller::of_this_process()?, job.clone());
         let layers = images::trees(&self.store, job.image)?;
-        caller.take_over(&mut own, console.terminal, &|path| images::read_text(&layers, path))?;
+        caller.become_user(&mut own, console.terminal, &|path| images::read_text(&layers, path))?;
         let spec = prepare::spec_of(own, layers, &self.store, scratch)?;
         if self.published.get().is_none() {
             ports::publish(&job.ports)?;

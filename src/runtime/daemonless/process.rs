@@ -16,11 +16,11 @@ use crate::model::locked;
 use crate::runtime::runner::{Signalled, Tracked};
 use crate::store;
 
-/// A way to start jobs. It displays as its name.
+/// A way to start jobs. `Display` gives the launcher's name.
 pub trait Launcher: Display + Sync {
     fn start(&self, spec: &Spec, spawner: Spawner) -> Result<Tracked<Process>>;
 
-    /// The status with which it ends if it cannot start a job, where `start` does not tell.
+    /// The launcher's exit status when it cannot start a job, if `start` gives no error for that.
     fn own_failure(&self) -> Option<i64> {
         None
     }
@@ -32,7 +32,7 @@ pub trait Launcher: Display + Sync {
 /// The job was set up, but its command is missing or is no program.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CannotExecute {
-    /// As a shell would give it.
+    /// The exit status, as a shell would give it.
     pub status: i64,
     pub why: String,
 }
@@ -48,9 +48,9 @@ pub struct Spawner(pub [Stdio; 3]);
 
 pub struct Process {
     pub pid: Pid,
-    /// Whether it has a session of its own, so that no key of this process's terminal signals it.
+    /// Whether the process has its own session, where the keys of this process's terminal send no signal.
     pub detached: bool,
-    /// `None` once its number may be another's.
+    /// `None` once the process is reaped, and its pid may be reused.
     child: Mutex<Option<Child>>,
     scratch: PathBuf,
 }
@@ -79,7 +79,7 @@ impl Spawner {
 }
 
 impl Process {
-    /// Waits for its exit status, as a shell would give it. Its number stays taken until it is removed.
+    /// Waits for the exit status, as a shell would give it. The process is not reaped, so its pid stays safe to signal.
     pub fn wait(&self) -> io::Result<i64> {
         let wait = || process::waitid(WaitId::Pid(self.pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
         let ended = rustix::io::retry_on_intr(wait)?;
@@ -88,7 +88,7 @@ impl Process {
         status.map(i64::from).ok_or(io::ErrorKind::NotFound.into())
     }
 
-    /// Ends it, and what it has started.
+    /// Kills the process and its group.
     pub fn kill(&self) {
         if let Some(child) = &mut *locked(&self.child) {
             let _ = process::kill_process_group(self.pid, Signal::KILL).or_else(|_| child.kill());

@@ -1,4 +1,4 @@
-//! A job with nothing left to look up.
+//! A job in which all defaults, users and paths are resolved.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -10,20 +10,20 @@ use crate::store::StoredTree;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Spec {
-    /// An empty folder, but for the archives, that goes with the job. It has no link in its path.
+    /// The job's scratch folder, which holds only the archives. The path has no link in it.
     pub scratch: PathBuf,
     /// Lowest first.
     pub layers: Vec<StoredTree>,
     /// Tar files to unpack at the root before the start.
     pub archives: Vec<PathBuf>,
-    /// Each comes before those inside it.
+    /// Sorted so that each mount comes before the mounts inside it.
     pub mounts: Vec<Bind>,
     pub devices: Vec<PathBuf>,
-    /// With none, the job ends as soon as it is set up.
+    /// With an empty command, the job ends as soon as it is set up.
     pub command: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub folder: PathBuf,
-    /// Whom the caller appears as.
+    /// The uid that the caller has in the job.
     pub uid: u32,
     pub gid: u32,
     /// Whether the caller is root, and keeps root's rights over other users' files.
@@ -39,7 +39,7 @@ pub struct Spec {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bind {
-    /// It has no link in its path. `None` for an empty folder.
+    /// A path with no link in it; `None` for an empty folder.
     pub source: Option<PathBuf>,
     pub target: PathBuf,
     pub read_only: bool,

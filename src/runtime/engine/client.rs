@@ -47,7 +47,7 @@ impl Engine {
         Ok(())
     }
 
-    /// To this process's terminal. A container with none, or one that has ended, refuses; that is no matter.
+    /// Sizes the container's terminal like this process's. The error of a container with none is harmless.
     pub(super) fn resize(&self, id: &str) {
         if let Ok(size) = rustix::termios::tcgetwinsize(io::stdout()) {
             let options = ResizeContainerTTYOptions { h: size.ws_row.into(), w: size.ws_col.into() };
@@ -55,7 +55,7 @@ impl Engine {
         }
     }
 
-    /// Fails only if the container has ended, which is no matter.
+    /// The only error is that the container has ended, which is harmless.
     pub(super) fn signal(&self, id: &str, signal: i32) {
         let options = KillContainerOptions { signal: signal.to_string() };
         let _ = self.call(self.docker.kill_container(id, Some(options)));

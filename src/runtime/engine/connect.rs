@@ -74,7 +74,7 @@ impl Engine {
         let runtime = Arc::new(tokio::runtime::Builder::new_current_thread().enable_all().build()?);
         let socket = address.strip_prefix("unix://");
         match socket {
-            Some(socket) => knock(Path::new(socket))?,
+            Some(socket) => check_socket(Path::new(socket))?,
             None if address.starts_with("tcp://") && !has_tls => {}
             None => bail!(
                 "only unix:// and tcp:// without TLS work; forward the engine's socket with `ssh -L`, \
@@ -118,7 +118,7 @@ fn usual_sockets() -> Vec<String> {
 }
 
 /// The HTTP client would bury the reason for a failed connection.
-fn knock(socket: &Path) -> Result<()> {
+fn check_socket(socket: &Path) -> Result<()> {
     match UnixStream::connect(socket).map_err(|error| (error.kind(), error)) {
         Ok(_) => Ok(()),
         Err((ErrorKind::PermissionDenied, _)) => bail!(

@@ -11,7 +11,7 @@ use super::Engine;
 use crate::model::ToolkitLabels;
 use crate::oci::{self, Image, Name, Variant};
 
-/// Each costs a request.
+/// Looking at an image costs one request.
 const MAX_IMAGES_SEEN: usize = 64;
 /// Sending this much is quicker than looking further.
 const FEW_BYTES: u64 = 8 << 20;
@@ -32,7 +32,7 @@ impl Engine {
         lacking.into_iter().map(|(_, layer)| layer.clone()).unique_by(|it| it.digest().to_string()).collect()
     }
 
-    /// Ours come first. Of the others, one may be the base image.
+    /// cudaimg's images come first; any other may be the base image.
     fn image_ids(&self) -> Result<Vec<String>> {
         let mut images = self.call(self.docker.list_images(None::<ListImagesOptions>))?;
         images.sort_by_cached_key(|image| {
@@ -46,7 +46,7 @@ impl Engine {
     fn shared_with(&self, other: &str, image: &Image, variant: &Variant) -> Result<Vec<usize>> {
         let Some(other) = self.inspect(other)? else { return Ok(Vec::new()) };
         if self.info.has_containerd_store {
-            // It would run an image that lacks blobs, but not save or push it. So equal content is not enough.
+            // Docker cannot save or push an image that lacks a blob, so the compressed digests must match.
             let theirs = cached_manifest(image, &other.id.unwrap_or_default())?;
             let has = |own: &Descriptor| theirs.layers().iter().any(|it| it.digest() == own.digest());
             return Ok(variant.manifest.layers().iter().positions(has).collect());

@@ -12,7 +12,7 @@ pub struct EngineInfo {
     /// As the engine spells it, such as `20.10.24+dfsg1`.
     pub version: String,
     pub api: Option<Version>,
-    /// Whether it is reached by a Unix socket, and so is taken to see this machine's files.
+    /// Whether the engine is reached by a Unix socket, and so is taken to see this machine's files.
     pub local: bool,
     /// Root in a container is the engine's own user outside.
     pub rootless: bool,
@@ -22,9 +22,9 @@ pub struct EngineInfo {
     pub has_containerd_store: bool,
     pub memory: Option<u64>,
     pub runtimes: Vec<String>,
-    /// Where it reads CDI specifications; Docker lists none while CDI is off.
+    /// The folders of CDI specifications; Docker lists none while CDI is off.
     pub cdi_folders: Vec<String>,
-    /// The CDI devices that it found. Docker lists them from 28.2 on.
+    /// The CDI devices that the engine found. Docker lists them from 28.2 on.
     pub cdi_devices: Vec<String>,
 }
 

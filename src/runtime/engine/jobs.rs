@@ -101,7 +101,7 @@ impl Engine {
             image.as_ref()?.download(path, &mut archive).ok()?;
             Some(String::from_utf8_lossy(Files::from_archive(&archive, path).ok()?.get(path)?).into_owned())
         };
-        caller.take_over(&mut job, console.terminal, &|path| read(path).unwrap_or_default())?;
+        caller.become_user(&mut job, console.terminal, &|path| read(path).unwrap_or_default())?;
         drop(image);
         let start = |init: Option<bool>| {
             self.start_job(&job, &|request| {

@@ -18,14 +18,14 @@ pub struct Card {
     pub capability: Option<Version>,
     pub free_memory: Option<u64>,
     pub total_memory: Option<u64>,
-    /// For a MIG instance. Its index, minor and address are those of the whole card.
+    /// Set for a MIG instance, whose index, minor and address are those of the whole card.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mig: Option<Mig>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Mig {
-    /// Its place among the card's instances, as `nvidia-smi -L` shows it.
+    /// The instance's place among the card's instances, as `nvidia-smi -L` shows it.
     pub device: u32,
     pub gpu_instance: u32,
     pub compute_instance: u32,

@@ -1,13 +1,13 @@
 //! The CUDA errors that tell of the machine rather than of the program.
 
 pub struct CudaError {
-    /// Its number in the driver API, and in the runtime from CUDA 10.1 on.
+    /// The error's number in the driver API, and in the runtime from CUDA 10.1 on.
     pub code: u32,
-    /// How runtimes and the driver name and word it. Unlike the number, these hold in every version.
+    /// The error's names and messages in the runtimes and the driver. Unlike the number, these hold in every version.
     pub texts: &'static [&'static str],
     pub cause: &'static str,
     pub remedy: &'static str,
-    /// Whether it shows that this card or driver cannot run the code, rather than a broken set-up.
+    /// Whether the error shows that this card or driver cannot run the code, rather than a broken set-up.
     pub is_limit: bool,
 }
 

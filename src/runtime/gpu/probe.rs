@@ -12,7 +12,7 @@ use crate::model::Platform;
 const ROOT_VARIABLE: &str = "CUDAIMG_HOST_ROOT";
 
 impl Host {
-    /// Looks at this machine. It opens no context, so it disturbs nobody's card.
+    /// Looks at this machine. No CUDA context is opened, so no other program is disturbed.
     pub fn probe() -> Self {
         let root = std::env::var_os(ROOT_VARIABLE).map(|folder| Root::at(Path::new(&folder)));
         let mut host = Self::read(root.unwrap_or_default(), Search::of_environment());

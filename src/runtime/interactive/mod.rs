@@ -44,7 +44,7 @@ impl RunOptions {
         Ok(())
     }
 
-    /// These come last, so that the user's word wins.
+    /// The user's options are applied last, so that they override cudaimg's own.
     fn apply(&self, job: &mut Job) {
         self.mounts.iter().for_each(|mount| job.mount(mount.clone()));
         // The host's own list has picked the cards already, and its numbers mean others in the container.
@@ -79,15 +79,15 @@ impl InteractiveRun<'_> {
         let (job, architectures) = self.job(runner, target, None)?;
         runner.interact(&job, &|attached| {
             let Some(method) = attached else { return };
-            let mut news = format!("Attached {} {method}", self.gpus.cards.iter().join(", "));
+            let mut note = format!("Attached {} {method}", self.gpus.cards.iter().join(", "));
             if !architectures.is_empty() {
-                news += &format!("; without -arch, nvcc compiles for {}", architectures.iter().join(", "));
+                note += &format!("; without -arch, nvcc compiles for {}", architectures.iter().join(", "));
             }
-            report::note(news);
+            report::note(note);
         })
     }
 
-    /// The same with no terminal and no input. A view takes the place of the working folder.
+    /// Runs the command with no terminal and no input. A view takes the place of the working folder.
     pub fn run_logged(
         &self,
         runner: &dyn Runner,
@@ -124,13 +124,13 @@ impl InteractiveRun<'_> {
         if let Some((view, place)) = view.zip(place) {
             view.make_mount_points(&place, &job.mounts)?;
         }
-        let architectures = self.aim_nvcc(&mut job, target)?;
+        let architectures = self.wrap_nvcc(&mut job, target)?;
         Ok((job, architectures))
     }
 
-    /// Left alone, nvcc makes code that the card gets only as PTX, which an older driver refuses.
+    /// By default nvcc makes code that the card gets only as PTX, which an older driver refuses.
     /// `NVCC_APPEND_FLAGS` would override or clash with the user's own `-arch`, and old toolkits lack it.
-    fn aim_nvcc(&self, job: &mut Job, target: &Target) -> Result<Vec<Arch>> {
+    fn wrap_nvcc(&self, job: &mut Job, target: &Target) -> Result<Vec<Arch>> {
         let Some(toolkit) = target.toolkit.as_ref().filter(|toolkit| toolkit.has_nvcc()) else {
             return Ok(Vec::new());
         };

@@ -9,7 +9,7 @@ for word in "$@" ${NVCC_PREPEND_FLAGS-} ${NVCC_APPEND_FLAGS-}; do
       -ptx | --ptx | -optix-ir | --optix-ir | -code-ls | -arch-ls | --list-gpu-*)
       exec "$real" "$@"
       ;;
-    # These refuse -gencode.
+    # nvcc refuses -gencode beside these options.
     -cubin | --cubin | -dlto | --dlink-time-opt | -lto | --lto) flags=-arch=@OLDEST@ ;;
   esac
 done

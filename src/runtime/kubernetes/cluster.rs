@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::kinds::{Kind, Node, NodeLabel, RESOURCE};
+use super::kinds::{CardKind, Node, NodeLabel, RESOURCE};
 use super::kubectl::{Kubectl, Refusal};
 use super::manifest::{Manifest, pod_ids};
 use crate::model::{Exit, Platform, files, report, text};
@@ -30,7 +30,7 @@ pub struct ClusterChoice {
 
 pub struct Cluster {
     pub(super) kubectl: Kubectl,
-    pub(super) kinds: Vec<Kind>,
+    pub(super) kinds: Vec<CardKind>,
     pub(super) node_labels: Vec<NodeLabel>,
     patch: Option<String>,
     assigns_users: bool,
@@ -47,7 +47,7 @@ impl Cluster {
         cluster.check_rights()?;
         cluster.assigns_users = cluster.is_openshift_project()?;
         cluster.kinds = cluster.find_kinds()?;
-        cluster.rehearse().map_err(|why| match &job_patch {
+        cluster.dry_run().map_err(|why| match &job_patch {
             Some(path) => {
                 why.context(format!("the cluster takes no Job that is patched with {}", path.display()))
             }
@@ -56,7 +56,7 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// One of each kind.
+    /// A card of each kind.
     pub fn cards(&self) -> Vec<Card> {
         self.kinds.iter().map(|kind| kind.card.clone()).collect()
     }
@@ -91,14 +91,14 @@ impl Cluster {
             &file.path().to_string_lossy(),
         ];
         let mut job: Value = serde_json::from_str(&self.kubectl.call(&arguments, json.as_bytes())?)?;
-        // It is watched and removed by this name.
+        // cudaimg watches and removes the Job by this name.
         *job.pointer_mut("/metadata/name").context("the patch removes the Job's name")? =
             manifest.name.into();
         Ok(job.to_string())
     }
 
     fn check_rights(&self) -> Result<()> {
-        // One after the other, since the first may open a browser to log in.
+        // The questions go in turn, since the first may open a browser to log in.
         let granted: Result<Vec<_>, _> = RIGHTS.iter().map(|right| self.kubectl.may(right)).collect();
         let granted = granted.map_err(|refusal| self.unusable(refusal))?;
         let missing =
@@ -111,7 +111,7 @@ impl Cluster {
         Ok(())
     }
 
-    fn find_kinds(&self) -> Result<Vec<Kind>> {
+    fn find_kinds(&self) -> Result<Vec<CardKind>> {
         let term = |(key, values): (&str, Vec<&str>)| format!("{key} in ({})", values.join(","));
         let selector =
             format!("--selector={}", NodeLabel::by_key(&self.node_labels).into_iter().map(term).join(","));
@@ -130,7 +130,7 @@ impl Cluster {
                     ));
                 }
                 if !offering.is_empty() {
-                    return Ok(Kind::of_nodes(offering));
+                    return Ok(CardKind::of_nodes(offering));
                 }
                 let such = if self.node_labels.is_empty() { "" } else { " such" };
                 format!("no{such} node offers {RESOURCE}")
@@ -147,11 +147,11 @@ impl Cluster {
             "Asking for nodes with {}, although {lack}",
             self.node_labels.iter().join(",")
         ));
-        Ok(Kind::unseen(&self.node_labels))
+        Ok(CardKind::unseen(&self.node_labels))
     }
 
-    /// Has the server judge a Job without making it.
-    fn rehearse(&self) -> Result<()> {
+    /// Creates a Job as a dry run, so that the server's refusal comes before anything is compiled.
+    fn dry_run(&self) -> Result<()> {
         let manifest = Manifest {
             name: "cudaimg-test",
             image: "cudaimg-test",

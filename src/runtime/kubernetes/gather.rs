@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::cluster::Cluster;
-use super::job::Job;
-use super::kinds::Kind;
+use super::job::KubernetesJob;
+use super::kinds::CardKind;
 use super::pod::Stage;
 use super::script::{Ended, Script};
 use crate::runtime::blocked::BlockedLibraries;
@@ -18,7 +18,7 @@ const NO_DISPLAY: &str = "a pod has no display";
 const NO_CARD: &str = "the node attached no GPU to the pod; if NVIDIA's is not its default runtime, \
                        set runtimeClassName with --job-patch";
 
-/// What one kind of card came to.
+/// The results of one kind of card.
 struct Column<'a> {
     job: JobResult,
     samples: BTreeMap<&'a str, Ended>,
@@ -30,9 +30,9 @@ impl Cluster {
     pub(super) fn gather(
         &self,
         suite: &Suite,
-        jobs: &[Result<Job, String>],
+        jobs: &[Result<KubernetesJob, String>],
         script: &Script,
-        blocked_on: impl Fn(&Kind) -> BlockedLibraries,
+        blocked_on: impl Fn(&CardKind) -> BlockedLibraries,
     ) -> TestReport {
         let columns = self
             .kinds
@@ -63,7 +63,12 @@ impl Cluster {
 }
 
 impl<'a> Column<'a> {
-    fn of(kind: &Kind, job: &Result<Job, String>, script: &'a Script, blocked: BlockedLibraries) -> Self {
+    fn of(
+        kind: &CardKind,
+        job: &Result<KubernetesJob, String>,
+        script: &'a Script,
+        blocked: BlockedLibraries,
+    ) -> Self {
         let log = job.as_ref().map_or("", |job| &job.log);
         let mut samples = script.read(log);
         let (mut verdict, mut detail) = match job.as_ref().map(|job| job.stage.clone()) {
@@ -74,9 +79,9 @@ impl<'a> Column<'a> {
         let missed_a_card = |sample: &&Sample| {
             samples.get(sample.name.as_str()).is_some_and(|ended| needed_a_card(sample, ended))
         };
-        let in_vain = script.samples.iter().copied().filter(missed_a_card).collect_vec();
-        if script.saw_no_device(log) && !in_vain.is_empty() {
-            samples.retain(|name, _| in_vain.iter().all(|sample| sample.name != *name));
+        let without_card = script.samples.iter().copied().filter(missed_a_card).collect_vec();
+        if script.saw_no_device(log) && !without_card.is_empty() {
+            samples.retain(|name, _| without_card.iter().all(|sample| sample.name != *name));
             (verdict, detail) = (Verdict::NoCard, NO_CARD.to_owned());
         } else if verdict == Verdict::Ran && samples.len() < script.samples.len() {
             let last_line = log.lines().last().unwrap_or_default();
@@ -107,7 +112,7 @@ impl<'a> Column<'a> {
     }
 }
 
-/// Whether the lack of a card would explain how it ended. A user's own program may need none.
+/// Whether the lack of a card would explain the sample's end. A user's own program may need none.
 fn needed_a_card(sample: &Sample, Ended { status, output, .. }: &Ended) -> bool {
     let names_the_driver = CudaError::named_in(output).is_some() || output.contains("libcuda.so");
     status.is_some_and(|status| sample.judge(status, output) != SampleVerdict::Passed)

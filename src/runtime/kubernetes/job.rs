@@ -1,4 +1,4 @@
-//! One Job, from its making to its verdict and its removal.
+//! Creating a Kubernetes Job, following it to its verdict, and removing it.
 
 use std::sync::Once;
 use std::time::{Duration, Instant};
@@ -21,15 +21,15 @@ pub struct Limits {
     pub to_run: Duration,
 }
 
-pub struct Job {
+pub struct KubernetesJob {
     pub name: String,
     pub node: Option<String>,
     pub stage: Stage,
     pub log: String,
-    /// What the user knows it by.
+    /// The kind of card, for messages.
     title: String,
     made: Instant,
-    /// When it came to this stage.
+    /// When the Job reached its present stage.
     since: Instant,
     pod: Option<String>,
     limits: Limits,
@@ -42,7 +42,7 @@ struct InCluster {
     removal: Once,
 }
 
-impl Job {
+impl KubernetesJob {
     pub fn create(
         kubectl: &Kubectl,
         name: &str,
@@ -77,7 +77,7 @@ impl Job {
         matches!(self.stage, Stage::Ended(..))
     }
 
-    /// Takes in what the cluster now shows.
+    /// Updates the stage from the cluster's pods.
     pub fn follow(&mut self, pods: &[Pod]) {
         let pod = pods.iter().find(|pod| pod.job() == Some(&self.name));
         let stage = match pod {
@@ -122,7 +122,7 @@ impl Job {
         self.stage = stage;
     }
 
-    /// Its card is given back at once, while other Jobs go on.
+    /// Removes the Job at once, so that its card is free while other Jobs go on.
     fn end(&mut self, stage: Stage) {
         self.stage = stage;
         if let (Stage::Ended(verdict @ (Verdict::Ran | Verdict::Stopped | Verdict::TimedOut), _), Some(pod)) =

@@ -53,7 +53,7 @@ struct Status {
 }
 
 #[derive(Default)]
-pub struct Kind {
+pub struct CardKind {
     pub card: Card,
     pub nodes: Vec<Node>,
     /// The label that names the card.
@@ -62,7 +62,7 @@ pub struct Kind {
     pub absent: Vec<&'static str>,
 }
 
-impl Kind {
+impl CardKind {
     /// Numbered in the order of their names.
     pub fn of_nodes(nodes: Vec<Node>) -> Vec<Self> {
         let places_in_use = nodes.iter().map(|node| node.card_label().0).collect_vec();
@@ -182,7 +182,7 @@ mod tests {
 
     #[test]
     fn nodes_of_one_card_are_one_kind_and_no_node_meets_the_terms_of_two() {
-        let kinds = Kind::of_nodes(vec![
+        let kinds = CardKind::of_nodes(vec![
             node("a", json!({"nvidia.com/gpu.product": "T4", "accelerator": "nvidia"})),
             node("b", json!({})),
             node("c", json!({"nvidia.com/gpu.product": "T4"})),

@@ -29,7 +29,7 @@ struct List<T> {
 }
 
 impl Kubectl {
-    /// What it printed.
+    /// Runs kubectl, and gives its stdout.
     pub fn call(&self, arguments: &[&str], input: &[u8]) -> Result<String, Refusal> {
         let output = self.output(arguments, input)?;
         if output.status.success() {

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::kinds::{ARCHITECTURE, Kind, NodeLabel, RESOURCE};
+use super::kinds::{ARCHITECTURE, CardKind, NodeLabel, RESOURCE};
 use crate::model::Platform;
 
 pub const CONTAINER: &str = "samples";
 const NOBODY: u32 = 65534;
-/// How long a Job stays once it has ended, if we are not there to remove it.
+/// How long a Job stays once it has ended, if cudaimg is not there to remove it.
 const KEPT_SECONDS: u32 = 600;
 /// Kubernetes would wait five minutes for a node that has stopped answering.
 const LOST_NODE_SECONDS: u32 = 10;
@@ -23,8 +23,8 @@ pub struct Manifest<'a> {
     pub ids: Option<(u32, u32)>,
     pub command: &'a [String],
     pub node_labels: &'a [NodeLabel],
-    pub kind: &'a Kind,
-    /// The cluster ends the Job after this time, whatever has become of us.
+    pub kind: &'a CardKind,
+    /// The cluster ends the Job after this time, even if cudaimg was killed.
     pub deadline: Duration,
 }
 

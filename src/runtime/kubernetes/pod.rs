@@ -65,7 +65,7 @@ pub struct Cause {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stage {
-    /// With the verdict that it gets if it stays so.
+    /// Holds the verdict that the Job gets if it never starts.
     Waiting(Verdict, String),
     Running,
     Ended(Verdict, String),

@@ -8,8 +8,8 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::cluster::Cluster;
-use super::job::{Job, Limits};
-use super::kinds::{Kind, Node};
+use super::job::{KubernetesJob, Limits};
+use super::kinds::{CardKind, Node};
 use super::manifest::Manifest;
 use super::pod::Pod;
 use super::script::Script;
@@ -53,12 +53,12 @@ impl ClusterRun<'_> {
         Ok(self.cluster.gather(self.suite, &jobs, &script, |kind| self.blocked_on(kind)))
     }
 
-    fn blocked_on(&self, kind: &Kind) -> BlockedLibraries {
+    fn blocked_on(&self, kind: &CardKind) -> BlockedLibraries {
         self.suite.toolkit.blocked_on(std::slice::from_ref(&kind.card), self.allow_wrong_results)
     }
 
     /// Why the image cannot run on any node of the kind.
-    fn obstacle(&self, kind: &Kind) -> Option<String> {
+    fn obstacle(&self, kind: &CardKind) -> Option<String> {
         let on_each = kind.nodes.iter().map(|node| match node.runs(self.platform) {
             true => self.suite.toolkit.obstacle(&kind.card, &node.driver()),
             false => Some(format!(
@@ -69,7 +69,7 @@ impl ClusterRun<'_> {
         on_each.collect::<Option<Vec<_>>>()?.pop()
     }
 
-    fn start(&self, name: &str, kind: &Kind, script: &Script) -> Result<Job> {
+    fn start(&self, name: &str, kind: &CardKind, script: &Script) -> Result<KubernetesJob> {
         let caveat = |node: &Node| self.suite.toolkit.caveat(&kind.card, &node.driver());
         kind.nodes.iter().find_map(caveat).into_iter().for_each(report::warn);
         let blocked = self.blocked_on(kind);
@@ -87,10 +87,10 @@ impl ClusterRun<'_> {
             deadline: limits.to_start + limits.to_run + OUTAGE,
         })?;
         report::note(format_args!("Starting the Job {name} for {}", kind.card.name));
-        Job::create(&self.cluster.kubectl, name, &kind.card.name, &manifest, limits)
+        KubernetesJob::create(&self.cluster.kubectl, name, &kind.card.name, &manifest, limits)
     }
 
-    fn follow(&self, mut jobs: Vec<&mut Job>) {
+    fn follow(&self, mut jobs: Vec<&mut KubernetesJob>) {
         let mut last_answer = Instant::now();
         loop {
             jobs.retain(|job| !job.has_ended());

@@ -47,7 +47,7 @@ impl Script<'_> {
             .into()
     }
 
-    /// How long all of it may take.
+    /// How long all the samples together may take.
     pub fn longest(&self) -> Duration {
         (self.time_limit + Duration::from_secs(10)) * self.samples.len() as u32
     }

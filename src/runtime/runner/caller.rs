@@ -28,14 +28,19 @@ impl Caller {
         })
     }
 
-    /// Whether `take_over` will read the image's accounts. Those that are mounted are the host's own.
+    /// Whether `become_user` will read the image's accounts. A mounted `/etc/passwd` is the host's, and stays as it is.
     pub fn needs_account(&self, job: &Job) -> bool {
         self.uid != 0 && ![PASSWD, GROUP].into_iter().any(|path| job.has_mount_over(path))
     }
 
     /// Makes the job the caller's, with an account, since `whoami`, `ssh` and Python look for one.
     /// `read` gives the text of one of the image's files, if it has it.
-    pub fn take_over(&self, job: &mut Job, has_terminal: bool, read: &dyn Fn(&str) -> String) -> Result<()> {
+    pub fn become_user(
+        &self,
+        job: &mut Job,
+        has_terminal: bool,
+        read: &dyn Fn(&str) -> String,
+    ) -> Result<()> {
         let Self { uid, gid, .. } = *self;
         job.user = Some(format!("{uid}:{gid}"));
         let mut name = job.env.get("USER").or(self.name.as_ref()).cloned();
@@ -110,7 +115,7 @@ mod tests {
         for (target, written) in [("/etc", 0), ("/etc/passwd", 0), ("/etc/pass", 1)] {
             let mut job = Job::new(&image);
             job.bind("/etc".as_ref(), target, false);
-            caller.take_over(&mut job, false, &|_| String::new()).unwrap();
+            caller.become_user(&mut job, false, &|_| String::new()).unwrap();
             assert_eq!(job.archives.len(), written, "{target}");
         }
     }

@@ -24,7 +24,7 @@ pub struct LoadedImage {
     pub entrypoint: Vec<String>,
     pub cmd: Vec<String>,
     pub folder: Option<String>,
-    /// Their diff IDs, lowest first.
+    /// The layers' diff IDs, lowest first.
     pub layers: Vec<Sha256>,
 }
 
@@ -36,7 +36,7 @@ pub struct Job<'a> {
     pub command: Option<Vec<String>>,
     pub folder: Option<String>,
     pub user: Option<String>,
-    /// These override the image's.
+    /// Variables that override the image's.
     pub env: BTreeMap<String, String>,
     pub mounts: Vec<Mount>,
     /// Tar archives to unpack at the root before the start.
@@ -44,7 +44,7 @@ pub struct Job<'a> {
     pub network: Option<String>,
     pub hostname: Option<String>,
     pub ports: Vec<Port>,
-    /// As Docker's `--ipc`. With `host`, it shares memory with this machine's processes.
+    /// Docker's `--ipc`. With `host`, the job shares memory with this machine's processes.
     pub ipc: Option<String>,
     /// The size of `/dev/shm`; by default half of the memory, since data loaders and NCCL fill it.
     pub shm_size: Option<u64>,
@@ -191,7 +191,7 @@ impl<'a> Job<'a> {
         self.mounts.iter().any(|mount| Path::new(path).starts_with(&mount.target))
     }
 
-    /// It replaces an earlier mount at the same target.
+    /// Adds a mount, in place of any earlier one at the same target.
     pub fn mount(&mut self, mount: Mount) {
         self.mounts.retain(|earlier| earlier.target != mount.target);
         self.mounts.push(mount);

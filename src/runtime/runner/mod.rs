@@ -1,4 +1,4 @@
-//! The seam between what is run and what runs it.
+//! The interface between a job and the runner that starts it.
 
 mod caller;
 mod console;
@@ -27,10 +27,10 @@ pub use output::Output;
 pub use port::{Port, Ports};
 pub use signals::{Signalled, Tracked, on_fatal_signal, passed_on};
 
-/// Runs jobs in images. It displays as its name and version.
+/// Runs jobs in images. `Display` gives the runner's name and version.
 pub trait Runner: Display + Sync {
-    /// Takes one platform of an image, under these names. One that it holds is only named.
-    /// Each layer that it reads is checked against its digest.
+    /// Takes one platform of an image, under these names. An image that the runner has only gets the names.
+    /// Each layer that is read is checked against its digest.
     fn load(&self, image: &Image, platform: Platform, names: &[String]) -> Result<LoadedImage>;
 
     /// The image of this name or ID.
@@ -39,7 +39,7 @@ pub trait Runner: Display + Sync {
     /// Whether a job's mounts can name this machine's paths.
     fn sees_host_files(&self) -> bool;
 
-    /// Whether it takes layers from the cache's trees, so that none needs compressing for it.
+    /// Whether the runner takes layers from the cache's trees, and so needs no compressed ones.
     fn runs_from_trees(&self) -> bool {
         false
     }
@@ -59,12 +59,12 @@ pub trait Runner: Display + Sync {
     /// Runs a job as the caller with an empty stdin, and gives its exit status. Stdout and stderr go to `log`.
     fn run_logged(&self, job: &Job, log: &mut (dyn Write + Send)) -> Result<i64>;
 
-    /// Whether it keeps an image of this name outside the cache.
+    /// Whether the runner keeps an image of this name outside the cache.
     fn keeps(&self, _name: &str) -> bool {
         false
     }
 
-    /// Takes a name from an image that it keeps, and removes the image if that was its last.
+    /// Removes a name from a kept image, and the image with its last name.
     fn discard(&self, _name: &str) -> Result<()> {
         Ok(())
     }

@@ -16,7 +16,7 @@ pub trait Signalled: Send + Sync + 'static {
     /// `SIGWINCH` says that this process's terminal has another size.
     fn signal(&self, signal: i32);
 
-    /// Ends it, and removes what it leaves. It may be called twice.
+    /// Ends the job, and removes what it leaves. A second call does no harm.
     fn remove(&self);
 }
 
@@ -46,7 +46,7 @@ impl<T: Signalled> Tracked<T> {
         Ok(Self(job))
     }
 
-    /// From now on it gets this process's signals.
+    /// Passes this process's signals to the job from now on.
     pub fn take_signals(&self) {
         locked(&LIVE).foreground = Some(self.0.clone());
     }

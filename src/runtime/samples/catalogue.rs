@@ -24,7 +24,7 @@ pub struct Catalogue {
 #[serde(default, deny_unknown_fields)]
 pub struct Listed {
     pub name: String,
-    /// Whether it runs a kernel; by default it does.
+    /// Whether the sample runs a kernel; true by default.
     pub kernel: Option<bool>,
     pub headers: Vec<String>,
     pub gl: bool,

@@ -37,7 +37,7 @@ pub struct Found {
 /// What lies directly in a folder.
 struct Contents {
     names: Vec<String>,
-    /// Those that no other one includes; `.cu` files first.
+    /// The source files that no other source includes; `.cu` files first.
     sources: Vec<String>,
     with_main: Vec<String>,
 }

@@ -13,7 +13,7 @@ const FRAMEWORK_FOLDER: &str = "python/";
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sample {
     pub name: String,
-    /// Where it is compiled and run, below the staged folder. It holds all that the program needs.
+    /// The folder with all that the sample needs, below the staged folder. The sample is compiled and run there.
     pub folder: String,
     /// A script for `sh -ec`. It reads nvcc's flags from `ARCH_FLAGS`, and `90` for 9.0 from `SM`.
     pub compile: String,
@@ -40,7 +40,7 @@ impl Sample {
         self.folder.starts_with(USER_FOLDER)
     }
 
-    /// Whether it may read more of an image than the libraries that it is linked to.
+    /// Whether the sample may read more of an image than the libraries that it is linked to.
     pub fn reads_any_file(&self) -> bool {
         self.is_users() || self.folder.starts_with(FRAMEWORK_FOLDER)
     }

@@ -20,7 +20,7 @@ pub fn serve_if_helper() -> Option<ExitCode> {
 }
 
 fn serve(mut channel: Channel) -> Option<u8> {
-    // Its users are mapped from outside, before the spec comes.
+    // The launcher maps the namespace's users before it sends the spec.
     channel.reply(syscalls::unshare(UnshareFlags::NEWUSER).context("cannot make a user namespace"))?;
     let spec: Spec = channel.receive().ok()?;
     match split(&spec) {

@@ -42,7 +42,7 @@ impl Launcher for Sandbox {
         let (ours, theirs) = UnixStream::pair()?;
         let mut helper = Command::new("/proc/self/exe");
         helper.arg0(HELPER).arg(theirs.as_raw_fd().to_string());
-        syscalls::hand_down(&mut helper, theirs.into());
+        syscalls::pass_descriptor(&mut helper, theirs.into());
         let (process, mut channel) = (spawner.spawn(helper, spec, true)?, Channel::new(ours));
         let mut set_up = || {
             channel.await_step()?;

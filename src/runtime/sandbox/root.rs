@@ -30,7 +30,7 @@ const OVERLAY_OPTIONS: [&str; 3] = [",userxattr,volatile", ",userxattr", ""];
 struct Host(PathBuf);
 
 /// The root changes before anything is written or mounted in it, so that the kernel itself keeps
-/// the image's links inside. They cannot guess where the machine's root lies until it is let go.
+/// the image's links inside. The machine's root has a random name until it is unmounted.
 pub fn enter(spec: &Spec) -> Result<()> {
     mount::mount_change("/", MountPropagationFlags::REC | MountPropagationFlags::DOWNSTREAM)
         .context("cannot mount in the user namespace")?;
@@ -54,9 +54,8 @@ pub fn enter(spec: &Spec) -> Result<()> {
     for bind in &spec.mounts {
         match &bind.source {
             Some(source) => host.bind(source, &bind.target, bind.read_only)?,
-            None => {
-                mount_new("tmpfs", &bind.target, "").and_then(|()| limit(&bind.target, bind.read_only))?
-            }
+            None => mount_new("tmpfs", &bind.target, "")
+                .and_then(|()| restrict_mount(&bind.target, bind.read_only))?,
         }
     }
     processes(&host)?;
@@ -134,7 +133,7 @@ fn devices(spec: &Spec, host: &Host) -> Result<()> {
     }
 }
 
-/// It comes last, since its links lead wherever this process can go.
+/// Mounts `/proc`. This comes last, since the links in `/proc` lead wherever this process can go.
 fn processes(host: &Host) -> Result<()> {
     let folder = Path::new("/proc");
     // In a container, parts of /proc are hidden, and the kernel then mounts no other.
@@ -142,7 +141,7 @@ fn processes(host: &Host) -> Result<()> {
     // Root could change the kernel's settings here with no capability.
     for part in ["/proc/sys", "/proc/sysrq-trigger"].map(Path::new).into_iter().filter(|part| part.exists()) {
         mount::mount_bind_recursive(part, part)?;
-        limit(part, true)?;
+        restrict_mount(part, true)?;
     }
     Ok(())
 }
@@ -167,7 +166,7 @@ impl Host {
                 fs_err::File::create(target)?;
             }
             mount::mount_bind_recursive(&inside, target)?;
-            limit(target, read_only)
+            restrict_mount(target, read_only)
         };
         bind().with_context(|| format!("cannot mount {} at {}", source.display(), target.display()))
     }
@@ -179,7 +178,7 @@ fn mount_new(kind: &str, target: &Path, options: &str) -> Result<()> {
         .with_context(|| format!("cannot mount {kind} at {}", target.display()))
 }
 
-fn limit(target: &Path, read_only: bool) -> Result<()> {
+fn restrict_mount(target: &Path, read_only: bool) -> Result<()> {
     if read_only {
         // A user namespace may not lift what the machine has set. These have the same bits in both calls.
         let set = MountFlags::from_bits_truncate(rustix::fs::statvfs(target)?.f_flag.bits() as u32);

@@ -12,12 +12,12 @@ use rustix::process::{self, Pid};
 use rustix::thread::UnshareFlags;
 
 /// Leaves a descriptor open in one program, and in none that other threads start meanwhile.
-pub fn hand_down(command: &mut Command, descriptor: OwnedFd) {
+pub fn pass_descriptor(command: &mut Command, descriptor: OwnedFd) {
     // SAFETY: this is a plain system call, which takes no lock and no memory.
     unsafe { command.pre_exec(move || Ok(fcntl_setfd(&descriptor, FdFlags::empty())?)) };
 }
 
-/// Takes what was handed down. Call it once, before any file is opened.
+/// Takes over an inherited descriptor. Call this once, before any file is opened.
 pub fn inherited(descriptor: RawFd) -> io::Result<OwnedFd> {
     // SAFETY: fcntl fails for a descriptor that is not open, and nothing else in this process owns it.
     unsafe {

@@ -14,7 +14,7 @@ with_needs() {
 libc=$(ldd /bin/sh | sed -n 's|.* => \(/.*\)/libc\.so.*|\1|p')
 {
   find /samples -type f -perm -100
-  # These run the samples in a Kubernetes pod.
+  # The following programs run the samples in a Kubernetes pod.
   for name in /bin/sh tail timeout; do command -v $name; done
   # The host's driver needs these from the image.
   for name in libdl.so.2 libm.so.6 libpthread.so.0 librt.so.1 libgcc_s.so.1 libXext.so.6; do

@@ -25,7 +25,7 @@ pub struct TestRun<'a> {
 }
 
 impl TestRun<'_> {
-    /// With no cards, it reports the checks and the compiling.
+    /// With no cards, the report has only the checks and the compiling.
     pub fn run(mut self, cards: &[Card]) -> Result<TestReport> {
         let suite = self.suite;
         let mut report = suite.report(self.runner.to_string(), cards.to_vec());

@@ -43,7 +43,7 @@ pub struct JobResult {
 }
 
 impl JobResult {
-    /// Whether it is now known how the image does on these cards.
+    /// Whether the verdict tells how the image does on these cards.
     pub fn is_an_answer(&self) -> bool {
         matches!(self.verdict, Verdict::Ran | Verdict::Unfit)
     }

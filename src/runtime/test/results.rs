@@ -23,9 +23,9 @@ pub enum Outcome {
     Failed,
     /// The card or the driver is the obstacle, not the image.
     CannotRunHere,
-    /// It was compiled, and not run.
+    /// The sample was compiled, and not run.
     Compiled,
-    /// It does not apply to this image.
+    /// The check or sample does not apply to this image.
     Skipped,
 }
 

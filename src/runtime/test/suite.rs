@@ -37,7 +37,7 @@ pub struct Suite {
     pub checks: Vec<TestResult>,
     /// Each sample, and how its compilation ended.
     pub samples: Vec<(Sample, TestResult)>,
-    /// Whether its test image has the shell that runs the samples in a pod. Those of 0.1.0 have none.
+    /// Whether the test image has the shell that runs the samples in a pod. Test images of 0.1.0 have none.
     #[serde(default)]
     pub has_shell: bool,
     /// The folder of each compiled sample, by its name. A test image holds them itself.

@@ -37,7 +37,7 @@ impl TestReport {
         text::table(["TEST", "RESULT", "TIME", "DETAIL"], findings.map(row))
     }
 
-    /// Whether there is more to say of it than the tables of Jobs and of cards do.
+    /// Whether the result has details that the tables of Jobs and cards leave out.
     fn is_news(&self, finding: &TestResult) -> bool {
         let Some(job) = self.jobs.iter().find(|job| Some(job.gpu) == finding.gpu) else { return true };
         finding.outcome != Outcome::Passed && (job.verdict == Verdict::Ran || finding.seconds.is_some())

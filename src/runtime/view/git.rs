@@ -12,7 +12,7 @@ use crate::model::{Exit, printable};
 
 #[derive(Default)]
 pub struct GitFiles {
-    /// With the folders above them.
+    /// The tracked files, and the folders above them.
     pub tracked: HashSet<PathBuf>,
     pub ignored: HashSet<PathBuf>,
 }

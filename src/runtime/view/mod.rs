@@ -11,7 +11,7 @@ use super::runner::{Mount, MountKind, Signalled, Tracked};
 use crate::store::{self, Scratch, Store};
 pub use sources::Sources;
 
-/// It is removed when it is dropped, or when a signal ends the program.
+/// The copy is removed on drop, or when a signal ends the program.
 pub struct View(Tracked<Folder>);
 
 struct Folder {

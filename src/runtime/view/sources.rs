@@ -31,7 +31,7 @@ enum Kind {
     Folder,
     Link,
     File,
-    /// It may be another's library, so it is copied, but as older than any source.
+    /// A compiled file that git tracks may be a third party's library. The copy is dated before any source.
     TrackedCompiled,
 }
 

@@ -1,4 +1,4 @@
-//! The proof: one kernel, run through the host's driver.
+//! Running one kernel through the host's driver, to prove that it works.
 
 use std::cmp::Reverse;
 

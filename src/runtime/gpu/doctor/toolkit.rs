@@ -30,7 +30,7 @@ const GENERATIONS: [((u32, u32), &str); 11] = [
 pub struct Requirements {
     pub support: Support,
     pub platform: Platform,
-    /// That of the image's base, where it is old enough to matter.
+    /// The glibc version of the image's base, if that is old enough to matter.
     pub glibc: Option<Version>,
 }
 
@@ -44,7 +44,8 @@ impl Requirements {
     }
 
     pub fn findings(&self, host: &Host) -> Result<Vec<Finding>> {
-        let fits = |card| fit(&self.support, card, &host.driver).runs() && !self.is_too_narrow_for(card);
+        let fits =
+            |card| fit(&self.support, card, &host.driver).runs() && !self.is_32_bit_and_refused_by(card);
         let unfit = Level::problem_unless(host.cards.iter().any(fits));
         let cards: Vec<_> = host.cards.iter().map(|card| self.on_card(host, card, unfit)).try_collect()?;
         Ok([cards, self.on_system(host)].concat())
@@ -72,7 +73,7 @@ impl Requirements {
     }
 
     fn on_card(&self, host: &Host, card: &Card, unfit: Level) -> Result<Finding> {
-        if self.is_too_narrow_for(card) {
+        if self.is_32_bit_and_refused_by(card) {
             return Ok(Finding::new("card-too-new", unfit, format!("{card} runs no 32-bit program"))
                 .remedy("use --platform linux/amd64, or a card from before Hopper"));
         }
@@ -104,7 +105,7 @@ impl Requirements {
         })
     }
 
-    fn is_too_narrow_for(&self, card: &Card) -> bool {
+    fn is_32_bit_and_refused_by(&self, card: &Card) -> bool {
         let is_late =
             card.capability.as_ref().is_some_and(|cc| cc.major() >= FIRST_CAPABILITY_WITHOUT_32_BITS);
         self.platform == Platform::I386 && is_late
