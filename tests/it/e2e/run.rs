@@ -57,7 +57,7 @@ fn the_working_folder_hides_nothing(bench: &Bench) {
 }
 
 fn its_own_name_resolves(bench: &Bench) {
-    let lookup = "sh -c 'getent ahostsv4 $(uname -n)'";
+    let lookup = "sh -c 'getent ahosts $(uname -n)'";
     run(&mut bench.command(&format!("run run.toml --network none -- {lookup}"))).exits(0).says("127.0.0.1");
     if bench.runner != "engine" {
         // No route leads out of this network, so no name server is asked.
