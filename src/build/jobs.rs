@@ -30,7 +30,7 @@ pub struct Downloaded {
     pub wheels: BTreeMap<usize, (WheelGroup, CachedLayer<Vec<InstalledWheel>>)>,
 }
 
-enum Job<'a> {
+enum LayerJob<'a> {
     /// The groups from this one on, in turn: each is unpacked onto the ones before it.
     Packages {
         first: usize,
@@ -53,7 +53,7 @@ impl Builder<'_> {
         for group in 0..plan.system.package_groups.len() {
             let key = package_key(plan, group, &lower)?;
             let Some(made) = self.cached_layer::<UnpackedGroup>(key, &group_name(plan, group)) else {
-                jobs.push(Job::Packages { first: group, lower });
+                jobs.push(LayerJob::Packages { first: group, lower });
                 break;
             };
             lower.extend(made.layer.clone());
@@ -66,14 +66,14 @@ impl Builder<'_> {
                 self.cached_layer(key, &part.to_string()).map(|made| (part, made))
             }));
             pass.parts.retain(|part| !done.parts.contains_key(part));
-            jobs.extend((!pass.parts.is_empty()).then_some(Job::Toolkit(pass)));
+            jobs.extend((!pass.parts.is_empty()).then_some(LayerJob::Toolkit(pass)));
         }
 
         if let Some(python) = &plan.python {
             for (place, group) in WheelGroup::all(python).into_iter().enumerate() {
                 match self.cached_layer(group.key(plan, python)?, &group.name) {
                     Some(made) => drop(done.wheels.insert(place, (group, made))),
-                    None => jobs.push(Job::Wheels { python, place, group }),
+                    None => jobs.push(LayerJob::Wheels { python, place, group }),
                 }
             }
         }
@@ -89,11 +89,11 @@ impl Builder<'_> {
         Ok(done)
     }
 
-    fn run(&self, plan: &Plan, task: Task<Job>, arrivals: &Arrivals) -> Result<Downloaded> {
+    fn run(&self, plan: &Plan, task: Task<LayerJob>, arrivals: &Arrivals) -> Result<Downloaded> {
         let mut done = Downloaded::default();
         let mut downloads = &task.downloads[..];
         match task.job {
-            Job::Packages { first, mut lower } => {
+            LayerJob::Packages { first, mut lower } => {
                 for (index, group) in plan.system.package_groups.iter().enumerate().skip(first) {
                     let debs = downloads.split_off(..group.pins.len()).unwrap_or_default();
                     let Some(debs) = arrivals.wait_for(debs) else { break };
@@ -111,12 +111,12 @@ impl Builder<'_> {
                     done.packages.push(made);
                 }
             }
-            Job::Wheels { python, place, group } => {
+            LayerJob::Wheels { python, place, group } => {
                 let Some(files) = arrivals.wait_for(downloads) else { return Ok(done) };
                 let made = group.install(self, plan, python, &files)?;
                 done.wheels.insert(place, (group, made));
             }
-            Job::Toolkit(pass) => {
+            LayerJob::Toolkit(pass) => {
                 let Some(files) = arrivals.wait_for(downloads) else { return Ok(done) };
                 let _busy = report::busy(format!("packing {}", pass.label()));
                 for (part, (layer, notes)) in pass.run(self.store, &files)? {
@@ -133,7 +133,7 @@ impl Builder<'_> {
     }
 }
 
-impl Job<'_> {
+impl LayerJob<'_> {
     fn task(self, plan: &Plan) -> Task<Self> {
         match &self {
             Self::Toolkit(pass) => {
@@ -154,11 +154,11 @@ impl Job<'_> {
     }
 }
 
-fn cost(task: &Task<Job>) -> u64 {
+fn cost(task: &Task<LayerJob>) -> u64 {
     // An installed toolkit has no download, and a runfile may have no size: they are the largest inputs there are.
     let sizes = task.downloads.iter().map(|download| download.pin.size.unwrap_or(u64::MAX));
     let bytes = sizes.reduce(u64::saturating_add).unwrap_or(u64::MAX);
-    if matches!(task.job, Job::Packages { .. }) { bytes.saturating_mul(PACKAGE_COST) } else { bytes }
+    if matches!(task.job, LayerJob::Packages { .. }) { bytes.saturating_mul(PACKAGE_COST) } else { bytes }
 }
 
 fn group_name(plan: &Plan, group: usize) -> String {
