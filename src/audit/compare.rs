@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::file_system::{FileSystem, stand_alone};
 use super::files::{self, Change, FileChange};
-use super::packages::{self, PackageChange};
+use super::packages::{self, DebianPackages, PackageChange};
 use super::scan::Scan;
 use super::settings::{ConfigFields, SettingChange};
 use crate::model::{printable, text};
@@ -30,6 +30,8 @@ pub struct Differences {
     pub layers: Vec<LayerChange>,
     pub settings: Vec<SettingChange>,
     pub files: Vec<FileChange>,
+    /// What dpkg's database says of the system's packages.
+    pub debian_packages: Vec<PackageChange>,
     /// What the files say of Python packages.
     pub python_packages: Vec<PackageChange>,
     /// What engines could read in different ways, and only one of the two images has.
@@ -49,8 +51,8 @@ pub struct LayerChange {
     pub fault: Option<String>,
 }
 
-/// What turns `old` into `new`. Digests are taken at their word: a layer is read at most once,
-/// and not at all if both images stand on it and it cannot bear on the result.
+/// What turns `old` into `new`. Digests are taken at their word: a layer is not read
+/// if both images stand on it and it cannot bear on the result.
 pub fn diff(store: &Store, old: Side, new: Side, times: bool) -> Result<Differences> {
     let shared = old.layers().iter().zip(new.layers()).take_while(|(a, b)| a.digest() == b.digest()).count();
     let mut scans = Scans::default();
@@ -68,10 +70,16 @@ pub fn diff(store: &Store, old: Side, new: Side, times: bool) -> Result<Differen
         anyhow::Ok([side.image.ambiguities(side.variant)?, files.ambiguities.clone()].concat())
     };
     let (in_old, in_new) = (ambiguities(old, &old_files)?, ambiguities(new, &new_files)?);
-    let files = files::changes(&old_files, &new_files, times);
+    let mut files = files::changes(&old_files, &new_files, times);
+    let mut debian_packages = Vec::new();
+    if files.iter().any(|file| file.path.starts_with("/var/lib/dpkg/status")) {
+        let before = DebianPackages::of(old, &scans, &old_files)?;
+        debian_packages = before.changes_to(&DebianPackages::of(new, &scans, &new_files)?, &mut files);
+    }
     Ok(Differences {
         layers: layer_changes(old, new),
         settings: old.settings()?.changes_to(&new.settings()?),
+        debian_packages,
         python_packages: packages::changes(&files),
         files,
         ambiguities: [unshared(&in_old, &in_new), unshared(&in_new, &in_old)].concat(),
@@ -158,7 +166,8 @@ impl Differences {
         !self.files.is_empty() || !self.settings.is_empty() || !self.ambiguities.is_empty()
     }
 
-    /// One line for each difference, but for no more than `max_files` files.
+    /// One line for each difference, but for no more than `max_files` files. Packages come first, and
+    /// a file that names its package is only counted in that package's line.
     pub fn lines(&self, max_files: usize) -> Vec<String> {
         let layers =
             self.layers.iter().map(|LayerChange { change, number, digest, size, created_by, fault }| {
@@ -171,16 +180,23 @@ impl Differences {
             (Some(old), None) => format!("{} setting {name}: {old}", Change::Removed),
             (None, new) => format!("{} setting {name}: {}", Change::Added, new.clone().unwrap_or_default()),
         });
-        let files =
-            self.files.iter().map(|file| format!("{} {} ({})", file.change, file.path, file.summary()));
-        let more = self.files.len().checked_sub(max_files).filter(|&more| more > 0);
+        let counts = self.files.iter().filter_map(|file| file.package.as_ref()).counts();
+        let debian = self.debian_packages.iter().map(|package| match counts.get(&package.name) {
+            None => package.line("Debian"),
+            Some(1) => format!("{} (1 file)", package.line("Debian")),
+            Some(count) => format!("{} ({count} files)", package.line("Debian")),
+        });
+        let files = self.files.iter().filter(|file| file.package.is_none());
+        let files = files.map(|file| format!("{} {} ({})", file.change, file.path, file.summary()));
+        let more = files.clone().count().checked_sub(max_files).filter(|&more| more > 0);
         let more = more.map(|more| format!("and {more} more files; --json lists all"));
         let ambiguities =
             self.ambiguities.iter().take(max_files).map(|what| format!("! engines may disagree: {what}"));
-        layers
+        debian
+            .chain(self.python_packages.iter().map(|package| package.line("Python")))
+            .chain(layers)
             .chain(ambiguities)
             .chain(settings)
-            .chain(self.python_packages.iter().map(PackageChange::to_string))
             .chain(files.take(max_files))
             .chain(more)
             .map(|line| printable(&line))

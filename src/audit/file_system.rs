@@ -32,6 +32,11 @@ impl FileSystem {
         self.tree.iter().filter_map(|(path, _)| self.files.get_key_value(path))
     }
 
+    /// With the links among its folders followed.
+    pub fn real_path(&self, path: ImagePath) -> ImagePath {
+        self.tree.resolve_parent(&path).unwrap_or(path)
+    }
+
     fn apply(&mut self, layer: &Scan) -> Result<()> {
         self.ambiguities.extend(layer.ambiguities.iter().cloned());
         self.tree.apply_whiteouts(layer.entries.iter().map(|(path, _)| path));

@@ -16,6 +16,9 @@ pub struct FileChange {
     pub differs: Vec<&'static str>,
     pub old: Option<FileState>,
     pub new: Option<FileState>,
+    /// The Debian package that the file belongs to, if that package has changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub package: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -54,6 +57,7 @@ pub fn changes(old: &FileSystem, new: &FileSystem, times: bool) -> Vec<FileChang
             differs,
             old: pair.as_ref().left().map(|(_, file)| FileState::of(file)),
             new: pair.as_ref().right().map(|(_, file)| FileState::of(file)),
+            package: None,
         })
     };
     pairs.filter_map(change).collect()

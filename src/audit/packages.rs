@@ -1,12 +1,24 @@
-//! The Python packages that differ between two images, as their files tell.
+//! The Debian and Python packages that differ between two images, as their files tell.
 
-use std::collections::BTreeMap;
-use std::fmt;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io::Read;
 
+use anyhow::Result;
+use bstr::ByteSlice;
+use itertools::{EitherOrBoth, Itertools};
+use oci_spec::image::Descriptor;
 use serde::Serialize;
 
+use super::compare::{Scans, Side};
+use super::file_system::FileSystem;
 use super::files::{Change, FileChange};
 use crate::model::python::package_name;
+use crate::model::{ImagePath, files};
+use crate::oci::tarball;
+use crate::sources::InstalledPackage;
+
+const DPKG: &str = "var/lib/dpkg/";
+const MAX_DATABASE_FILE_BYTES: u64 = 32 << 20;
 
 #[derive(Debug, Default, Serialize)]
 pub struct PackageChange {
@@ -15,6 +27,79 @@ pub struct PackageChange {
     pub new: Option<String>,
 }
 
+/// The version of each Debian package of an image, and the package of each file.
+#[derive(Default)]
+pub struct DebianPackages {
+    versions: BTreeMap<String, String>,
+    owners: HashMap<String, String>,
+}
+
+impl DebianPackages {
+    /// Reads the layers that hold dpkg's database, as far as `system` was made of them.
+    pub fn of(side: Side, scans: &Scans, system: &FileSystem) -> Result<Self> {
+        let is_status = |path: &str| path == "status" || path.starts_with("status.d/");
+        let in_database = |path: &ImagePath| Some(path.to_string().strip_prefix(DPKG)?.to_owned());
+        let is_wanted = |path: &ImagePath| {
+            in_database(path).is_some_and(|path| is_status(&path) || path.ends_with(".list"))
+        };
+        let wanted: BTreeSet<_> =
+            system.iter().map(|(path, _)| path).filter(|path| is_wanted(path)).collect();
+        let holds_any = |layer: &&Descriptor| {
+            scans.get(layer).is_some_and(|scan| scan.entries.iter().any(|(path, _)| wanted.contains(path)))
+        };
+        let mut texts = BTreeMap::new();
+        for layer in side.layers().iter().filter(holds_any) {
+            tarball::read(side.image.blobs.open(layer)?.take(layer.size()), &mut |entry| {
+                if let Some(name) = in_database(&entry.path).filter(|_| wanted.contains(&entry.path)) {
+                    texts.insert(name, files::first_bytes(entry.body.reader(), MAX_DATABASE_FILE_BYTES)?);
+                }
+                Ok(())
+            })?;
+        }
+
+        let mut packages = Self::default();
+        for (name, text) in &texts {
+            let text = text.to_str_lossy();
+            if let Some(id) = name.strip_prefix("info/").and_then(|name| name.strip_suffix(".list")) {
+                let package = id.split(':').next().unwrap_or_default();
+                let paths =
+                    text.lines().map(|path| format!("/{}", system.real_path(ImagePath::lexical(path))));
+                packages.owners.extend(paths.map(|path| (path, package.to_owned())));
+            } else {
+                let installed = text.split("\n\n").filter_map(InstalledPackage::parse);
+                packages.versions.extend(installed.map(|package| (package.name, package.version)));
+            }
+        }
+        Ok(packages)
+    }
+
+    /// The packages that differ in `new`. Each of `files` that belongs to one of them is told so.
+    pub fn changes_to(&self, new: &Self, files: &mut [FileChange]) -> Vec<PackageChange> {
+        let pairs = self.versions.iter().merge_join_by(&new.versions, |(old, _), (new, _)| old.cmp(new));
+        let change = |pair: EitherOrBoth<(&String, &String)>| {
+            let name = pair.clone().into_left().0.clone();
+            let (old, new) = pair.map_any(|(_, old)| old.clone(), |(_, new)| new.clone()).left_and_right();
+            (old != new).then_some(PackageChange { name, old, new })
+        };
+        let changes = pairs.filter_map(change).collect_vec();
+        let changed: BTreeSet<_> = changes.iter().map(|change| change.name.as_str()).collect();
+        for file in files {
+            let listed_by =
+                [new, self].into_iter().filter_map(|side| side.owners.get(&file.path)).map(String::as_str);
+            let mut owners = listed_by.chain(described_by(&file.path));
+            file.package = owners.find(|name| changed.contains(name)).map(str::to_owned);
+        }
+        changes
+    }
+}
+
+/// The package that a file such as `/var/lib/dpkg/info/libc6:amd64.md5sums` is about.
+fn described_by(path: &str) -> Option<&str> {
+    let (id, _) = path.strip_prefix("/var/lib/dpkg/info/")?.rsplit_once('.')?;
+    id.split(':').next()
+}
+
+/// The Python packages among `files`.
 pub fn changes(files: &[FileChange]) -> Vec<PackageChange> {
     let mut changes = BTreeMap::<String, PackageChange>::new();
     for file in files {
@@ -38,15 +123,14 @@ fn recorded_by(path: &str) -> Option<(String, String)> {
     Some((package_name(name).ok()?, version.to_owned()))
 }
 
-impl fmt::Display for PackageChange {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let name = &self.name;
-        match (&self.old, &self.new) {
-            (Some(old), Some(new)) => write!(f, "{} Python package {name}: {old} -> {new}", Change::Changed),
-            (Some(old), None) => write!(f, "{} Python package {name}: {old}", Change::Removed),
-            (None, new) => {
-                write!(f, "{} Python package {name}: {}", Change::Added, new.clone().unwrap_or_default())
-            }
-        }
+impl PackageChange {
+    /// `kind` is "Debian" or "Python".
+    pub fn line(&self, kind: &str) -> String {
+        let (change, versions) = match (&self.old, &self.new) {
+            (Some(old), Some(new)) => (Change::Changed, format!("{old} -> {new}")),
+            (Some(old), None) => (Change::Removed, old.clone()),
+            (None, new) => (Change::Added, new.clone().unwrap_or_default()),
+        };
+        format!("{change} {kind} package {}: {versions}", self.name)
     }
 }

@@ -77,8 +77,14 @@ pub fn verify(store: &Store, rebuilt: Side, given: Side) -> Result<Verification>
     let damaged =
         |(place, fault)| LayerChange { fault: Some(fault), ..given.layer_change(place, Change::Changed) };
     layers.extend(faults.into_iter().map(damaged));
-    let differences =
-        Differences { layers, settings, python_packages: packages::changes(&files), files, ambiguities };
+    let differences = Differences {
+        layers,
+        settings,
+        python_packages: packages::changes(&files),
+        files,
+        ambiguities,
+        ..Differences::default()
+    };
     let same_files = across_formats && is_sound && !differences.in_content();
     Ok(Verification {
         verdict: if same_files { Verdict::SameFiles } else { Verdict::Differs },

@@ -76,7 +76,10 @@ pub fn named(plan: &Plan, tree: &Tree, filled: &BTreeSet<String>, notes: &mut No
         }
         for (part, globs) in component.known_by.iter().filter(|(part, _)| plan.named.contains(*part)) {
             let held = globs.split(" or ").map(|glob| holds(plan, tree, &ImagePath::new(glob)?));
-            lacking.extend((!held.process_results(|mut held| held.contains(&true))?).then(|| part.clone()));
+            // A program goes by its own name, since `gdb` could be taken for the system's.
+            let shown = globs.strip_prefix("bin/").unwrap_or(part);
+            lacking
+                .extend((!held.process_results(|mut held| held.contains(&true))?).then(|| shown.to_owned()));
         }
     }
     if let Some(loaded) = plan.locations.recipe.as_ref().filter(|_| !lacking.is_empty()) {
@@ -107,11 +110,12 @@ fn is_named(path: &ImagePath, globs: &Globs<()>) -> bool {
     ImagePath::new(path.name()).is_ok_and(|name| globs.matches(&name).next().is_some())
 }
 
-/// Warns of each of the toolkit's libraries that would not load. `folders` are those of the linker's cache.
+/// Warns of each of the toolkit's libraries and tools that would not load. `folders` are those of the linker's cache.
 pub fn libraries(plan: &Plan, tree: &Tree, folders: &[String], notes: &mut Notes) -> Result<()> {
     let plugins = plan.components.values().flat_map(|component| &component.plugins);
     let plugins = Globs::new(plugins.map(|glob| (glob, ())))?;
-    let mut needs = LibraryResolver::new(tree, &[], "", folders)?;
+    // The loader looks in these two whatever its cache says.
+    let mut needs = LibraryResolver::new(tree, &[], "/lib:/usr/lib", folders)?;
     for (library, _) in linker::libraries(tree, &linker::toolkit_folders(tree, plan)) {
         let path = ImagePath::lexical(&library.path);
         match tree.open(&path).and_then(|(_, node)| node.elf.as_deref()) {
@@ -120,6 +124,10 @@ pub fn libraries(plan: &Plan, tree: &Tree, folders: &[String], notes: &mut Notes
             Some(_) => needs.add(&path, "part of the toolkit"),
             None => drop(notes.warnings.insert(format!("the soname /{path} does not lead to a library"))),
         }
+    }
+    let programs = plan.components.values().flat_map(|component| component.known_by.values());
+    for program in programs.filter(|path| path.starts_with("bin/")) {
+        needs.add(&ImagePath::lexical(&format!("{}/{program}", plan.root())), "part of the toolkit");
     }
     let claims = claims_of(&plan.components);
     let owners = Owners::new(&claims, plan.toolkit.links())?;

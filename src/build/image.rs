@@ -15,6 +15,7 @@ use super::toolkit::Notes;
 use super::{app, config, start};
 use crate::model::{LayerForm, Plan, Platform, Sha256};
 use crate::oci::{self, Encoding, Image, Layer};
+use crate::sources::UnusablePatch;
 
 /// Docker's classic store stops at 125, and users want to build on top.
 const MAX_LAYERS: usize = 100;
@@ -68,6 +69,25 @@ impl Builder<'_> {
         {
             return Ok(report);
         }
+        let report = self.assemble(plan).or_else(|error| self.build_without(plan, &error.downcast()?))?;
+        if !self.network.cache.has_borrowed() {
+            self.store.put_record(self.record_kind(), key, &report)?;
+        }
+        Ok(report)
+    }
+
+    /// The patch leaves the record too, so that neither `inspect` nor the SBOM claims it.
+    fn build_without(&self, plan: &Plan, patch: &UnusablePatch) -> Result<BuildReport> {
+        let mut plan = plan.clone();
+        for input in &mut plan.record.toolkit.inputs {
+            input.pins.retain(|pin| pin.file_name() != patch.name);
+        }
+        let mut report = self.build_platform(&plan)?;
+        report.notes.warnings.insert(patch.to_string());
+        Ok(report)
+    }
+
+    fn assemble(&self, plan: &Plan) -> Result<BuildReport> {
         let (mut stack, app) = match &plan.app {
             Some(program) => app::stack(self, plan, program).map(|(stack, report)| (stack, Some(report)))?,
             None => (Stack::make(self, plan)?, None),
@@ -92,7 +112,7 @@ impl Builder<'_> {
         let platform = PlatformBuilder::default().os(Os::Linux).architecture(plan.platform.oci_arch());
         manifest.set_platform(Some(platform.build()?));
 
-        let report = BuildReport {
+        Ok(BuildReport {
             platform: plan.platform,
             manifest,
             config: oci::digest_of(&config)?,
@@ -100,11 +120,7 @@ impl Builder<'_> {
             layers: stack.reports(),
             notes: stack.notes,
             app,
-        };
-        if !self.network.cache.has_borrowed() {
-            self.store.put_record(self.record_kind(), key, &report)?;
-        }
-        Ok(report)
+        })
     }
 
     fn cached(&self, key: Sha256) -> Result<Option<BuildReport>> {

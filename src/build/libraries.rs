@@ -142,9 +142,9 @@ impl<'a> LibraryResolver<'a> {
 
     /// Gives the file back if it is an ELF file that was not held before.
     fn hold(&mut self, path: &ImagePath, why: String, rpath: &[String]) -> Option<Waiting<'a>> {
-        let (real, node) = self.tree.open(path).filter(|(_, node)| node.meta.kind != Kind::Dir)?;
+        let (real, node) = self.tree.open(path)?;
         self.hold_links(path);
-        if self.files.contains_key(real) {
+        if node.meta.kind == Kind::Dir || self.files.contains_key(real) {
             return None;
         }
         self.files.insert(real, why);

@@ -8,13 +8,16 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::app::library_inputs;
 use super::python::toolkit::{overruled_releases, take_over};
 use crate::model::{
     App, BaseImage, Component, DEFAULT_EPOCH, ImagePath, ImageRequest, LAYER_FORMAT, Local, Locations, Lock,
     MAX_EPOCH, Plan, PlannedFile, Platform, RECORD_FORMAT, Recipe, Record, Settings, SourceKind, System,
     Toolkit, Version, secrets, toolkit_root,
 };
-use crate::sources::{OwnFiles, base_image, chosen_compiler, package_groups, python, source_of};
+use crate::sources::{
+    OwnFiles, base_image, chosen_compiler, listed_packages, package_groups, python, source_of,
+};
 use crate::store::Store;
 
 pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<Plan> {
@@ -72,6 +75,8 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
             to: program.to.clone(),
             opens: opens.clone(),
             loads,
+            libraries: library_inputs(program, store, &mut local)?,
+            packages: listed_packages(request, lock),
         });
     }
     // An installed toolkit need not be the update that the recipe pins.

@@ -22,13 +22,22 @@ pub struct Args {
     /// Count a file whose time alone differs
     #[arg(long)]
     times: bool,
+    /// List the files of changed Debian packages too
+    #[arg(long)]
+    all_files: bool,
     /// Exit with status 1 if files or settings differ
     #[arg(long)]
     exit_code: bool,
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
-    let diff = diff(&globals.session()?, &args.old, &args.new, args.platform, args.times)?;
+    let mut diff = diff(&globals.session()?, &args.old, &args.new, args.platform, args.times)?;
+    if args.all_files && !globals.json {
+        diff.platforms
+            .iter_mut()
+            .flat_map(|one| &mut one.differences.files)
+            .for_each(|file| file.package = None);
+    }
     let Diff { same, removed_platforms, added_platforms, platforms, .. } = &diff;
     if globals.json {
         print_json(&diff)?;
@@ -45,10 +54,15 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
         report::note(match same {
             true => "the images have the same files and settings".into(),
             false => format!(
-                "differences: {} in files, {} in settings{}",
+                "differences: {} in files, {} in settings{}{}",
                 count(|it| it.files.len()),
                 count(|it| it.settings.len()),
-                if count(|it| it.ambiguities.len()) > 0 { ", and more on some engines" } else { "" }
+                if count(|it| it.ambiguities.len()) > 0 { ", and more on some engines" } else { "" },
+                if count(|it| it.files.iter().filter(|file| file.package.is_some()).count()) > 0 {
+                    "; --all-files lists each file"
+                } else {
+                    ""
+                }
             ),
         });
     }

@@ -10,6 +10,8 @@ use crate::model::{Plan, report, text};
 use crate::ops::build::{BuildOutcome, Destinations};
 
 const EULA: &str = "https://docs.nvidia.com/cuda/eula/";
+/// More files than this, as of a package of time zones, share one row.
+const MAX_FILES_FOR_ONE_REASON: usize = 20;
 
 pub fn show(recipe: &str, outcome: &BuildOutcome, to: &Destinations) {
     let BuildOutcome { planned, built, names, pushed, took } = outcome;
@@ -70,10 +72,15 @@ fn summarize_platform(plan: &Plan, report: &BuildReport) {
 }
 
 fn summarize_app(app: &AppReport) {
-    let rows = app
-        .files
-        .iter()
-        .map(|file| [file.path.clone(), text::bytes(file.size).to_string(), file.why.clone()]);
+    let by_reason = app.files.iter().into_group_map_by(|file| &file.why);
+    let rows = app.files.iter().filter_map(|file| match &by_reason[&file.why][..] {
+        many @ [first, ..] if many.len() > MAX_FILES_FOR_ONE_REASON => (first.path == file.path).then(|| {
+            let size = many.iter().map(|file| file.size).sum();
+            (format!("{} and {} more", file.path, many.len() - 1), size, &file.why)
+        }),
+        _ => Some((file.path.clone(), file.size, &file.why)),
+    });
+    let rows = rows.map(|(path, size, why)| [path, text::bytes(size).to_string(), why.clone()]);
     report::note(text::table(["FILE", "SIZE", "WHY"], rows));
     if !app.from_host.is_empty() {
         report::note(format_args!("Left to the host's driver: {}", app.from_host.iter().join(", ")));

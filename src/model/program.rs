@@ -23,6 +23,8 @@ pub struct Program {
     pub path: PathBuf,
     /// Where `path` lands in the image.
     pub to: ImagePath,
+    /// The libraries outside `path` that its RPATH or RUNPATH leads to, by the names that it needs them under.
+    pub libraries: BTreeMap<String, PathBuf>,
     /// The libraries that its files need and that it does not bring along.
     pub needed: BTreeSet<String>,
     /// Its programs by their paths in the image, each with its platform if CUDA has one for it.
@@ -37,12 +39,17 @@ impl Program {
 
     /// The components that have a library which the app needs and does not bring along.
     pub fn components(&self, known: &BTreeMap<String, Component>) -> Result<Vec<String>> {
-        let globs = Globs::new(known.iter().flat_map(|(name, component)| {
-            let globs = component.paths.iter().chain(&component.expect);
-            globs.map(move |glob| (glob.replace("{lib}", "lib64"), name))
-        }))?;
+        let globs = Self::toolkit_paths(known)?;
         let paths = self.needed.iter().map(|name| ImagePath::lexical(&format!("lib64/{name}"))).collect_vec();
         Ok(paths.iter().flat_map(|path| globs.matches(path)).map(|&name| name.clone()).collect())
+    }
+
+    /// The paths in the toolkit that each component has, where libraries are in `lib64`.
+    pub fn toolkit_paths(known: &BTreeMap<String, Component>) -> Result<Globs<&String>> {
+        Globs::new(known.iter().flat_map(|(name, component)| {
+            let globs = component.paths.iter().chain(&component.expect);
+            globs.map(move |glob| (glob.replace("{lib}", "lib64"), name))
+        }))
     }
 
     /// The recipe's settings, with the program as entry point and a user other than root.

@@ -128,7 +128,7 @@ impl ImageRequest {
 
     /// The name of the lock's set that holds its packages.
     pub fn deb_set(&self) -> String {
-        lock::deb_set(&self.base.name, self.loaded.recipe.security_updates, self.platform)
+        lock::deb_set(&self.base.name, self.loaded.recipe.security_updates == Some(true), self.platform)
     }
 
     /// The name of the lock's set that holds its Python packages, if it has any.

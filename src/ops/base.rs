@@ -55,7 +55,7 @@ pub fn warnings(wanted: &ImageRequest, lock: &Lock) -> Vec<String> {
                 .push(format!("`{name}` adds nothing, since the base {} has no packages for it", base.name));
         }
     }
-    if loaded.recipe.security_updates
+    if loaded.recipe.security_updates == Some(true)
         && (base.image.is_some() || base.name == BaseName::Scratch)
         && base.package_groups.is_empty()
     {

@@ -38,8 +38,8 @@ pub struct Planned {
     pub plans: Vec<Plan>,
     /// What another machine would need as `--lock`, if any pin came from this user's own lock.
     pub private_pins: Option<Lock>,
-    /// What the source lacks of a whole toolkit, in a sentence.
-    pub lacking: Option<String>,
+    /// What the image lacks that users may expect, a sentence each.
+    pub lacking: Vec<String>,
 }
 
 impl Planned {
@@ -97,7 +97,11 @@ impl Session {
             name: DefaultName::of(&wanted[0], selection),
             recipe: loaded.name.clone(),
             plans: wanted.iter().map(|wanted| make_plan(wanted, lock, &self.store)).try_collect()?,
-            lacking: advice::what_is_lacking(&wanted[0]),
+            lacking: Vec::from_iter(
+                advice::what_is_lacking(&wanted[0])
+                    .into_iter()
+                    .chain(advice::missing_security_updates(&wanted[0], &locks)),
+            ),
             private_pins: first_use::private_pins(&locks, &wanted),
         })
     }

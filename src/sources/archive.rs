@@ -58,7 +58,7 @@ impl Source for Archives {
 pub fn read_archives<'a>(input: &'a Input, files: &[PathBuf], sink: &mut dyn Sink<'a>) -> Result<()> {
     let name = input.component.as_deref().context("the record has archives of no component")?;
     for (pin, file) in input.pins.iter().zip(files) {
-        sink.begin(Content::Component { name, package: &pin.name });
+        sink.begin(Content::Component { name, package: &pin.name })?;
         let file = fs_err::File::open(file)?;
         let mut bytes_left = expansion::limit(file.metadata()?.len());
         let read = tarball::read(tarball::decompress_on_all_cores(file)?, &mut |entry| {

@@ -9,7 +9,9 @@ use oci_spec::image::{Descriptor, ImageConfiguration, MediaType, Os};
 use rayon::prelude::*;
 use serde_json::Value;
 
-use crate::model::{BaseImage, ImageName, Local, Lock, Plan, Platform, Sha256, files, locked, report};
+use crate::model::{
+    BaseImage, ImageName, ImagePath, Local, Lock, Plan, Platform, Sha256, files, locked, report,
+};
 use crate::net::{BuildCache, Network, RecordKind, registry};
 use crate::oci::{self, Blobs, Image, Layer, Variant, layer};
 use crate::store::{Check, Store};
@@ -136,7 +138,16 @@ impl Blobs for Places {
 impl Places {
     fn pull(self: &Arc<Self>, root: Sha256, platform: Platform) -> Result<Pulled> {
         let image = Image { root: self.describe_root(root)?, blobs: self.clone() };
-        let Variant { descriptor, manifest, config } = image.for_platform(platform)?;
+        let (variant, refusal) = match (image.for_platform(platform), &image.manifests()?[..]) {
+            (Ok(variant), _) => (variant, None),
+            // Old 32-bit images were built on 64-bit machines, and their configuration says amd64.
+            (Err(refusal), [_]) if platform == Platform::I386 => match image.for_platform(Platform::Amd64) {
+                Ok(variant) => (variant, Some(refusal)),
+                Err(_) => return Err(refusal),
+            },
+            (Err(refusal), _) => return Err(refusal),
+        };
+        let Variant { descriptor, manifest, config } = variant;
         ensure!(*config.os() == Os::Linux, "it is an image of {}, not of Linux", config.os());
         let diff_ids = config.rootfs().diff_ids();
         ensure!(
@@ -154,7 +165,11 @@ impl Places {
             );
             Ok(layer)
         });
-        Ok(Pulled { layers: layers.collect::<Result<_>>()?, config, root, manifest: descriptor })
+        let layers: Vec<_> = layers.collect::<Result<_>>()?;
+        match refusal {
+            Some(refusal) if platform_of_shell(&layers) != Some(platform) => Err(refusal),
+            _ => Ok(Pulled { layers, config, root, manifest: descriptor }),
+        }
     }
 
     fn layer(&self, blob: &Descriptor) -> Result<Layer> {
@@ -239,6 +254,10 @@ impl Places {
         };
         Ok(origin.insert(image).clone())
     }
+}
+
+fn platform_of_shell(layers: &[Layer]) -> Option<Platform> {
+    layer::stack(layers).open(&ImagePath::lexical("bin/sh"))?.1.elf.as_deref()?.platform()
 }
 
 /// The same bytes under OCI's name for them: one manifest must not mix the two families.

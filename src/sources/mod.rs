@@ -20,11 +20,11 @@ pub use debian::system::ImageSystem;
 pub use debian::{Index, Release};
 pub use debian::{
     InstalledPackage, Inventory, Packages, UnpackedGroup, UnpackedPackage, chosen_compiler,
-    configure_packages, linker_files, package_conflicts, package_download, package_groups,
+    configure_packages, linker_files, listed_packages, package_conflicts, package_download, package_groups,
 };
 pub use listing::Listing;
 pub use own_files::{IGNORE_FILES, OwnFiles, is_credential};
 #[cfg(any(test, fuzzing))]
 pub use runfile::PatchManifest;
-pub use runfile::{Runfile, has_own_runfiles, pin_own_runfiles};
+pub use runfile::{Runfile, UnusablePatch, has_own_runfiles, pin_own_runfiles};
 pub use source::{Content, Pinner, Reason, SetNeed, Sink};

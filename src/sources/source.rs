@@ -140,8 +140,8 @@ pub struct Inputs {
 
 /// Receives entries, with their paths in the download. Of two entries for one path, the first wins.
 pub trait Sink<'a> {
-    /// Says what the next entries are. At first they are `Content::Toolkit`.
-    fn begin(&mut self, content: Content<'a>);
+    /// Says what the next entries are, which at first is `Content::Toolkit`.
+    fn begin(&mut self, content: Content<'a>) -> Result<()>;
     fn add(&mut self, entry: Entry) -> Result<()>;
     /// Warns now, and in every later build that reuses these layers.
     fn warn(&mut self, message: String);

@@ -4,6 +4,7 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 
+use crate::support::deb::Deb;
 use crate::support::*;
 
 const TOOLKIT: &str = "usr/local/cuda-13.5/targets/x86_64-linux/lib";
@@ -43,7 +44,9 @@ fn build(app: &str) -> String {
 
 #[test]
 fn a_program_gets_its_libraries_a_user_and_no_shell() {
-    let image = with_program("libc.so.6").build_on_system("--app serve");
+    let sandbox = Sandbox::with_system("", &[]);
+    sandbox.write("serve", Elf::program().needs("libc.so.6").bytes());
+    let image = sandbox.build_on_system("--app serve");
     let system = ["ld-linux-x86-64.so.2", "libc.so.6.0", "libdl.so.2"].map(|name| format!("{SYSTEM}/{name}"));
     assert_eq!(elf_files(&image), [&["app/serve".to_owned()][..], &system].concat());
     assert!(matches!(image.files["app/serve"], Item::File { mode: 0o755, .. }));
@@ -178,4 +181,68 @@ fn what_cannot_be_an_app_is_refused_with_the_cause() {
     ] {
         sandbox.fails(&build(app)).says(cause);
     }
+}
+
+#[test]
+fn libraries_on_the_programs_search_path_are_taken() {
+    for search_path in ["$ORIGIN/../lib", "${ORIGIN}/../lib:", "HERE/build/lib", "/gone/project/build/lib"] {
+        let sandbox = sandbox("");
+        let search_path = search_path.replace("HERE", sandbox.path("").to_str().unwrap());
+        sandbox.write(
+            "build/bin/sim",
+            Elf::program().needs("libkern.so.1 libcuda.so.1").runpath(&search_path).bytes(),
+        );
+        let kern = Elf::library("libkern.so.1").needs("libdeep.so libcublas.so.13").runpath("$ORIGIN");
+        sandbox.write("build/lib/libkern.so.1.2", kern.bytes());
+        symlink("libkern.so.1.2", sandbox.path("build/lib/libkern.so.1")).unwrap();
+        for name in ["libdeep.so", "libunused.so", "libcublas.so.13", "libcuda.so.1"] {
+            sandbox.write(format!("build/lib/{name}"), Elf::library(name).bytes());
+        }
+        for app in ["build/bin", "build/bin/sim"] {
+            sandbox.ok(&build(app)).says("needed by libkern.so.1, from its search path");
+            let image = BuiltImage::read(sandbox.path("out"));
+            std::fs::remove_dir_all(sandbox.path("out")).unwrap();
+            let own = Vec::from_iter(image.files.keys().filter(|path| path.starts_with("app/")));
+            assert_eq!(own, ["app/libdeep.so", "app/libkern.so.1", "app/sim"], "{search_path}");
+            assert!(image.cached_libraries().contains(&"/app/libkern.so.1".into()));
+            assert!(image.files.contains_key(&format!("{TOOLKIT}/libcublas.so.13")));
+        }
+        let changed = Elf::library("libdeep.so").needs("libz.so.1").bytes();
+        sandbox.write("build/lib/libdeep.so", &changed);
+        let image = sandbox.build_on_system("--app build/bin/sim");
+        assert!(matches!(&image.files["app/libdeep.so"], Item::File { content, .. } if *content == changed));
+    }
+}
+
+#[test]
+fn a_library_that_is_on_no_search_path_is_not_taken() {
+    let sandbox = with_program("libkern.so");
+    sandbox.write("libkern.so", Elf::library("libkern.so").bytes());
+    sandbox.fails(&build("serve")).says("libkern.so, needed by /app/serve");
+}
+
+#[test]
+fn a_listed_package_is_held_whole_with_the_data_of_its_dependencies() {
+    let zones = Deb::new("zones", "1")
+        .file("usr/share/zoneinfo/Europe/Oslo", "zone")
+        .link("usr/share/zoneinfo/posix", "Europe")
+        .file("etc/services", "http 80/tcp")
+        .file("usr/bin/zdump", Elf::program().needs("libz.so.1").bytes());
+    let names =
+        Deb::new("names", "1").file("usr/share/names/all", "names").file("usr/bin/names", "#!/bin/sh");
+    let sandbox = Sandbox::with_system("", &[zones, names]);
+    let edit = |file: &str, old: &str, new: &str| {
+        sandbox.write(file, std::fs::read_to_string(sandbox.path(file)).unwrap().replace(old, new));
+    };
+    edit("recipe.toml", r#", "names""#, "");
+    edit("fixture.lock", r#"name = "zones""#, "name = 'zones'\nneeds = ['names']");
+    sandbox.write("serve", Elf::program().bytes());
+    let image = sandbox.build_on_system("--app serve");
+    let data = ["usr/share/zoneinfo/Europe/Oslo", "etc/services", "usr/share/names/all"];
+    assert_eq!(data.map(|path| image.text(path)), ["zone", "http 80/tcp", "names"]);
+    assert_eq!(image.files["usr/share/zoneinfo/posix"], Item::Symlink("Europe".into()));
+    for held in ["usr/bin/zdump", &format!("{SYSTEM}/libz.so.1.0"), "var/lib/dpkg/status.d/names"] {
+        assert!(image.files.contains_key(held), "{held}");
+    }
+    assert!(!image.files.contains_key("usr/bin/names") && !image.files.contains_key("usr/bin/bash"));
 }

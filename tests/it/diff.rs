@@ -125,3 +125,37 @@ fn a_sparse_file_of_any_stated_size_is_refused_at_once() {
     new.save();
     sandbox.fails("diff oci:old oci:new").says("sparse files are over the limit of 1 GiB");
 }
+
+#[test]
+fn debian_packages_come_first_and_stand_for_their_files() {
+    let system = |version: &str, other: &str| {
+        [
+            format!(
+                "var/lib/dpkg/status=Package: libc6\nVersion: {version}\n\nPackage: kept\nVersion: 1\n\nPackage: {other}\nVersion: 3\n"
+            ),
+            "var/lib/dpkg/info/libc6:amd64.list=/.\n/lib\n/lib/libc.so.6\n".into(),
+            format!("var/lib/dpkg/info/libc6:amd64.md5sums={version}"),
+            "var/lib/dpkg/info/kept.list=/usr/lib/kept\n".into(),
+            "lib -> usr/lib".into(),
+            format!("usr/lib/libc.so.6={version}"),
+            format!("usr/lib/kept={version}"),
+        ]
+    };
+    let (old, new) = (system("1", "gone"), system("2", "came"));
+    let (sandbox, ..) = pair(&[&old.each_ref().map(String::as_str)], &[&new.each_ref().map(String::as_str)]);
+    let ran = sandbox.ok("diff oci:old oci:new").says("--all-files");
+    assert_eq!(
+        Vec::from_iter(ran.stdout.lines().filter(|line| !line.contains(" layer "))),
+        [
+            "+ Debian package came: 3",
+            "- Debian package gone: 3",
+            "~ Debian package libc6: 1 -> 2 (2 files)",
+            "~ /usr/lib/kept (content)",
+            "~ /var/lib/dpkg/status (content)",
+        ]
+    );
+    sandbox.ok("diff oci:old oci:new --all-files").says("~ /usr/lib/libc.so.6 (content)");
+    let report = &sandbox.ok("diff oci:old oci:new --json").json()["platforms"][0];
+    assert_eq!(report["debian_packages"][2], json!({ "name": "libc6", "old": "1", "new": "2" }));
+    assert_eq!(report["files"][1]["package"], "libc6");
+}

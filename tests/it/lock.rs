@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 
 use crate::support::archive::{Archive, tool};
+use crate::support::file_server::FileServer;
 use crate::support::*;
 
 const OFFLINE: &str = "--offline --mirror mirror --mirror archive";
@@ -29,6 +30,7 @@ fn write_recipe(sandbox: &Sandbox, lines: &str) {
 fn publish(archive: &Archive, version: &str) {
     let others = ["shell", "compiler", "curl", "cmake"].map(|name| tool(name, version));
     archive.publish("tiny", &[&others[..], &[tool("git", version).field("Depends", "curl")]].concat());
+    archive.publish("tiny-security", &[]);
 }
 
 fn lock(sandbox: &Sandbox, options: &str) -> Ran {
@@ -86,18 +88,74 @@ fn pins_stay_until_an_update_which_says_what_moved() {
     updated.says("~ nvidia-cuda-runtime 1 -> 13.5.");
 }
 
-#[test]
-fn security_updates_are_one_setting() {
-    let sandbox = project("");
+/// A project whose archive has a fix for `shell`, and one for `cmake`.
+fn with_fixes(lines: &str) -> Sandbox {
+    let sandbox = project(lines);
     let archive = Archive::new(&sandbox);
     publish(&archive, "1");
-    archive.publish("tiny-security", &[tool("shell", "1+fix1")]);
-    lock(&sandbox, "").exits(0);
-    assert_eq!(built(&sandbox).text("usr/bin/shell"), "1");
-    write_recipe(&sandbox, "security_updates = true");
+    archive.publish("tiny-security", &[tool("shell", "1+fix1"), tool("cmake", "1+fix1")]);
+    sandbox
+}
+
+#[test]
+fn a_new_lock_has_the_security_updates_and_so_do_packages_added_later() {
+    let sandbox = with_fixes("");
+    lock(&sandbox, "").exits(0).says("+ shell 1+fix1");
+    lock(&sandbox, "--check").exits(0);
+    assert!(!sandbox.ok(&format!("build recipe.toml {OFFLINE}")).stderr.contains("security"));
+    write_recipe(&sandbox, "packages = ['cmake']");
+    lock(&sandbox, "").exits(0).says("+ cmake 1+fix1");
+
+    write_recipe(&sandbox, "security_updates = false");
     sandbox.fails(&format!("build recipe.toml {OFFLINE}")).says("cudaimg lock recipe.toml");
+    lock(&sandbox, "").exits(0).says("~ shell 1+fix1 -> 1");
+    assert!(!sandbox.ok(&format!("build recipe.toml {OFFLINE}")).stderr.contains("security"));
+    write_recipe(&sandbox, "security_updates = true");
     lock(&sandbox, "").exits(0).says("~ shell 1 -> 1+fix1");
     assert_eq!(built(&sandbox).text("usr/bin/shell"), "1+fix1");
+}
+
+#[test]
+fn a_lock_without_security_updates_keeps_its_pins_until_an_update() {
+    let sandbox = with_fixes("security_updates = false");
+    lock(&sandbox, "").exits(0);
+    write_recipe(&sandbox, "packages = ['cmake']");
+    assert!(!lock(&sandbox, "").exits(0).says("+ cmake 1").stdout.contains("fix1"));
+    let build = sandbox.ok(&format!("build recipe.toml --locked {OFFLINE}"));
+    build.says("no security updates. To get them, run `cudaimg lock recipe.toml --update`");
+    lock(&sandbox, "--update").exits(0).says("~ shell 1 -> 1+fix1").says("~ cmake 1 -> 1+fix1");
+}
+
+#[test]
+fn a_shipped_recipe_says_how_to_get_security_updates() {
+    let sandbox = Sandbox::new();
+    let advice = "run `cudaimg lock 13.0 --lock cudaimg.lock`, and build with `--lock cudaimg.lock`";
+    sandbox.fails("build 13.0 --offline").says(advice);
+    sandbox.ok("lock 13.0 --lock cudaimg.lock --offline").says("gets no security updates");
+}
+
+#[test]
+fn a_version_that_the_archive_has_dropped_comes_from_launchpad_or_the_snapshots() {
+    for key in ["launchpad_url", "snapshot_url"] {
+        let sandbox = with_fixes("");
+        lock(&sandbox, "").exits(0);
+        let (server, shell) = (FileServer::start(sandbox.path("served")), tool("shell", "1+fix1"));
+        let recipe = std::fs::read_to_string(sandbox.path("recipe.toml")).unwrap();
+        sandbox.write(
+            "recipe.toml",
+            format!("{recipe}\nurls = ['{0}/archive']\n{key} = '{0}/{key}'", server.url),
+        );
+        let build = "build recipe.toml --locked --mirror mirror -o out";
+        sandbox.fails(build).says("cannot download shell_1+fix1_all.deb").says(key);
+
+        sandbox.write(format!("served/launchpad_url/{}", shell.file_name()), shell.bytes());
+        let list =
+            r#"{"result": [{"architecture": "arm64", "hash": "a1"}, {"architecture": "all", "hash": "b2"}]}"#;
+        sandbox.write("served/snapshot_url/mr/binary/shell/1+fix1/binfiles", list);
+        sandbox.write("served/snapshot_url/file/b2", shell.bytes());
+        sandbox.ok(build);
+        assert_eq!(BuiltImage::read(sandbox.path("out")).text("usr/bin/shell"), "1+fix1");
+    }
 }
 
 #[test]
@@ -200,7 +258,9 @@ fn packages_that_conflict_are_named_and_nothing_is_written() {
             tool("git", "1").field("Depends", "curl"),
             tool("other", "1").field(field, value),
         ];
-        Archive::new(&sandbox).publish("tiny", &packages);
+        let archive = Archive::new(&sandbox);
+        archive.publish("tiny", &packages);
+        archive.publish("tiny-security", &[]);
         let before = lock_text(&sandbox);
         lock(&sandbox, "").exits(1).says("other 1").says("cannot be installed together");
         assert_eq!(lock_text(&sandbox), before);

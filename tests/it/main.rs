@@ -29,6 +29,7 @@ mod lock;
 mod logins;
 mod matrix;
 mod names;
+mod near_misses;
 mod odd_files;
 mod one_toolkit;
 mod outputs;

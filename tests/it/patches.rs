@@ -44,6 +44,19 @@ fn arguments() -> String {
     format!("build 9.1 --components cublas {PINNED} -o out")
 }
 
+/// The patches that the image's record, and so `inspect`, the SBOM and the provenance, name.
+fn claimed(sandbox: &Sandbox) -> Vec<u32> {
+    let said = ["inspect oci:out --json", "sbom oci:out", "sbom oci:out --provenance"]
+        .map(|command| sandbox.ok(command).stdout);
+    let config = BuiltImage::read(sandbox.path("out")).config.to_string();
+    let is_claimed = |number: &u32| {
+        let name = format!("cuda_9.1.85.{number}_linux");
+        assert!(said.iter().all(|text| text.contains(&name) == config.contains(&name)), "{said:?}");
+        config.contains(&name)
+    };
+    (1..=3).filter(is_claimed).collect()
+}
+
 /// The build, the file that cuBLAS's two links lead to, and the releases of it in the image.
 fn built(sandbox: &Sandbox) -> (Ran, String, Vec<String>) {
     let ran = sandbox.ok(&arguments());
@@ -64,7 +77,9 @@ fn the_toolkits_library_stays_unless_the_patchs_was_placed() {
         (Some("copy lib64/libcublas.so.9.1 CUDADIR lib64\n"), "was not applied"),
         (Some("\u{0}\u{1}\u{1b}[2J"), "is skipped"),
     ] {
-        let (ran, target, releases) = built(&sandbox(&[patch(manifest, (NEW, cublas()), true)]));
+        let sandbox = sandbox(&[patch(manifest, (NEW, cublas()), true)]);
+        let (ran, target, releases) = built(&sandbox);
+        assert!(claimed(&sandbox).is_empty());
         assert!(!ran.stderr.contains('\u{1b}'));
         ran.says("warning: the patch cuda_9.1.85.1_linux was not applied").says(cause);
         assert_eq!((target.as_str(), releases), (OLD, vec!["85".to_owned()]), "{manifest:?}");
@@ -98,9 +113,23 @@ fn an_unknown_line_costs_only_a_warning() {
 fn the_last_patch_that_was_placed_wins() {
     let first = patch(Some(COPY_ALL), ("libcublas.so.9.1.128", cublas()), true);
     for (manifest, expected) in [(None, "128"), (Some(COPY_ALL), "181")] {
-        let (_, target, releases) =
-            built(&sandbox(&[first.clone(), patch(manifest, (NEW, cublas()), false)]));
+        let sandbox = sandbox(&[first.clone(), patch(manifest, (NEW, cublas()), false)]);
+        let (_, target, releases) = built(&sandbox);
+        assert_eq!(claimed(&sandbox), if manifest.is_some() { &[1, 2][..] } else { &[1] });
         assert_eq!((target, releases), (format!("libcublas.so.9.1.{expected}"), vec![expected.to_owned()]));
+    }
+}
+
+#[test]
+fn an_image_without_its_patch_is_the_unpatched_image_and_says_so_each_time() {
+    let mut half_known =
+        patch(Some(&format!("{COPY_ALL}install ptxas CUDADIR bin\n")), (NEW, cublas()), true);
+    half_known.file("payload/ptxas", "fixed");
+    let unpatched = sandbox(&[]).ok(&arguments()).stdout;
+    let sandbox = sandbox(&[half_known]);
+    for _ in 0..2 {
+        let ran = sandbox.ok(&arguments()).says("was not applied: nothing installs its payload/ptxas");
+        assert_eq!(ran.stdout, unpatched);
     }
 }
 
@@ -116,12 +145,12 @@ fn a_rule_can_place_a_patch_that_has_no_manifest() {
 #[test]
 fn a_file_that_could_not_be_loaded_replaces_no_library() {
     for content in [Vec::new(), Elf::library("libcublas.so.9.1").for_arm64().bytes()] {
-        let (ran, target, _) = built(&sandbox(&[patch(Some(COPY_ALL), (NEW, content.clone()), true)]));
-        ran.says("is not a library for the toolkit's processor");
-        assert_eq!(target, OLD);
-        sandbox(&[patch(Some(COPY_ALL), (OLD, content), true)])
-            .fails(&arguments())
-            .says("without that patch");
+        for name in [NEW, OLD] {
+            let sandbox = sandbox(&[patch(Some(COPY_ALL), (name, content.clone()), true)]);
+            let (ran, target, releases) = built(&sandbox);
+            ran.says("is not a library for the toolkit's processor");
+            assert_eq!((target.as_str(), releases.len(), claimed(&sandbox)), (OLD, 1, Vec::new()));
+        }
     }
 }
 
@@ -142,8 +171,9 @@ fn a_patch_that_cannot_be_read_is_left_out() {
 
 #[test]
 fn a_library_that_a_patch_has_and_the_image_lacks_stops_the_build() {
-    let sandbox =
-        sandbox_with(Payload::least_toolkit("9.1.85"), vec![patch(None, (NEW, cublas()), true).runfile()]);
+    let mut patch = patch(Some("copy ptxas CUDADIR bin\n"), (NEW, cublas()), true);
+    patch.file("payload/ptxas", "fixed");
+    let sandbox = sandbox_with(Payload::least_toolkit("9.1.85"), vec![patch.runfile()]);
     sandbox.fails(&arguments()).says("lacks lib64/libcublas.so.*").says("no rule for payload/lib64");
     assert!(!sandbox.path("out").exists());
 }

@@ -10,7 +10,7 @@ use crate::model::{App, ImagePath, Plan, report};
 use crate::oci::{
     Blobs, Body, ElfInfo, Encoding, Entry, Kind, Layer, LayerWriter, Meta, Tree, Versions, layer,
 };
-use crate::sources::OwnFiles;
+use crate::sources::{Listing, OwnFiles};
 
 /// glibc and libstdc++ are well below this; larger libraries are not read for their versions.
 const MAX_VERSIONED_LIBRARY: u64 = 16 << 20;
@@ -20,27 +20,32 @@ pub type Defined = Vec<(ImagePath, Vec<String>)>;
 
 impl Builder<'_> {
     pub(super) fn app_layer(&self, plan: &Plan, app: &App) -> Result<CachedLayer<()>> {
-        let key = Encoding::of(plan).key(&("app", &app.from, &app.to))?;
+        let key = Encoding::of(plan).key(&("app", &app.from, &app.to, &app.libraries))?;
         let name = LayerRole::Copy(app.to.clone()).name();
         if let Some(made) = self.cached_layer(key, &name) {
             return Ok(made);
         }
         let from = plan.path_of(app.from)?;
-        let listing = OwnFiles::again(plan, app.from, self.store)?;
+        let mut listings = vec![(&app.to, OwnFiles::again(plan, app.from, self.store)?)];
+        for (to, library) in &app.libraries {
+            listings.push((to, Listing::again(plan, *library, Listing::of, self.store)?));
+        }
         let nothing = Tree::default();
         let mut writer = LayerWriter::new(self.store, Encoding::of(plan), &nothing)?;
         let mut binaries = BTreeMap::new();
-        listing.read(&mut |mut entry| {
-            let path = app.to.join(entry.path.as_bytes())?;
-            if let Kind::File { size } = entry.meta.kind
-                && let Some(elf) = ElfInfo::of_file(&listing.on_disk(&entry.path))?
-            {
-                // Programs lose their execute bit on the way through zip files and CI artifacts.
-                entry.meta = Meta::file(size, elf.is_program || entry.meta.mode & 0o111 != 0);
-                binaries.insert(path.clone(), elf);
-            }
-            writer.add(Entry { path, ..entry })
-        })?;
+        for (to, listing) in listings {
+            listing.read(&mut |mut entry| {
+                let path = to.join(entry.path.as_bytes())?;
+                if let Kind::File { size } = entry.meta.kind
+                    && let Some(elf) = ElfInfo::of_file(&listing.on_disk(&entry.path))?
+                {
+                    // Programs lose their execute bit on the way through zip files and CI artifacts.
+                    entry.meta = Meta::file(size, elf.is_program || entry.meta.mode & 0o111 != 0);
+                    binaries.insert(path.clone(), elf);
+                }
+                writer.add(Entry { path, ..entry })
+            })?;
+        }
         let mut layer = writer.finish()?;
         // The writer sees a file pass only once, and can miss the names in a very large one.
         layer.nodes.iter_mut().for_each(|(path, node)| node.elf = binaries.remove(path).map(Box::new));

@@ -1,12 +1,13 @@
 //! `--app`: builds the whole image's layers, then keeps only what one program loads from them.
 
 mod layers;
+mod packages;
 mod program;
+mod search_path;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
-use bstr::ByteSlice;
 use itertools::Itertools;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -19,17 +20,15 @@ use super::system::{linker, minimal};
 use crate::model::{App, ImagePath, Plan, report};
 use crate::net::{BuildCache, Network, NotInImage};
 use crate::oci::{Encoding, Kind, Layer, LayerWriter, RootFs, Tree, Versions};
-use crate::sources::{Listing, UnpackedGroup, UnpackedPackage, linker_files};
+use crate::sources::{Listing, linker_files};
 use crate::store::Check;
 use layers::Defined;
-pub use program::read_program;
+pub use program::{library_inputs, read_program};
 
+const GLIBC: &[&str] = &["libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"];
 /// Libraries that no program names, but whose absence shows only at run time.
 const UNNAMED_LIBRARIES: [(&str, &[&str]); 2] = [
-    (
-        "needed by the host's driver",
-        &["libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"],
-    ),
+    ("needed by the host's driver", GLIBC),
     ("opened at run time by glibc", &["libgcc_s.so.1", "libnss_dns.so.2", "libnss_files.so.2"]),
 ];
 const SYSTEM_FILES: [(&str, &[&str]); 2] = [
@@ -95,7 +94,8 @@ fn pick(builder: &Builder, cache: &BuildCache, plan: &Plan, app: &App) -> Result
     let loaded_at_start = needs.files.keys().copied().collect_vec();
     own_binaries.iter().for_each(|path| needs.add(path, "given by --app"));
     add_unnamed(&mut needs, app, &whole, tree, &program)?;
-    let packages = add_licences(&mut needs, plan, &whole, tree)?;
+    let with_data = packages::add_listed(&mut needs, builder, plan, app, &whole)?;
+    let packages = packages::add_licences(&mut needs, plan, &whole, tree, &with_data)?;
 
     // The recipe's `files` stay whole.
     let copied = whole.roles.iter().positions(|(role, _)| matches!(role, LayerRole::Copy(_))).collect_vec();
@@ -217,34 +217,6 @@ fn add_unnamed(
     Ok(())
 }
 
-/// Adds the licences of what is held, and gives the packages that it comes from.
-fn add_licences<'a>(
-    needs: &mut LibraryResolver,
-    plan: &Plan,
-    whole: &'a Stack,
-    tree: &Tree,
-) -> Result<Vec<&'a UnpackedPackage>> {
-    let packages = whole.installed.iter().flat_map(UnpackedGroup::packages);
-    let packages = packages
-        .filter(|package| package.libraries.iter().any(|path| needs.files.contains_key(path)))
-        .collect_vec();
-    for package in &packages {
-        needs.add(&ImagePath::new(format!("usr/share/doc/{}/copyright", package.name))?, "licence");
-    }
-    let root = tree.resolve(&ImagePath::new(plan.root())?)?;
-    let toolkit_layers = whole.toolkit_layers().map(|(_, layer)| layer);
-    let used = toolkit_layers
-        .filter(|layer| layer.nodes.iter().any(|(path, _)| needs.files.contains_key(path)))
-        .collect_vec();
-    let is_licence =
-        |path: &&ImagePath| path.as_bytes().contains_str("/licenses/") && path.strip_prefix(&root).is_some();
-    let of_used = used.iter().flat_map(|layer| &layer.nodes).map(|(path, _)| path).filter(is_licence);
-    let of_all =
-        tree.below(&root).map(|(path, _)| path).filter(|path| path.name() == b"EULA.txt" && !used.is_empty());
-    of_used.chain(of_all).for_each(|path| needs.add(path, "licence"));
-    Ok(packages)
-}
-
 /// The index of the highest layer that has each path.
 fn holders(layers: &[Layer]) -> BTreeMap<&ImagePath, usize> {
     layers
@@ -263,12 +235,15 @@ fn check_versions(
     defined: &Defined,
 ) -> Result<()> {
     let listing = Listing::of(plan.path_of(app.from)?)?;
+    let mut files = Vec::new();
     for (inside, _) in listing.entries().filter(|(_, meta)| matches!(meta.kind, Kind::File { .. })) {
-        let path = app.to.join(inside.as_bytes())?;
-        if !loaded_at_start.contains(&&path) {
-            continue;
-        }
-        for (version, library) in Versions::of_file(&listing.on_disk(inside))?.needed {
+        files.push((app.to.join(inside.as_bytes())?, listing.on_disk(inside)));
+    }
+    for (path, library) in &app.libraries {
+        files.push((path.clone(), plan.path_of(*library)?.to_owned()));
+    }
+    for (path, file) in files.iter().filter(|(path, _)| loaded_at_start.contains(&path)) {
+        for (version, library) in Versions::of_file(file)?.needed {
             let has = defined.iter().find(|(file, _)| Some(&file) == needs.found.get(&library));
             if has.is_some_and(|(_, has)| !has.is_empty() && !has.contains(&version)) {
                 bail!(
@@ -285,11 +260,16 @@ fn check_versions(
 
 /// The app's own files take one line, however many they are.
 fn report(needs: &LibraryResolver, app: &App, own: Option<&Layer>, tree: &Tree) -> AppReport {
-    let size = own.iter().flat_map(|layer| &layer.nodes).map(|(_, node)| node.meta.size()).sum();
+    let is_given =
+        |path: &ImagePath| path.strip_prefix(&app.to).is_some() && !app.libraries.contains_key(path);
+    let given = own.iter().flat_map(|layer| &layer.nodes).filter(|(path, _)| is_given(path));
+    let size = given.map(|(_, node)| node.meta.size()).sum();
     let mut files = vec![AppFile { path: format!("/{}", app.to), size, why: "given by --app".into() }];
-    for (path, why) in needs.files.iter().filter(|(path, _)| path.strip_prefix(&app.to).is_none()) {
+    for (path, why) in needs.files.iter().filter(|(path, _)| !is_given(path)) {
         let size = tree.open(path).map_or(0, |(_, node)| node.meta.size());
-        files.push(AppFile { path: format!("/{path}"), size, why: why.clone() });
+        let place =
+            if app.libraries.contains_key(*path) { ", from its search path on this machine" } else { "" };
+        files.push(AppFile { path: format!("/{path}"), size, why: format!("{why}{place}") });
     }
     AppReport { files, from_host: needs.from_host.clone(), missing: needs.missing.clone() }
 }

@@ -23,9 +23,8 @@ const VENDOR_FILES: [(&str, &str); 3] = [
 /// A file that the base or the recipe has there stays.
 pub fn write(writer: &mut LayerWriter, root: &mut RootFs, plan: &Plan) -> Result<()> {
     let vendor_files = VENDOR_FILES.map(|(path, text)| (path.to_owned(), text.to_owned()));
-    for (path, text) in
-        vendor_files.into_iter().chain(pkg_config_files(root, plan)).chain(launchers(root, plan))
-    {
+    let of_toolkit = [pkg_config_files(root, plan), launchers(root, plan)].concat();
+    for (path, text) in vendor_files.into_iter().chain(of_toolkit).chain(nvtx_for_cmake(root, plan)) {
         let path = writer.real_path(&ImagePath::new(path)?)?;
         if root.tree.get(&path).is_none() {
             writer.add_file(path.clone(), text.as_bytes(), text.starts_with("#!"))?;
@@ -33,6 +32,16 @@ pub fn write(writer: &mut LayerWriter, root: &mut RootFs, plan: &Plan) -> Result
         }
     }
     Ok(())
+}
+
+/// `find_package(CUDAToolkit)` of Debian 12's CMake fails without this library, which newer toolkits lack.
+/// Their NVTX is all in headers, so an empty archive serves.
+fn nvtx_for_cmake(root: &RootFs, plan: &Plan) -> Option<(String, String)> {
+    let in_toolkit = |path: &str| root.exists(&format!("{}/{path}", plan.root()));
+    let is_needed = root.exists("/usr/share/cmake-3.25/Modules/FindCUDAToolkit.cmake")
+        && in_toolkit("bin/nvcc")
+        && !in_toolkit(&format!("{}/libnvToolsExt.so", plan.platform.cuda_lib()));
+    is_needed.then(|| ("/usr/local/lib/libnvToolsExt.a".to_owned(), "!<arch>\n".to_owned()))
 }
 
 /// The plain names in a folder that lead to one of the toolkit's own files, each with that file's mode.
@@ -75,7 +84,7 @@ fn pkg_config_files(root: &RootFs, plan: &Plan) -> Vec<(String, String)> {
     files
 }
 
-/// For `sudo`, cron and shells that read no profile. These are no links, since nvcc looks for its parts beside
+/// For `sudo`, cron and shells that read no profile. Links would not do, since nvcc looks for its parts beside
 /// the name that it was called by.
 fn launchers(root: &RootFs, plan: &Plan) -> Vec<(String, String)> {
     let folder = format!("{}/bin", plan.root());

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::owner::{Half, Part};
 use super::packer::{Notes, Packer};
 use super::patches::Patches;
 use crate::model::{ImagePath, Input, Pin, Plan, Python, Sha256};
 use crate::oci::{Encoding, Entry, Kind, Layer, Meta, Tree};
-use crate::sources::{Content, Sink, source_of};
+use crate::sources::{Content, Sink, UnusablePatch, source_of};
 use crate::store::Store;
 
 /// One input, and the parts that the image takes from it.
@@ -70,7 +70,7 @@ impl<'a> Pass<'a> {
             content: Content::Toolkit,
         };
         source_of(self.input.source).read(self.plan, self.input, files, store, &mut sink)?;
-        sink.begin(Content::Toolkit);
+        sink.begin(Content::Toolkit)?;
         sink.patches.finish(&mut sink.packer)?;
         sink.packer.finish()
     }
@@ -84,14 +84,12 @@ struct PatchingSink<'a> {
 }
 
 impl<'a> Sink<'a> for PatchingSink<'a> {
-    fn begin(&mut self, content: Content<'a>) {
+    fn begin(&mut self, content: Content<'a>) -> Result<()> {
         if let Content::Patch(name) = std::mem::replace(&mut self.content, content)
             && !self.patches.end_patch()
         {
-            self.warn(format!(
-                "the patch {name} was not applied: neither a manifest nor a rule gives its files a place. \
-                 `cudaimg inspect` shows them"
-            ));
+            let cause = "neither a manifest nor a rule gives its files a place. `cudaimg inspect` shows them";
+            bail!(UnusablePatch { name: name.to_owned(), cause: cause.to_owned() });
         }
         self.packer.whole =
             if let Content::Component { name, package } = content { Some((package, name)) } else { None };
@@ -102,11 +100,12 @@ impl<'a> Sink<'a> for PatchingSink<'a> {
             .find(|pin| self.packer.whole.is_some_and(|(package, _)| pin.name == package));
         self.packer.installed_in =
             pin.and_then(|pin| self.packer.plan.installing(pin)).map(Python::site_packages);
+        Ok(())
     }
 
     fn add(&mut self, entry: Entry) -> Result<()> {
         match self.content {
-            Content::Patch(_) => self.patches.add(&mut self.packer, entry),
+            Content::Patch(name) => self.patches.add(&mut self.packer, name, entry),
             _ => self.patches.add_beneath(&mut self.packer, entry),
         }
     }

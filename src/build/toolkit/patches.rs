@@ -12,6 +12,7 @@ use super::derived::library_name;
 use super::packer::Packer;
 use crate::model::{ImagePath, Version, files};
 use crate::oci::{Body, Entry, Kind, Meta};
+use crate::sources::UnusablePatch;
 
 /// What the releases of one library share: `lib64/libcublas` and 9.1.
 type Series = (ImagePath, String);
@@ -32,6 +33,7 @@ struct Library {
     path: ImagePath,
     version: Version,
     processor: Processor,
+    patch: String,
 }
 
 /// The word size and machine of an ELF file; `None` for any other.
@@ -39,7 +41,7 @@ type Processor = Option<[u8; 3]>;
 
 impl Patches {
     /// Takes an entry of a patch.
-    pub fn add(&mut self, packer: &mut Packer, entry: Entry) -> Result<()> {
+    pub fn add(&mut self, packer: &mut Packer, patch: &str, entry: Entry) -> Result<()> {
         let is_file = matches!(entry.meta.kind, Kind::File { .. });
         let library = entry.path.name().split_once_str(".so").map(|(stem, _)| stem.to_str_lossy());
         packer.notes.patched_libraries.extend(library.clone().map(String::from));
@@ -54,7 +56,7 @@ impl Patches {
         if let Some((series, library)) = self.add_unless_superseded(packer, entry)?
             && self.incoming.get(&series).is_none_or(|other| other.version < library.version)
         {
-            self.incoming.insert(series, library);
+            self.incoming.insert(series, Library { patch: patch.to_owned(), ..library });
         }
         Ok(())
     }
@@ -105,20 +107,14 @@ impl Patches {
                 self.superseded.extend((*path != newer.path).then(|| (path.clone(), newer.path.clone())));
                 return Ok(None);
             }
-            let flaw = format!("a patch's /{} is not a library for the toolkit's processor", newer.path);
-            if *path == newer.path {
-                bail!(
-                    "{flaw}; to build without that patch, pin the other runfiles with `cudaimg lock --from`"
-                );
-            }
-            packer.warn(format!("{flaw}, so {} stays in use", path.name().as_bstr()));
-            self.libraries.remove(&series);
+            let cause = format!("its /{} is not a library for the toolkit's processor", newer.path);
+            bail!(UnusablePatch { name: newer.patch.clone(), cause });
         }
         packer.add(Entry {
             path: entry.path,
             meta: entry.meta,
             body: Body::Plain(&mut start.chain(rest)),
         })?;
-        Ok(Some((series, Library { path: path.clone(), version, processor })))
+        Ok(Some((series, Library { path: path.clone(), version, processor, patch: String::new() })))
     }
 }

@@ -59,6 +59,10 @@ pub struct PackageArchive {
     pub apt_keyrings: Vec<String>,
     /// The copies of the security archive.
     pub security_urls: Vec<Address>,
-    /// The suites that `security_updates` adds.
+    /// The suites of the security updates.
     pub security_suites: Vec<String>,
+    /// A server like Debian's snapshot service, which is asked for a version that the archive has dropped.
+    pub snapshot_url: Option<Address>,
+    /// A folder like Launchpad's `+files`, which keeps every version under its file's name.
+    pub launchpad_url: Option<Address>,
 }

@@ -43,8 +43,8 @@ pub struct Recipe {
     pub base: Option<String>,
     /// Packages to add from the base's archive.
     pub packages: Vec<String>,
-    /// Take packages from the archive's security updates too.
-    pub security_updates: bool,
+    /// Whether packages come from the archive's security updates too. By default a new or updated lock has them.
+    pub security_updates: Option<bool>,
     /// Files and folders to copy into the image, one layer each.
     pub files: Vec<CopiedFile>,
     /// Python packages. NVIDIA's wheels among them are the toolkit's libraries too.

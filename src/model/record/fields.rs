@@ -60,6 +60,12 @@ pub struct App {
     pub opens: BTreeSet<String>,
     /// The libraries that each library opens at run time, as globs of file names.
     pub loads: Vec<(String, Vec<String>)>,
+    /// The user's libraries from the program's search path, by their paths in the image.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub libraries: BTreeMap<ImagePath, Local>,
+    /// The packages that the recipe lists, which are held whole.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub packages: BTreeSet<String>,
 }
 
 /// What the toolkit stands on. Scratch has neither an image nor packages.

@@ -22,6 +22,7 @@ use crate::store::Store;
 
 /// The limit for a download whose size no pin gives.
 const MAX_UNPINNED_BYTES: u64 = 32 << 30;
+const MAX_LIST_BYTES: u64 = 1 << 20;
 
 /// Called from any thread with verified files: first with all that are on disk, then with each download. An
 /// error stops the downloads.
@@ -247,6 +248,13 @@ impl Fetcher {
             Place::Lookup(lookup) => {
                 let url = lookup.address(&folder()?).map_err(PlaceError::Unavailable)?;
                 self.copy(&Place::Http(url), transfer)
+            }
+            Place::ListedAt(url, read_address) => {
+                self.store.writing(partial.clear())?;
+                let listed = self.http.download(url, &Transfer { max_bytes: MAX_LIST_BYTES, ..*transfer });
+                let list = listed.and_then(|()| Ok(fs_err::read(partial.path())?));
+                self.store.writing(partial.clear())?;
+                self.copy(&Place::Http(read_address(&list?).map_err(PlaceError::Absent)?), transfer)
             }
         }
     }

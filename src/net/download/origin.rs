@@ -58,7 +58,11 @@ pub enum Place {
     Http(Url),
     Client(Arc<dyn PackageClient>),
     Lookup(Arc<dyn Lookup>),
+    /// A small document, and how to read the file's address from it.
+    ListedAt(Url, Arc<ReadAddress>),
 }
+
+type ReadAddress = dyn Fn(&[u8]) -> Result<Url> + Send + Sync;
 
 /// A local program, such as pip, that is configured with the site's index, proxy and credentials.
 pub trait PackageClient: Send + Sync {
@@ -113,7 +117,7 @@ impl Place {
     /// Whether the next place should be tried after a checksum mismatch.
     pub(super) fn may_differ(&self) -> bool {
         match self {
-            Self::Mirror(_) | Self::Http(_) => false,
+            Self::Mirror(_) | Self::Http(_) | Self::ListedAt(..) => false,
             Self::Client(client) => client.may_differ(),
             Self::Lookup(_) => true,
         }
@@ -123,7 +127,7 @@ impl Place {
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Mirror(url) | Self::Http(url) => f.write_str(&http::redacted(url)),
+            Self::Mirror(url) | Self::Http(url) | Self::ListedAt(url, _) => f.write_str(&http::redacted(url)),
             Self::Client(client) => f.write_str(&client.name()),
             Self::Lookup(lookup) => f.write_str(&lookup.name()),
         }

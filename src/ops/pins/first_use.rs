@@ -49,7 +49,7 @@ pub fn first_use(
     Ok(missing)
 }
 
-fn is_for_want_of_network(error: &anyhow::Error) -> bool {
+pub(super) fn is_for_want_of_network(error: &anyhow::Error) -> bool {
     error.is::<Missing>()
         || error.downcast_ref().is_some_and(|answers: &NotFound| !answers.met_wrong_bytes())
         || error.is::<registry::Offline>()

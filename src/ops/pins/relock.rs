@@ -7,9 +7,10 @@ use anyhow::Result;
 use clap::ValueEnum;
 use itertools::Itertools;
 
+use super::first_use::is_for_want_of_network;
 use super::need::{MissingPins, Need};
 use crate::model::{
-    ImageRequest, LoadedRecipe, Lock, Locks, PinSet, Platform, Selection, SourceKind, Table, recipe,
+    ImageRequest, LoadedRecipe, Lock, Locks, PinSet, Platform, Selection, SourceKind, Table, recipe, report,
     user_lock_path,
 };
 use crate::net::Network;
@@ -138,8 +139,11 @@ impl Relock {
         }
         let (mut work, mut gaps) = (self.merged.clone(), Vec::new());
         for mut need in self.needs.clone() {
-            let update = update && self.prepare_update(&need, &mut work);
+            let mut update = update && self.prepare_update(&need, &mut work);
             self.tidy(&mut need, &mut work)?;
+            if let Some(network) = network.filter(|_| update || !need.is_in(&self.old)) {
+                update &= !self.add_security_updates(&mut need, &mut work, network)?;
+            }
             let gap = need.missing(&work)?;
             let is_for_later =
                 self.scope == Scope::Shipped && gap.as_ref().is_some_and(|gap| gap.why != Reason::Missing);
@@ -153,6 +157,31 @@ impl Relock {
             }
         }
         Ok((new, gaps))
+    }
+
+    /// Resolves a set of packages anew if it lacks security updates, and tells whether it did.
+    /// The shipped lock never has them, and the user's lock cannot override the shipped one.
+    fn add_security_updates(&self, need: &mut Need, work: &mut Lock, network: Network) -> Result<bool> {
+        let set = need.pins(work)?;
+        if !matches!(need, Need::Packages(_, packages) if packages.lacks_security_updates(set)) {
+            return Ok(false);
+        }
+        if matches!(self.scope, Scope::BesideRecipe | Scope::GivenFile) {
+            match need.resolve(work, network, true) {
+                Err(error) if network.fetcher.is_offline() && is_for_want_of_network(&error) => {
+                    report::warn(format_args!(
+                        "--offline, and no --mirror has their index, so {} gets no security updates; \
+                         `cudaimg lock --update` adds them where there is a network",
+                        need.name()
+                    ));
+                }
+                resolved => return resolved.map(|()| true),
+            }
+        }
+        if let Need::Packages(_, packages) = need {
+            packages.security_updates = Some(false);
+        }
+        Ok(false)
     }
 
     /// Whether the lock is complete in spite of this gap. A recipe's own lock leaves nothing to first use.

@@ -9,6 +9,7 @@ use std::sync::{Arc, LazyLock};
 use anyhow::Result;
 use itertools::Itertools;
 
+use super::superseded;
 use crate::model::{Address, PackageArchive, Pin};
 use crate::net::download::client;
 use crate::net::{Download, DownloadProgress, Origin, PackageClient, Place, http, url_below};
@@ -51,7 +52,9 @@ impl Origin for ArchiveOrigin {
         };
         let copies = matching(&SOURCES, suites, urls).into_iter();
         let through_apt = copies.map(|uri| Ok(Place::Client(Arc::new(Apt(format!("{uri}/{path}"))))));
-        through_apt.chain(urls.iter().dedup().map(|url| url_below(url, path).map(Place::Http))).collect()
+        let direct = urls.iter().dedup().map(|url| url_below(url, path).map(Place::Http));
+        let superseded = if self.is_index { Vec::new() } else { superseded::places(pin, archive)? };
+        through_apt.chain(direct).chain(superseded.into_iter().map(Ok)).collect()
     }
 
     fn is_index(&self) -> bool {
@@ -68,7 +71,7 @@ fn matching(sources: &[(String, String)], suites: &[String], urls: &[Address]) -
     by_suite.chain(by_folder).map(|(_, uri)| uri.clone()).unique().collect()
 }
 
-/// With the file's address.
+/// apt, and the address of the file that it is to download.
 struct Apt(String);
 
 impl PackageClient for Apt {

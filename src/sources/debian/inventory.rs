@@ -38,7 +38,22 @@ pub struct InstalledPackage {
     pub source: String,
 }
 
-/// What one layer adds to a `System`. Of a copyright file it keeps the licences, one a line.
+impl InstalledPackage {
+    /// Reads a paragraph of dpkg's `status`. `None` for a package that has been removed.
+    pub fn parse(stanza: &str) -> Option<Self> {
+        let field = |name| value(stanza, name, ':').to_owned();
+        let is_there = !["not-installed", "config-files"].iter().any(|gone| field("Status").ends_with(gone));
+        let package = Self {
+            name: field("Package"),
+            version: field("Version"),
+            architecture: field("Architecture"),
+            source: field("Source").replace(" (", "@").replace(')', ""),
+        };
+        (is_there && !package.name.is_empty()).then_some(package)
+    }
+}
+
+/// What one layer adds to an `Inventory`. A copyright file is reduced to its licences, one a line.
 #[derive(Default, Serialize, Deserialize)]
 struct Excerpt {
     nodes: Vec<(ImagePath, Node)>,
@@ -60,19 +75,7 @@ impl Inventory {
     pub fn packages(&self) -> impl Iterator<Item = InstalledPackage> {
         let apart = self.tree.iter().map(|(path, _)| path).filter(|path| is_in_status_folder(path));
         let apart = apart.map(|path| self.read(&path.to_string()));
-        self.read(STATUS).split("\n\n").chain(apart).filter_map(|stanza| {
-            let field = |name| value(stanza, name, ':').to_owned();
-            let is_there =
-                !["not-installed", "config-files"].iter().any(|gone| field("Status").ends_with(gone));
-            let source = field("Source").replace(" (", "@").replace(')', "");
-            let package = InstalledPackage {
-                name: field("Package"),
-                version: field("Version"),
-                architecture: field("Architecture"),
-                source,
-            };
-            (is_there && !package.name.is_empty()).then_some(package)
-        })
+        self.read(STATUS).split("\n\n").chain(apart).filter_map(InstalledPackage::parse)
     }
 
     /// The distribution's name and release, as far as the image tells: `debian` and `12`.
@@ -150,7 +153,7 @@ impl Excerpt {
                 let kept = if is_copyright { copyright::licences(&text).join("\n") } else { text.into() };
                 excerpt.texts.push((path.clone(), kept));
             }
-            if is_text || in_docs || path.name().starts_with(b".wh.") {
+            if is_text || in_docs || oci::layer::is_whiteout(&path) {
                 excerpt.nodes.push((path, meta.into()));
             }
             Ok(())

@@ -16,6 +16,7 @@ mod prefetch;
 mod release;
 mod scripts;
 pub mod solver;
+mod superseded;
 pub mod system;
 pub mod unpack;
 
@@ -24,7 +25,7 @@ pub use dpkg::UnpackedPackage;
 #[cfg(any(test, fuzzing))]
 pub use index::Index;
 pub use inventory::{InstalledPackage, Inventory};
-pub use pins::{Packages, chosen_compiler, package_groups};
+pub use pins::{Packages, chosen_compiler, listed_packages, package_groups};
 #[cfg(any(test, fuzzing))]
 pub use release::Release;
 pub use unpack::{UnpackedGroup, configure_packages, linker_files, package_conflicts};

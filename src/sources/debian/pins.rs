@@ -22,13 +22,16 @@ use crate::sources::source::Reason;
 
 /// Debian's largest index unpacks to a fifth of this.
 const MAX_INDEX_BYTES: u64 = 256 << 20;
+/// Marks a set that got security updates by default, so that packages added later get them too.
+const SECURITY: &str = "?security";
 
 /// What one set of packages has to cover.
 #[derive(Clone, Debug)]
 pub struct Packages {
     /// `None` where only the image can tell.
     pub archive: Option<PackageArchive>,
-    pub security_updates: bool,
+    /// The recipe's choice. With none, a new or updated set takes them, and any other stays as it is.
+    pub security_updates: Option<bool>,
     pub platform: Platform,
     pub image: Option<ImageName>,
     /// Lowest layer first.
@@ -67,6 +70,9 @@ impl Packages {
 
     /// The wanted names that `set` lacks, or lacks a dependency of.
     pub fn missing(&self, set: &PinSet) -> Option<(String, Reason)> {
+        if self.has_unwanted_security_updates(set) {
+            return Some(("the packages without security updates".into(), Reason::Missing));
+        }
         let wanted = self.groups.iter().filter(|group| group.wanted).flat_map(|group| &group.names);
         let missing = reachable(wanted, set).into_iter().filter(|name| !set.has(name)).collect_vec();
         let mut own = self.groups.iter().filter(|group| group.own).flat_map(|group| &group.names);
@@ -74,16 +80,33 @@ impl Packages {
         if is_frozen { Reason::FirstUse } else { Reason::Missing }.of("the packages", &missing)
     }
 
+    /// Whether resolving anew would add security updates that `set` lacks.
+    pub fn lacks_security_updates(&self, set: &PinSet) -> bool {
+        self.archive.as_ref().is_some_and(|archive| self.defaults_to_security_updates(archive))
+            && !set.has(SECURITY)
+    }
+
+    /// Ubuntu's bases, and images, list their security suite among the usual ones.
+    fn defaults_to_security_updates(&self, archive: &PackageArchive) -> bool {
+        self.security_updates.is_none()
+            && archive.security_suites.iter().any(|suite| !archive.suites.contains(suite))
+    }
+
+    fn has_unwanted_security_updates(&self, set: &PinSet) -> bool {
+        self.security_updates == Some(false) && set.has(SECURITY)
+    }
+
     /// `set` without the packages that no group leads to.
     pub fn pruned(&self, set: &PinSet) -> PinSet {
         let used = reachable(self.groups_in(set).flatten(), set);
-        set.filtered(|name| used.contains(name))
+        set.filtered(|name| used.contains(name) || name == SECURITY)
     }
 
     /// Keeps whatever other recipes have put into `set`.
     pub fn keep_all_of(&mut self, set: &PinSet) {
         let needed: BTreeSet<_> = set.names().flat_map(|(_, needs)| needs).collect();
-        let tops = set.names().map(|(name, _)| name).filter(|name| !needed.contains(name));
+        let tops =
+            set.names().map(|(name, _)| name).filter(|name| !needed.contains(name) && *name != SECURITY);
         self.groups.push(Group { names: tops.cloned().sorted().collect(), wanted: false, own: false });
     }
 
@@ -110,7 +133,7 @@ impl Packages {
         installed
             .add_status(&String::from_utf8_lossy(&status), self.platform.debian_arch())
             .context("cannot read the base image's /var/lib/dpkg/status")?;
-        let kept = if update { PinSet::EMPTY } else { before };
+        let kept = if update || self.has_unwanted_security_updates(before) { PinSet::EMPTY } else { before };
         let archive = match (&self.archive, image) {
             (None, Some(image)) => {
                 let system =
@@ -125,8 +148,12 @@ impl Packages {
             }
             (archive, _) => archive.clone().unwrap_or_default(),
         };
-        let available = self.available(fetcher, &archive, &keyring(&archive, in_image)?)?;
-        let set = solver::solve(self.groups_in(before), &available, &installed, kept)?;
+        let by_default =
+            self.defaults_to_security_updates(&archive) && (kept.pins.is_empty() || kept.has(SECURITY));
+        let with_security = self.security_updates.unwrap_or(by_default);
+        let available = self.available(fetcher, &archive, with_security, &keyring(&archive, in_image)?)?;
+        let mut set = solver::solve(self.groups_in(before), &available, &installed, kept)?;
+        set.without_file.extend(by_default.then(|| (SECURITY.to_owned(), Vec::new())));
         // Other recipes may share the set, and their packages never meet these.
         let wanted =
             reachable(self.groups.iter().filter(|group| group.wanted).flat_map(|group| &group.names), &set);
@@ -144,12 +171,18 @@ impl Packages {
         groups.map(|group| group.names.as_slice())
     }
 
-    fn available(&self, fetcher: &Fetcher, archive: &PackageArchive, keyring: &Keyring) -> Result<Index> {
+    fn available(
+        &self,
+        fetcher: &Fetcher,
+        archive: &PackageArchive,
+        with_security: bool,
+        keyring: &Keyring,
+    ) -> Result<Index> {
         ensure!(
-            !self.security_updates || !archive.security_suites.is_empty(),
+            !with_security || !archive.security_suites.is_empty(),
             "the base's `archive` has no `security_suites`; leave out `security_updates`"
         );
-        let security_suites = archive.security_suites.iter().filter(|_| self.security_updates);
+        let security_suites = archive.security_suites.iter().filter(|_| with_security);
         let mut available = Index::default();
         for suite in archive.suites.iter().chain(security_suites).unique() {
             report::note(format_args!("Reading the index of {suite} for {}", self.platform));
@@ -178,6 +211,14 @@ pub fn package_groups(request: &ImageRequest, lock: &Lock) -> Result<Vec<Package
         groups.extend((!pins.is_empty()).then(|| PackageGroup { name: group.clone(), pins }));
     }
     Ok(groups)
+}
+
+/// The recipe's own `packages`, with each virtual one replaced by its provider.
+pub fn listed_packages(request: &ImageRequest, lock: &Lock) -> BTreeSet<String> {
+    let set = lock.set(Table::Debs, &request.deb_set());
+    let providers = |name| set.without_file.get(name).filter(|providers| !providers.is_empty());
+    let names = request.loaded.recipe.packages.iter();
+    names.flat_map(|name| providers(name).cloned().unwrap_or_else(|| vec![name.clone()])).collect()
 }
 
 /// The package that a request's compiler was resolved to: `g++` or such as `g++-12`. `None` if none suits.

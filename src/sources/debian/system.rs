@@ -55,7 +55,7 @@ impl ImageSystem {
             glibc: glibc(root, platform)?,
             has_make: program(root, "make").is_some(),
             has_dpkg,
-            archive: if has_dpkg { archive(root)? } else { None },
+            archive: if has_dpkg { archive(root, &release)? } else { None },
         })
     }
 
@@ -104,7 +104,7 @@ fn glibc(root: &RootFs, platform: Platform) -> Result<Option<Version>> {
     Ok(BANNER.captures(&libc).and_then(|found| found[1].parse().ok()))
 }
 
-fn archive(root: &RootFs) -> Result<Option<PackageArchive>> {
+fn archive(root: &RootFs, os_release: &str) -> Result<Option<PackageArchive>> {
     let mut sources = Vec::new();
     for file in apt_sources::FILES {
         sources.extend(apt_sources::parse(file, &root.read(file)?));
@@ -116,5 +116,15 @@ fn archive(root: &RootFs) -> Result<Option<PackageArchive>> {
     let shipped = recipe::shipped_archive(&archive.suites)?.unwrap_or_default();
     archive.urls.extend(shipped.urls);
     archive.security_urls.extend(shipped.security_urls);
+    let shipped_suite = os_release.lines().find_map(|line| match line {
+        "ID=debian" => Some("bookworm"),
+        "ID=ubuntu" => Some("noble"),
+        _ => None,
+    });
+    // These two services serve every release of their distribution.
+    if let Some(suite) = shipped_suite {
+        let shipped = recipe::shipped_archive(&[suite.into()])?.unwrap_or_default();
+        (archive.snapshot_url, archive.launchpad_url) = (shipped.snapshot_url, shipped.launchpad_url);
+    }
     Ok(Some(archive))
 }

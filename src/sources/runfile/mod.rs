@@ -10,5 +10,6 @@ mod source;
 pub use own_files::{has_own_runfiles, pin_own_runfiles};
 #[cfg(any(test, fuzzing))]
 pub use patch::PatchManifest;
+pub use patch::UnusablePatch;
 pub use reader::{Runfile, version_in};
 pub use source::Runfiles;

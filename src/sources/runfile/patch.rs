@@ -15,6 +15,16 @@ pub struct PatchManifest {
     copies: Vec<Copy>,
     /// The lines that have no effect, each with the reason.
     pub skipped: Vec<String>,
+    /// The files of the payload that no line installs.
+    pub unnamed: Vec<ImagePath>,
+}
+
+/// A patch that cannot be applied whole. The toolkit works without it, so the image is built without it.
+#[derive(Debug, thiserror::Error)]
+#[error("the patch {name} was not applied: {cause}")]
+pub struct UnusablePatch {
+    pub name: String,
+    pub cause: String,
 }
 
 struct Copy {
@@ -25,7 +35,7 @@ struct Copy {
 
 impl PatchManifest {
     /// Only a third party's description of this format is public, so no line is an error.
-    /// `members` are the paths that the patch holds.
+    /// `members` are the files and links that the patch holds.
     pub fn parse(text: &[u8], members: &[ImagePath]) -> Self {
         let mut manifest = Self::default();
         let text = files::decode(text);
@@ -38,6 +48,13 @@ impl PatchManifest {
                 Err(error) => manifest.skipped.push(format!("{line:?} is skipped: {error}")),
             }
         }
+        let is_named =
+            |member: &ImagePath| manifest.copies.iter().any(|copy| copy.source_of(member).is_some());
+        let is_payload = |member: &ImagePath| {
+            member.as_bytes().starts_with(b"payload/") && member.as_bytes() != MANIFEST.as_bytes()
+        };
+        manifest.unnamed =
+            members.iter().filter(|member| is_payload(member) && !is_named(member)).cloned().collect();
         manifest
     }
 

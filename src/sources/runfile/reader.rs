@@ -61,7 +61,7 @@ impl<'a> Runfile<'a> {
     pub fn patch_manifest(&self) -> Result<PatchManifest> {
         let (mut text, mut members) = (Vec::new(), Vec::new());
         self.read(&[], &ProgressBar::hidden(), &mut |entry| {
-            members.push(entry.path.clone());
+            members.extend((entry.meta.kind != Kind::Dir).then(|| entry.path.clone()));
             if entry.path.as_bytes() == patch::MANIFEST.as_bytes() {
                 text = entry.read_all()?;
             }

@@ -1,11 +1,13 @@
+use std::error::Error;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use super::origin::RunfileOrigin;
 use super::own_files::{has_own_runfiles, pair_with_pins};
+use super::patch::UnusablePatch;
 use super::reader::Runfile;
 use crate::model::Address;
 use crate::model::lock::role;
@@ -73,7 +75,7 @@ impl Source for Runfiles {
             let file = Runfile::open(path, pin.file_name())?;
             let progress = report::progress("reading", pin.file_name(), Some(file.size()));
             let sdk = Content::Component { name: SAMPLES, package: role::SDK };
-            sink.begin(if pin.name == role::SDK { sdk } else { Content::Toolkit });
+            sink.begin(if pin.name == role::SDK { sdk } else { Content::Toolkit })?;
             let mut version_checked = pin.name != role::TOOLKIT;
             file.read(&plan.toolkit.layout(input.source).nested, &progress, &mut |entry| {
                 version_checked = version_checked || file.check_version(&entry.path, &plan.version)?;
@@ -170,26 +172,36 @@ fn listed(need: &SetNeed) -> impl Iterator<Item = (&'static str, &str)> {
     urls.into_iter().flat_map(RunfileUrls::by_role).map(|(role, url)| (role, url.file_name()))
 }
 
-/// The toolkit works without a patch, so one that is not understood costs only a warning.
 fn read_patch<'a>(path: &Path, name: &'a str, sink: &mut dyn Sink<'a>) -> Result<()> {
+    let unusable = |cause| UnusablePatch { name: name.to_owned(), cause };
     let opened = Runfile::open(path, name).and_then(|file| Ok((file.patch_manifest()?, file)));
     let (manifest, file) = match opened {
         Ok(opened) => opened,
-        Err(error) if is_fault_of_disk(&error) => return Err(error),
-        Err(error) => {
-            sink.warn(format!("the patch {name} was not applied: {error:#}"));
-            return Ok(());
-        }
+        Err(error) if is_fault_of_machine(&error) => return Err(error),
+        Err(error) => bail!(unusable(format!("{error:#}"))),
     };
+    // A line that is not understood may be the one that installs the file.
+    if let ([line, ..], [file, ..]) = (&manifest.skipped[..], &manifest.unnamed[..]) {
+        bail!(unusable(format!("nothing installs its {file}, and the manifest's line {line}")));
+    }
     for line in &manifest.skipped {
         sink.warn(format!("in the patch {name}, the manifest's line {line}"));
     }
     let progress = report::progress("reading", name, Some(file.size()));
-    sink.begin(Content::Patch(name));
+    sink.begin(Content::Patch(name))?;
     file.read_patch(&manifest, &progress, &mut |entry| sink.add(entry))
 }
 
-fn is_fault_of_disk(error: &anyhow::Error) -> bool {
-    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
-    causes.any(|cause| cause.raw_os_error().is_some())
+/// Only a patch's own content may keep it out, or the image would depend on the machine.
+fn is_fault_of_machine(error: &anyhow::Error) -> bool {
+    let is_xz_memory =
+        |cause: &(dyn Error + 'static)| cause.downcast_ref() == Some(&liblzma::stream::Error::Mem);
+    error.chain().any(|cause| match cause.downcast_ref::<io::Error>() {
+        Some(cause) => {
+            cause.raw_os_error().is_some()
+                || cause.kind() == io::ErrorKind::OutOfMemory
+                || cause.get_ref().is_some_and(|inner| is_xz_memory(inner))
+        }
+        None => is_xz_memory(cause),
+    })
 }

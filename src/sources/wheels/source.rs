@@ -55,7 +55,7 @@ impl Source for Wheels {
     ) -> Result<()> {
         let name = input.component.as_deref().context("the record has wheels of no component")?;
         for (pin, file) in input.pins.iter().zip(files) {
-            sink.begin(Content::Component { name, package: &pin.name });
+            sink.begin(Content::Component { name, package: &pin.name })?;
             wheel::read(file, &mut |entry| sink.add(entry))
                 .with_context(|| format!("reading {}", pin.file))?;
         }

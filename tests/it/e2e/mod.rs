@@ -17,6 +17,7 @@ mod export;
 mod finding;
 mod kubernetes;
 mod load;
+mod old_wheels;
 mod python;
 mod python_stacks;
 mod registry;

@@ -1,5 +1,5 @@
-# From 3.25, the CMake of Debian 12 insists on nvToolsExt, which CUDA 13 no longer has.
-cmake_minimum_required(VERSION 3.24)
+# A project that asks for 3.25 makes the CMake of Debian 12 look for nvToolsExt, which CUDA 13 no longer has.
+cmake_minimum_required(VERSION 3.25)
 project(found_with_no_hints CXX)
 enable_language(CUDA)
 find_package(CUDAToolkit REQUIRED)

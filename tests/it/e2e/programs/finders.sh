@@ -8,7 +8,7 @@ printf '__global__ void k() {}\nint main() { k<<<1, 1>>>(); }\n' >k.cu
 printf '#include <cuda_runtime_api.h>\nint main() { int v; return cudaRuntimeGetVersion(&v); }\n' >host.c
 
 cat >CMakeLists.txt <<END
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 3.25)
 project(p C CUDA)
 find_package(CUDAToolkit $version REQUIRED)
 add_executable(k k.cu)
