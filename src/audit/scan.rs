@@ -68,7 +68,7 @@ impl Scan {
         Ok(Self { diff_id: read.ok(), fault, ..scan })
     }
 
-    /// What a sound blob of this digest holds. It is read only if the cache has no note of it.
+    /// The scan of a sound blob of this digest. The blob is read only if the cache has no scan of it.
     pub fn remembered(store: &Store, image: &Image, layer: &Descriptor) -> Result<Self> {
         let key = digest_of(layer)?;
         if let Some(scan) = store.record(RECORD_KIND, key) {

@@ -22,10 +22,9 @@ pub struct Builder<'a> {
     pub store: &'a Arc<Store>,
     pub network: Network<'a>,
     pub check: Check,
-    /// That of the plans.
+    /// The form that the plans ask for.
     pub form: LayerForm,
-    /// Hears of each layer and its name as soon as it is made or found in the cache, from any thread.
-    /// It hears nothing when the whole image is cached.
+    /// Called from any thread with each layer and its name, unless the whole image is cached.
     pub on_layer: &'a (dyn Fn(&Layer, &str) + Sync),
     /// Writes a computation's result as a tar archive. Only a recipe's `bytecode` calls for one.
     pub compute: &'a (dyn Fn(&Computation, &mut dyn Write) -> Result<()> + Sync),
@@ -40,7 +39,7 @@ pub struct Computation {
     pub result: &'static str,
 }
 
-/// A layer, or the knowledge that there is none, and what else its making yielded.
+/// The cached result of some inputs: their layer, if they give any files, and details such as warnings.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CachedLayer<T> {
     pub layer: Option<Layer>,

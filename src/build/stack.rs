@@ -37,7 +37,7 @@ pub struct Stack {
     pub roles: Vec<(LayerRole, bool)>,
     pub tree: Tree,
     pub env: Vec<(String, String)>,
-    /// That of the recipe's `user`.
+    /// The home folder of the recipe's `user`.
     pub home: Option<String>,
     pub notes: Notes,
     pub installed: Vec<UnpackedGroup>,

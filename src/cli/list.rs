@@ -13,7 +13,7 @@ use crate::ops::list::{self, Components, SourceRow, VersionRow};
 pub struct Args {
     /// Show this recipe's components instead
     recipe: Option<String>,
-    /// The source whose components are shown [default: wheels for 13.0 and 13.5, else runfile]
+    /// The source whose components are shown [default: as for build]
     #[arg(long, ignore_case = true, requires = "recipe")]
     source: Option<SourceKind>,
     /// The platform whose sizes are shown [default: this machine's]

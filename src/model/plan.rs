@@ -23,7 +23,7 @@ pub struct Plan {
     pub components: BTreeMap<String, Component>,
     /// The components, and parts of components, that were asked for by name.
     pub named: BTreeSet<String>,
-    /// What planning found to warn of. It comes from this disk, so no cache keeps it.
+    /// Warnings about the files on this disk, which no cache keeps.
     pub warnings: Vec<String>,
     pub form: LayerForm,
 }
@@ -42,7 +42,7 @@ pub struct Locations {
     /// The recipe that has the addresses of the toolkit's downloads.
     pub recipe: Option<Arc<LoadedRecipe>>,
     pub archive: PackageArchive,
-    /// What says where the Python packages are.
+    /// The request that names the indexes and addresses of the Python packages.
     pub python: Option<Arc<PythonRequest>>,
     /// The inputs on the user's disk, by their hashes.
     pub local: BTreeMap<Sha256, PathBuf>,

@@ -149,8 +149,11 @@ pub fn components(config: &Config, recipe: &str, selection: &Selection) -> Resul
     let loaded = &recipe::load(recipe)?;
     let flavor =
         selection.source.map(|source| loaded.recipe.fullest_flavor(source)).filter(|&it| it < Flavor::Devel);
-    let wanted = ImageRequest::all(loaded, &Selection { flavor, ..selection.clone() })?.remove(0);
-    let (lock, store) = (config.locks(loaded)?.merged().clone(), config.store()?);
+    let locks = config.locks(loaded)?;
+    let selection =
+        Selection { flavor, preferred_sources: locks.preferred_sources(loaded), ..selection.clone() };
+    let wanted = ImageRequest::all(loaded, &selection)?.remove(0);
+    let (lock, store) = (locks.merged().clone(), config.store()?);
     let offered = loaded.components().into_iter().filter(|(_, component)| component.is_in(wanted.source));
     let mut narrowings = Vec::new();
     let rows = offered.map(|(name, component)| {

@@ -12,7 +12,7 @@ use crate::build::make_plan;
 use crate::model::recipe::filter;
 use crate::model::{Flavor, ImageRequest, LoadedRecipe, Platform, Selection, SourceKind, Version};
 
-/// What is left empty narrows nothing.
+/// The filters of a matrix. An empty one allows everything.
 pub struct Matrix {
     pub filters: Vec<String>,
     pub flavors: Vec<Flavor>,

@@ -172,12 +172,12 @@ impl Store {
     pub fn record<T: DeserializeOwned>(&self, kind: &str, key: Sha256) -> Option<T> {
         let path = self.record_path(kind, key);
         note_use(&path, SystemTime::now());
-        serde_json::from_str(unseal(&std::fs::read(path).ok()?)?).ok()
+        serde_json::from_str(unseal(&std::fs::read(&path).ok()?, &path)?).ok()
     }
 
     pub fn put_record(&self, kind: &str, key: Sha256, record: &impl Serialize) -> Result<()> {
         // Written as it is made: the index of a layer can take tens of megabytes.
-        let sealed = Sealed { sha256: Sha256::of_json(record)?, record };
+        let sealed = Sealed { key: Some(key), sha256: Sha256::of_json(record)?, record };
         let file = self.temp_file()?;
         let mut text = BufWriter::new(file.as_file());
         self.writing(
@@ -213,16 +213,19 @@ impl Store {
     }
 }
 
-/// A record with its own hash, so that an altered one cannot change an image.
+/// A record with its key and its own hash, so that an altered or misplaced one cannot change an image.
 #[derive(serde::Serialize, serde::Deserialize)]
 struct Sealed<T> {
+    /// Records of cudaimg 0.1.0 have none.
+    key: Option<Sha256>,
     sha256: Sha256,
     record: T,
 }
 
-pub fn unseal(stored: &[u8]) -> Option<&str> {
-    let Sealed::<&RawValue> { sha256, record } = serde_json::from_slice(stored).ok()?;
-    (Sha256::of(record.get()) == sha256).then(|| record.get())
+pub fn unseal<'a>(stored: &'a [u8], path: &Path) -> Option<&'a str> {
+    let Sealed::<&RawValue> { key, sha256, record } = serde_json::from_slice(stored).ok()?;
+    let is_in_place = key.is_none_or(|key| path.ends_with(format!("{key}.json")));
+    (is_in_place && Sha256::of(record.get()) == sha256).then(|| record.get())
 }
 
 pub fn note_use(path: &Path, time: SystemTime) {

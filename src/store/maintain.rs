@@ -148,7 +148,9 @@ impl CacheFile {
         let intact = match self.kind {
             CacheFileKind::Unfinished => return true,
             CacheFileKind::Trees => return tree_is_intact(&self.path, self.last_used),
-            CacheFileKind::Records => std::fs::read(&self.path).is_ok_and(|stored| unseal(&stored).is_some()),
+            CacheFileKind::Records => {
+                std::fs::read(&self.path).is_ok_and(|stored| unseal(&stored, &self.path).is_some())
+            }
             _ => Sha256::of_file(&self.path).is_ok_and(|(found, _)| self.path.ends_with(found.to_string())),
         };
         note_use(&self.path, self.last_used);

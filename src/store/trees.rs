@@ -34,7 +34,7 @@ pub struct StoredTree {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TreeContents {
     pub bytes: u64,
-    /// What the layer deletes from those below. Whiteouts are not kept as files, since NFS has no form for them.
+    /// The paths that the layer deletes from lower ones. Whiteouts are not kept as files, since NFS has no form for them.
     pub deletions: BTreeSet<ImagePath>,
     /// The hash of the tree's `Checksums`.
     pub fingerprint: Sha256,
@@ -112,7 +112,7 @@ impl Store {
         }
     }
 
-    /// All that the cache keeps lies in these.
+    /// The folders in which the cache keeps its files.
     pub fn folders(&self) -> [PathBuf; 2] {
         [self.root.clone(), self.root.with_file_name("trees")]
     }

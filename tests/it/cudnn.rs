@@ -70,6 +70,7 @@ fn another_release_can_be_chosen() {
     let of_cudnn: Vec<_> =
         toolkit.keys().filter(|path| path.contains("libcudnn") || path.ends_with(".h")).collect();
     assert_eq!(of_cudnn, ["lib64/libcudnn.so.5", "lib64/libcudnn.so.5.1.21"]);
+    sandbox.ok(&format!("verify oci:out {INPUTS} --offline")).says("cudnn=5");
     sandbox
         .fails(&format!("build paper.toml --with cudnn=7 {INPUTS}"))
         .says("the pinned releases are 5.1, 6.0");

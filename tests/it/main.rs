@@ -10,6 +10,7 @@ mod cache;
 mod cache_from;
 mod contexts;
 mod cudnn;
+mod damaged_cache;
 mod default_source;
 mod diff;
 mod doctor;

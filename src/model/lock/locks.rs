@@ -112,7 +112,7 @@ impl Locks {
     }
 
     fn merge(&self) -> Lock {
-        // What was recorded for runfiles only completes pins, and so never outlives them.
+        // The user's lock only adds a SHA-256 to runfiles that another lock pins.
         let mut merged = Lock { runfiles: PinSets::new(), ..self.user.clone() };
         merged.overlay(Lock::shipped());
         merged.overlay(self.own.as_ref().map(|own| own.lock.clone()).unwrap_or_default());

@@ -123,7 +123,7 @@ pub enum Strength {
 }
 
 impl Strength {
-    /// That of the weakest download among `pins`.
+    /// The strength of the weakest of `pins`.
     pub fn of<'a>(pins: impl IntoIterator<Item = &'a Pin>) -> Self {
         let of_pin = |pin: &Pin| match (pin.sha256, &pin.md5) {
             (Some(_), _) => Self::Sha256,
@@ -151,7 +151,7 @@ fn word<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> 
     })
 }
 
-/// These are joined to a mirror's folder, and must not lead out of it.
+/// A pin's path is joined to a mirror's folder, and must not lead out of that folder.
 fn relative_path<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     checked(deserializer, "a file name or a relative path without `..`", |text| {
         text.is_empty() || text.split('/').all(|part| !matches!(part, "" | ".."))

@@ -12,7 +12,7 @@ pub const VENV: &str = "/opt/venv";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Python {
-    /// That of the base's interpreter, as in 3.11.
+    /// The version of the base's interpreter, as in 3.11.
     pub version: Version,
     /// Sorted by name.
     pub wheels: Vec<Pin>,

@@ -21,10 +21,10 @@ pub type Claims = BTreeMap<String, Vec<String>>;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Toolkit {
-    /// That of all but the add-ons.
+    /// The source of every component but the add-ons.
     pub source: SourceKind,
     pub inputs: Vec<Input>,
-    /// Those of the sources in use, with their placeholders filled in.
+    /// The layouts of the sources in use, with their placeholders filled in.
     pub layouts: BTreeMap<SourceKind, Layout>,
     pub selected: BTreeMap<String, Selected>,
     /// Where one input holds many components: the claims that decide what the selected ones get.

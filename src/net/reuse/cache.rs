@@ -25,17 +25,17 @@ use crate::store::{Check, Store};
 #[derive(Clone)]
 pub struct BuildCache {
     store: Arc<Store>,
-    loan: Option<Arc<Loan>>,
+    remote: Option<Arc<RemoteCache>>,
     /// Every record that was read or written, if they are to be pushed.
     used: Option<Arc<Mutex<Records>>>,
     needs_bytes: bool,
 }
 
-struct Loan {
+struct RemoteCache {
     earlier: EarlierImage,
-    /// Whether one of its records was read. All that is made from then on may rest on that.
+    /// Whether a record of the image was read. Every later layer may depend on that record.
     is_used: AtomicBool,
-    /// The layers that count as held but are not on disk. Those that the image has come with their names.
+    /// The layers that count as cached but are not on disk, each with its descriptor if the image has it.
     absent: Mutex<BTreeMap<Sha256, Option<Descriptor>>>,
 }
 
@@ -51,12 +51,12 @@ impl fmt::Display for NotInImage {
 
 impl BuildCache {
     pub fn new(store: &Arc<Store>) -> Self {
-        Self { store: store.clone(), loan: None, used: None, needs_bytes: true }
+        Self { store: store.clone(), remote: None, used: None, needs_bytes: true }
     }
 
     pub fn borrowing_from(self, earlier: EarlierImage) -> Self {
-        let loan = Loan { earlier, is_used: AtomicBool::new(false), absent: Mutex::default() };
-        Self { loan: Some(Arc::new(loan)), ..self }
+        let remote = RemoteCache { earlier, is_used: AtomicBool::new(false), absent: Mutex::default() };
+        Self { remote: Some(Arc::new(remote)), ..self }
     }
 
     /// Keeps what `referrer` needs.
@@ -74,25 +74,25 @@ impl BuildCache {
     }
 
     pub fn has_borrowed(&self) -> bool {
-        self.loan.as_ref().is_some_and(|loan| loan.is_used.load(Ordering::SeqCst))
+        self.remote.as_ref().is_some_and(|remote| remote.is_used.load(Ordering::SeqCst))
     }
 
     pub fn record<T: Serialize + DeserializeOwned>(&self, kind: RecordKind, key: Sha256) -> Option<T> {
         let borrowed = || {
-            let loan = self.loan.as_ref()?;
-            let made_here = || self.store.record(kind.folder(), loan.key_apart(key));
-            let record = loan.earlier.records.get(kind, key).or_else(made_here)?;
-            loan.is_used.store(true, Ordering::SeqCst);
+            let remote = self.remote.as_ref()?;
+            let made_here = || self.store.record(kind.folder(), remote.key_apart(key));
+            let record = remote.earlier.records.get(kind, key).or_else(made_here)?;
+            remote.is_used.store(true, Ordering::SeqCst);
             Some(record)
         };
         self.store.record(kind.folder(), key).or_else(borrowed).inspect(|record| self.note(kind, key, record))
     }
 
-    /// What may rest on a borrowed record is kept where only a build with the same `--cache-from` looks.
+    /// Once a remote record has been used, new records get keys that only the same `--cache-from` finds.
     pub fn put_record(&self, kind: RecordKind, key: Sha256, record: &impl Serialize) -> Result<()> {
         self.note(kind, key, record);
-        let loan = self.loan.as_ref().filter(|_| self.has_borrowed());
-        self.store.put_record(kind.folder(), loan.map_or(key, |loan| loan.key_apart(key)), record)
+        let remote = self.remote.as_ref().filter(|_| self.has_borrowed());
+        self.store.put_record(kind.folder(), remote.map_or(key, |remote| remote.key_apart(key)), record)
     }
 
     /// For a record that the store has been given directly.
@@ -105,14 +105,14 @@ impl BuildCache {
         if self.store.holds(layer.digest, check) {
             return true;
         }
-        let Some(loan) = &self.loan else { return false };
-        let blob = loan.earlier.has(layer).then(|| oci::titled(layer.descriptor(), name));
+        let Some(remote) = &self.remote else { return false };
+        let blob = remote.earlier.has(layer).then(|| oci::titled(layer.descriptor(), name));
         if blob.is_some() {
-            registry::remember(&self.store, layer.digest, &loan.earlier.reference);
+            registry::remember(&self.store, layer.digest, &remote.earlier.reference);
         } else if self.needs_bytes {
             return false;
         }
-        locked(&loan.absent).insert(layer.digest, blob);
+        locked(&remote.absent).insert(layer.digest, blob);
         true
     }
 
@@ -122,7 +122,7 @@ impl BuildCache {
     }
 }
 
-impl Loan {
+impl RemoteCache {
     fn key_apart(&self, key: Sha256) -> Sha256 {
         Sha256::of(format!("{key} from {} {}", self.earlier.reference.name(), self.earlier.digest()))
     }
@@ -135,18 +135,19 @@ impl Blobs for BuildCache {
     }
 
     fn bring(&self, blob: &Descriptor) -> Result<()> {
-        let (Some(loan), digest) = (&self.loan, oci::digest_of(blob)?) else { return Ok(()) };
-        let Some(named) = locked(&loan.absent).get(&digest).cloned() else { return Ok(()) };
+        let (Some(remote), digest) = (&self.remote, oci::digest_of(blob)?) else { return Ok(()) };
+        let Some(named) = locked(&remote.absent).get(&digest).cloned() else { return Ok(()) };
         if !self.store.holds(digest, Check::Hash) {
-            loan.earlier.pull(&named.context(NotInImage)?, &self.store)?;
+            remote.earlier.pull(&named.context(NotInImage)?, &self.store)?;
         }
-        locked(&loan.absent).remove(&digest);
+        locked(&remote.absent).remove(&digest);
         Ok(())
     }
 
     fn cached_path(&self, blob: &Descriptor) -> Option<PathBuf> {
         let digest = oci::digest_of(blob).ok()?;
-        let is_absent = self.loan.as_ref().is_some_and(|loan| locked(&loan.absent).contains_key(&digest));
+        let is_absent =
+            self.remote.as_ref().is_some_and(|remote| locked(&remote.absent).contains_key(&digest));
         self.store.cached_path(blob).filter(|_| !is_absent)
     }
 }

@@ -23,7 +23,7 @@ pub struct Encoder<'a> {
     encoding: Encoding,
     chunk: Vec<u8>,
     pipeline: Pipeline,
-    /// One for all entries: its aligned memory, made anew for each, leaves holes that glibc cannot fill.
+    /// Shared by all entries, since a new one for each would fragment glibc's heap.
     inflater: Decompress,
 }
 

@@ -54,7 +54,7 @@ impl Pipeline {
         })
     }
 
-    /// It takes only `uncompressed` pieces.
+    /// A pipeline to a tree takes only `uncompressed` pieces.
     pub fn to_tree(tree: NewTree) -> Self {
         Self::start(move |packed| {
             let mut unpacker = Unpacker::new(tree.files());

@@ -110,7 +110,7 @@ impl Unpacker {
         let place = self.place(&path);
         let checksum = match &meta.kind {
             Kind::Dir => {
-                // Its owner must be able to fill it, and to empty it.
+                // The folder's owner must be able to fill and empty it.
                 fs_err::set_permissions(place, Permissions::from_mode(meta.mode & 0o1777 | 0o700))?;
                 0
             }
