@@ -238,8 +238,10 @@ fn a_base_images_layers_stay_in_the_registry() {
     );
     let base = ci.registry.serve_layout("os", &ci.sandbox.path("base"));
     let base = format!("{base}@{}", ci.registry.tagged("os", "1").unwrap());
+    // The base has no shell for the entry point.
+    let files = FILES.replace("entrypoint = ['/app/start']", "");
     ci.sandbox
-        .write("recipe.toml", format!("extends = 'current'\nflavor = 'base'\nbase = '{base}'\n{FILES}"));
+        .write("recipe.toml", format!("extends = 'current'\nflavor = 'base'\nbase = '{base}'\n{files}"));
     let ci = ci.pushed("");
     let digest = ci.cold_digest("");
     let pushed = ci.anew(&format!("push {RECIPE} --cache-from IMAGE IMAGE")).exits(0);
