@@ -97,17 +97,17 @@ fn another_layer_format_never_passes() {
 #[test]
 fn layers_stack_as_in_an_engine() {
     let sandbox = Sandbox::with_small_image();
-    sandbox.add_layers(&[vec!["usr/", "usr/bin/", "usr/bin/bash=shell"]]);
+    sandbox.add_layers(&[vec!["usr/", "usr/bin/", "usr/bin/bash=#!"]]);
     sandbox.ok(&format!("verify oci:out {BY_FILES}")).says("verified by content");
     for (layers, named) in [
-        (vec![vec!["bin/bash=script", "usr/bin/bash=shell"]], "+ /bin/bash"),
+        (vec![vec!["bin/bash=script", "usr/bin/bash=#!"]], "+ /bin/bash"),
         (vec![vec!["bin/.wh.none="]], "~ /bin (type link -> folder)"),
         (vec![vec!["tmp/.wh.none="]], "~ /tmp (mode 1777 -> 0755)"),
         (
             vec![vec!["usr/bin/su=su", "4755 x => usr/bin/su"], vec![".wh.x="]],
             "/x is a hard link that changes",
         ),
-        (vec![vec!["x -> usr/bin", "x/bash=shell"], vec![".wh.x="]], "/x/bash lies behind a link"),
+        (vec![vec!["x -> usr/bin", "x/bash=#!"], vec![".wh.x="]], "/x/bash lies behind a link"),
         (vec![vec!["opt/.wh.a=", "opt/a/", "opt/a/b=b"]], "is a whiteout that engines apply differently"),
         (vec![vec!["opt/a=file", "opt/a/", "opt/a/b=b"]], "comes twice"),
     ] {

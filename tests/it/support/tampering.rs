@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::foreign::{Editable, tar_of};
-use super::{FIXTURE, Sandbox};
+use super::{FIXTURE, Sandbox, run};
 
 /// Holds `out` to a recipe of another compression, so that only files and settings are compared.
 pub const BY_FILES: &str =
@@ -11,7 +11,7 @@ pub const BY_FILES: &str =
 const BASE: [&str; 11] = [
     "usr/",
     "usr/bin/",
-    "usr/bin/bash=shell",
+    "usr/bin/bash=#!",
     "usr/bin/su=su",
     "bin -> usr/bin",
     "1777 tmp/",
@@ -25,10 +25,10 @@ const BASE: [&str; 11] = [
 const ENTRIES: [&str; 30] = [
     "usr/",
     "usr/bin/",
-    "usr/bin/bash=shell",
+    "usr/bin/bash=#!",
     "usr/bin/bash=script",
     "bin/bash=script",
-    "bin/bash=shell",
+    "bin/bash=#!",
     "bin -> usr/bin",
     "bin/.wh.none=",
     "usr/bin/.wh.bash=",
@@ -62,7 +62,9 @@ impl Sandbox {
         Editable::create(&sandbox.path("base"), &[&BASE]);
         sandbox.write("small.toml", "extends = 'current'\nflavor = 'base'\nplatforms = ['linux/amd64']\nuser = '7'\ncmd = ['/bin/bash']");
         for output in ["out", "sound"] {
-            sandbox.ok(&format!("build small.toml {} -o {output}", FIXTURE.replace("scratch", "oci:base")));
+            let build = format!("build small.toml {} -o {output}", FIXTURE.replace("scratch", "oci:base"));
+            // The layers that tests add have the time 0.
+            run(sandbox.command(&build).env("SOURCE_DATE_EPOCH", "0")).exits(0);
         }
         sandbox
     }
