@@ -74,7 +74,11 @@ impl Session {
     }
 
     pub fn plan_loaded(&self, loaded: &recipe::LoadedRecipe, selection: &Selection) -> Result<Planned> {
-        let program = selection.app.as_deref().map(read_program).transpose()?;
+        let program = selection
+            .app
+            .as_deref()
+            .map(|app| read_program(app, selection.output.as_deref(), &self.store))
+            .transpose()?;
         let mut locks = self.config.locks(loaded)?;
         let selection =
             &Selection { preferred_sources: locks.preferred_sources(loaded), ..selection.clone() };

@@ -246,3 +246,21 @@ fn a_listed_package_is_held_whole_with_the_data_of_its_dependencies() {
     }
     assert!(!image.files.contains_key("usr/bin/names") && !image.files.contains_key("usr/bin/bash"));
 }
+
+#[test]
+fn a_folder_leaves_out_what_files_would_and_its_links_are_followed() {
+    let sandbox = sandbox("");
+    for program in ["dist/serve", "dist/tests/check"] {
+        sandbox.write(program, Elf::program().needs("libown.so.1").runpath("$ORIGIN").bytes());
+    }
+    sandbox.write("built/libown.so.1", Elf::library("libown.so.1").needs("libcublas.so.13").bytes());
+    symlink("../built/libown.so.1", sandbox.path("dist/libown.so.1")).unwrap();
+    sandbox.write("dist/.env", "TOKEN=sesame");
+    sandbox.write("dist/.dockerignore", "tests\n.dockerignore");
+    sandbox.ok(&build("dist")).says("as credentials: .env");
+
+    let image = BuiltImage::read(sandbox.path("out"));
+    let own = Vec::from_iter(image.files.keys().filter_map(|path| path.strip_prefix("app/")));
+    assert_eq!(own, ["libown.so.1", "serve"]);
+    assert!(elf_files(&image).iter().any(|path| path.ends_with("libcublas.so.13")));
+}

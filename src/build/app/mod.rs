@@ -20,7 +20,7 @@ use super::system::{linker, minimal};
 use crate::model::{App, ImagePath, Plan, report};
 use crate::net::{BuildCache, Network, NotInImage};
 use crate::oci::{Encoding, Kind, Layer, LayerWriter, RootFs, Tree, Versions};
-use crate::sources::{Listing, linker_files};
+use crate::sources::{OwnFiles, linker_files};
 use crate::store::Check;
 use layers::Defined;
 pub use program::{library_inputs, read_program};
@@ -116,7 +116,7 @@ fn pick(builder: &Builder, cache: &BuildCache, plan: &Plan, app: &App) -> Result
     for (index, made) in parts.collect::<Result<Vec<_>>>()? {
         defined.extend(stack.push_made(LayerRole::AppExcerpt(Box::new(whole.roles[index].0.clone())), made));
     }
-    check_versions(plan, app, &loaded_at_start, &needs, &defined)?;
+    check_versions(builder, plan, app, &loaded_at_start, &needs, &defined)?;
     for index in copied {
         let (role, cached) = whole.roles[index].clone();
         ensure!(builder.network.cache.holds(&whole.layers[index], &role.name(), Check::Stamp), NotInImage);
@@ -228,13 +228,14 @@ fn holders(layers: &[Layer]) -> BTreeMap<&ImagePath, usize> {
 
 /// A program from a newer system than the base names symbol versions that the base lacks.
 fn check_versions(
+    builder: &Builder,
     plan: &Plan,
     app: &App,
     loaded_at_start: &[&ImagePath],
     needs: &LibraryResolver,
     defined: &Defined,
 ) -> Result<()> {
-    let listing = Listing::of(plan.path_of(app.from)?)?;
+    let listing = OwnFiles::again(plan, app.from, builder.store)?;
     let mut files = Vec::new();
     for (inside, _) in listing.entries().filter(|(_, meta)| matches!(meta.kind, Kind::File { .. })) {
         files.push((app.to.join(inside.as_bytes())?, listing.on_disk(inside)));

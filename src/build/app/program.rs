@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::search_path::{self, Binary};
 use crate::model::{APP_FOLDER, ImagePath, Local, Program, Sha256};
 use crate::oci::{ElfInfo, Kind};
-use crate::sources::Listing;
+use crate::sources::{Listing, OwnFiles};
 use crate::store::Store;
 
-pub fn read_program(path: &Path) -> Result<Program> {
-    let listing = Listing::of(path).context("cannot read what --app names")?;
+pub fn read_program(path: &Path, output: Option<&Path>, store: &Store) -> Result<Program> {
+    let listing = OwnFiles::of_app(path, output, store)?.listing;
     let name = path.file_name().filter(|_| !path.is_dir()).unwrap_or_default();
     let to = ImagePath::new(APP_FOLDER)?.join(name.as_bytes())?;
     let mut binaries = BTreeMap::new();

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::syntax::{Requirement, requirement};
 
+use crate::model::files;
+
 /// A longer `License` field is the licence's text, and a longer author a list.
 const MAX_NAME_BYTES: usize = 100;
 
@@ -46,7 +48,7 @@ impl PackageList {
 impl Headers {
     pub fn parse(text: &str) -> Self {
         let mut fields = Vec::<(String, String)>::new();
-        for line in text.trim_start_matches('\u{feff}').lines().take_while(|line| !line.is_empty()) {
+        for line in files::decode(text.as_bytes()).lines().take_while(|line| !line.is_empty()) {
             match (fields.last_mut(), line.split_once(':')) {
                 (Some((_, value)), _) if line.starts_with([' ', '\t']) => {
                     *value += &format!(" {}", line.trim())

@@ -8,7 +8,7 @@ use der::{Decode, Encode, Reader, SliceReader, Tag, Tagged};
 use sha1::{Digest, Sha1};
 
 use super::deb::SmallFiles;
-use crate::model::{ImagePath, LinkTarget};
+use crate::model::{ImagePath, LinkTarget, files};
 use crate::oci::{Kind, LayerWriter, Meta, RootFs, Tree};
 
 /// Other packages' roots stay untrusted until an administrator enables them.
@@ -49,7 +49,8 @@ pub fn install_local(writer: &mut LayerWriter, root: &mut RootFs) -> Result<()> 
     let mut added = String::new();
     for path in paths {
         let pem = root.read_path(path)?;
-        let pem = pem.trim_start_matches('\u{feff}').trim_end();
+        let pem = files::decode(pem.as_bytes());
+        let pem = pem.trim_end();
         // A base image has its own in the bundle already.
         if pem.is_empty() || !bundle.contains(pem) {
             link(writer, &root.tree, path, pem.as_bytes())?;

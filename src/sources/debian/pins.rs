@@ -245,7 +245,10 @@ fn keyring(archive: &PackageArchive, in_image: impl Fn(&str) -> Result<Option<Ve
         "the base's `archive` needs `suites`, `sections` and `keyring`"
     );
     if !name.is_empty() {
-        let keys = recipe::shipped_file(name).map_or_else(|| fs_err::read(name), |keys| Ok(keys.to_vec()))?;
+        let keys = recipe::shipped_file(name).map_or_else(
+            || files::read(name.as_ref(), files::MAX_KEY_FILE_BYTES),
+            |keys| Ok(keys.to_vec()),
+        )?;
         keyring.add(&keys).with_context(|| format!("cannot read the keyring {name}"))?;
     }
     if let Some(keys) = archive.image_keyring.as_deref().map(&in_image).transpose()?.flatten() {

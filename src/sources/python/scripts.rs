@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 
-use crate::model::VENV;
+use crate::model::{VENV, files};
 
 /// How a script starts that is to get the environment's interpreter.
 pub const PLACEHOLDER: &[u8] = b"#!python";
@@ -25,7 +25,8 @@ pub fn launcher(module: &str, function: &str) -> String {
 /// The name and the text of each program that an `entry_points.txt` declares.
 pub fn launchers(entry_points: &str) -> Result<Vec<(String, String)>> {
     let (mut launchers, mut section) = (Vec::new(), "");
-    let lines = entry_points.trim_start_matches('\u{feff}').lines().map(str::trim);
+    let text = files::decode(entry_points.as_bytes());
+    let lines = text.lines().map(str::trim);
     for line in lines.filter(|line| !line.is_empty() && !line.starts_with(['#', ';'])) {
         if line.starts_with('[') {
             section = line.trim_matches(['[', ']']).trim();
