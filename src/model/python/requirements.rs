@@ -200,6 +200,9 @@ impl Requirements {
             locate("-r", &options.requirement)?.into_iter().map(|url| (url, line.is_constraint)),
             locate("-c", &options.constraint)?.into_iter().map(|url| (url, true)),
         );
+        for folder in named.find_links.iter().filter_map(path_of).filter(|folder| !folder.exists()) {
+            self.warnings.push(format!("there is no {}, which {} names", folder.display(), line.origin));
+        }
         // pip forgets the extra indexes above an --index-url, and uv does not.
         let extra_index_urls = [&self.indexes.extra_index_urls[..], &named.extra_index_urls].concat();
         self.indexes = Indexes { extra_index_urls, ..named.over(self.indexes.clone()) };

@@ -1,6 +1,7 @@
 //! Python packages: resolved by uv, and read as an installer would lay them out.
 
 mod checks;
+mod held_back;
 mod install;
 mod origin;
 mod pins;

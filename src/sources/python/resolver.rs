@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
 use super::checks::{applying, check_is_wheel};
+use super::held_back::{HeldBack, held_back, source_only};
 use super::origin::wheel_download;
 use super::pip_config::PIP_CONFIG;
 use super::uv::Uv;
@@ -34,7 +35,7 @@ pub struct Resolution {
     pub indexes: Indexes,
     /// The excluded packages that are needed and have no wheel.
     pub left_out: BTreeSet<String>,
-    /// uv's warnings.
+    /// What uv printed.
     pub log: String,
 }
 
@@ -77,10 +78,10 @@ impl Resolver<'_> {
         }
 
         let _busy = report::busy(format!("resolving the packages for {}", self.target));
-        let mut without_wheel = BTreeSet::new();
-        loop {
+        let compile = |indexes: &Indexes, without_wheel: &BTreeSet<String>, also: &str| {
             let system = (&self.target.python, self.target.platform, self.target.glibc.minor());
-            let mut compile = uv.compile(&packages.join("\n"), &indexes, system, &scratch)?;
+            let mut compile =
+                uv.compile(&format!("{}\n{also}", packages.join("\n")), indexes, system, &scratch)?;
             let command = compile.command().current_dir(&self.request.folder);
             command.arg("--constraint").arg(private_file(&scratch, &constraints.join("\n"))?);
             command.args(requirements.prereleases.iter().map(prerelease_option));
@@ -89,8 +90,22 @@ impl Resolver<'_> {
             if !without_wheel.is_empty() {
                 command.arg("--excludes").arg(private_file(&scratch, &without_wheel.iter().join("\n"))?);
             }
-            let said = match compile.run(&self.preferred) {
+            compile.run(&self.preferred)
+        };
+        let mut without_wheel = BTreeSet::new();
+        loop {
+            let before = (indexes.find_links.len(), without_wheel.len());
+            let log = match compile(&indexes, &without_wheel, "") {
                 Ok((pylock, log)) => {
+                    let attempt = |also: &str| compile(&indexes, &without_wheel, also).err()?.downcast().ok();
+                    let held_back = held_back(&pylock, &log, attempt);
+                    let excluded =
+                        held_back.iter().filter(|it| self.request.exclude.contains(&it.source_only));
+                    without_wheel.extend(excluded.map(|it| it.source_only.clone()));
+                    if without_wheel.len() > before.1 {
+                        continue;
+                    }
+                    held_back.iter().try_for_each(|it| self.report_held_back(it, requirements))?;
                     left_out.extend(without_wheel);
                     return Ok(Resolution { pylock, indexes, left_out, log });
                 }
@@ -99,21 +114,34 @@ impl Resolver<'_> {
             // A mirror's server need not list its files.
             let is_unlisted = |url: &reqwest::Url| {
                 let address = Address::from(url.to_string()).to_string();
-                mirrors.find_links.contains(url) && said.contains("--find-links") && said.contains(&address)
+                mirrors.find_links.contains(url) && log.contains("--find-links") && log.contains(&address)
             };
-            let before = (indexes.find_links.len(), without_wheel.len());
             indexes.find_links.retain(|url| !is_unlisted(url));
             // What an excluded package needs stays, unless the package has no wheel that could tell.
             let lacks_wheel = |name: &&String| {
-                [format!("required for `{name}`"), format!(" {name} was not found")]
-                    .iter()
-                    .any(|it| said.contains(it))
+                source_only(&log).contains(&name.as_str()) || log.contains(&format!(" {name} was not found"))
             };
             without_wheel.extend(self.request.exclude.iter().filter(lacks_wheel).cloned());
             if before == (indexes.find_links.len(), without_wheel.len()) {
-                return Err(self.failure(&said));
+                return Err(self.failure(&log));
             }
         }
+    }
+
+    /// An old version is an error for a package that the user asked for, and a warning for one that others need.
+    fn report_held_back(&self, held_back: &HeldBack, requirements: &Requirements) -> Result<()> {
+        let HeldBack { name, best, chosen, source_only } = held_back;
+        let message = format!(
+            "{name} {best} needs {source_only}, which has no wheel for {}, and only {name} {chosen} does without. \
+             Write `{name}=={chosen}` if that will do; or leave {source_only} out with `exclude`; or {OWN_WHEEL}",
+            self.target
+        );
+        if !self.request.exclude.contains(name) {
+            let mut lines = applying(requirements, &self.target.markers);
+            ensure!(!lines.any(|line| !line.is_constraint && line.name() == name), message);
+            report::warn(message);
+        }
+        Ok(())
     }
 
     /// The machine's own, or else the pinned one.
@@ -140,7 +168,9 @@ impl Resolver<'_> {
     }
 
     fn failure(&self, said: &str) -> anyhow::Error {
-        let lines = said.lines().filter(|line| !line.trim().is_empty() && !line.starts_with("warning:"));
+        let lines = said.lines().filter(|line| {
+            !line.trim().is_empty() && !line.starts_with("warning:") && !line.starts_with("DEBUG")
+        });
         let quoted = |line| format!("  {:.600}", text::printable(&without_secrets(line)));
         let remedy = if said.contains("No solution found") || said.contains("incompatible") {
             format!("If a package has no wheel for that, leave it out with `exclude`, or {OWN_WHEEL}")

@@ -102,7 +102,7 @@ impl Compile<'_> {
         &mut self.command
     }
 
-    /// The packages, and uv's warnings. Of several `preferred` pins for one package, the first counts.
+    /// The packages, and a log of uv's warnings and choices. Of several `preferred` pins for one package, the first counts.
     pub fn run(mut self, preferred: &[Pin]) -> Result<(Pylock, String)> {
         // uv keeps to the versions that its output file has.
         let entry = |pin: &Pin| format!("{{ name = {:?}, version = {:?} }},\n", pin.name, pin.version);
@@ -112,6 +112,7 @@ impl Compile<'_> {
             &path,
             format!("lock-version = '1.0'\ncreated-by = 'cudaimg'\npackages = [{entries}]"),
         )?;
+        self.command.envs([("RUST_LOG", "uv_resolver::resolver=debug"), ("UV_NO_WRAP", "1")]);
         let output = self.command.stdout(Stdio::null()).output().context("cannot start uv")?;
         let said = String::from_utf8_lossy(&output.stderr).into_owned();
         if !output.status.success() {

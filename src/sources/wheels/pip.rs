@@ -29,7 +29,7 @@ pub fn found_no_wheel(error: &anyhow::Error) -> bool {
 /// The tags of all wheels that run on the platform. pip wants each one spelled out.
 fn platform_tags(platform: Platform) -> Vec<String> {
     let by_glibc = (5..=NEWEST_GLIBC).rev().map(|glibc| format!("manylinux_2_{glibc}"));
-    let tags = by_glibc.chain(["manylinux2014", "manylinux2010", "manylinux1"].map(String::from));
+    let tags = by_glibc.chain(["manylinux2014", "manylinux2010", "manylinux1", "linux"].map(String::from));
     tags.map(|tag| format!("{tag}_{}", machine(platform))).collect()
 }
 

@@ -321,6 +321,23 @@ fn misspelt_extras_and_excluded_names_are_named() {
 }
 
 #[test]
+#[ignore = "needs uv"]
+fn a_package_is_not_held_back_in_silence_for_want_of_a_wheel() {
+    let newest = Wheel::module("config", "2").says("Requires-Dist: parser");
+    let app = Wheel::module("app", "1").says("Requires-Dist: config");
+    let sandbox = with_folder(&[app, Wheel::module("config", "1"), newest]);
+    sandbox.write("wheels/parser-1.tar.gz", "");
+    require(&sandbox, "config");
+    sandbox.fails(LOCK).says("config 2 needs parser").says("`config==1`");
+    let (recipe, lock) = (sandbox.read("recipe.toml"), sandbox.read("fixture.lock"));
+    require(&sandbox, "app");
+    sandbox.ok(LOCK).says("config 2 needs parser").says("+ config 1");
+    sandbox.write("fixture.lock", lock);
+    sandbox.write("recipe.toml", recipe + "exclude = ['parser']");
+    assert_eq!(locked(&sandbox, &[]), "app=1 config=2");
+}
+
+#[test]
 #[ignore = "needs uv, and the real index and packages"]
 fn jax_and_tensorflow_get_the_toolkits_own_wheels() {
     for package in ["jax[cuda12]==0.6.2", "tensorflow[and-cuda]==2.20.0"] {

@@ -1,0 +1,34 @@
+//! Packages for which uv went back to an old version, since the best one needs something that has no wheel.
+//! pip would build that from source, so the image would differ from its result.
+
+use itertools::Itertools;
+
+use crate::model::python::Pylock;
+use crate::net::ClientError;
+
+pub struct HeldBack {
+    pub name: String,
+    pub best: String,
+    pub chosen: String,
+    /// The package that `best` needs, and that is published only as source code.
+    pub source_only: String,
+}
+
+/// `log` has each version that uv tried. `attempt` resolves with one more requirement, and gives the failure.
+pub fn held_back(pylock: &Pylock, log: &str, attempt: impl Fn(&str) -> Option<ClientError>) -> Vec<HeldBack> {
+    let tried =
+        log.lines().filter_map(|line| line.split_once("Selecting: ")?.1.split(' ').next()?.split_once("=="));
+    let tried = tried.into_group_map();
+    let check = |name: String| {
+        let versions = tried.get(name.as_str())?;
+        let (best, chosen) = (versions.first()?.to_string(), versions.last()?.to_string());
+        let ClientError(log) = (best != chosen).then(|| attempt(&format!("{name}=={best}")))??;
+        Some(HeldBack { source_only: source_only(&log).first()?.to_string(), name, best, chosen })
+    };
+    pylock.names().into_iter().filter_map(check).collect()
+}
+
+/// The packages that, by uv's failure, only building from source would give.
+pub fn source_only(log: &str) -> Vec<&str> {
+    log.split("Wheels are required for `").skip(1).filter_map(|rest| rest.split('`').next()).collect()
+}
