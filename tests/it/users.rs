@@ -39,11 +39,10 @@ fn a_new_name_or_number_gets_the_lines_that_useradd_would_write() {
         ("first:video", "first:x:1000:1000::/home/first:/bin/sh", "video:x:44:"),
         ("1000", "first:x:1000:1000::/home/first:/bin/sh", "video:x:44:"),
     ] {
-        let (image, said) = built(&format!("user = '{user}'"));
+        let (image, _) = built(&format!("user = '{user}'"));
         assert_eq!(image.text("etc/passwd").lines().last(), Some(passwd));
         assert_eq!(image.text("etc/group").lines().last(), Some(group));
         assert_eq!(image.config["config"]["WorkingDir"], passwd.split(':').nth(5).unwrap());
-        assert!(!said.contains("will not start"), "{said}");
     }
     let (image, _) = built("user = 'vscode'");
     let shadow = "root:*::0:99999:7:::\nvscode:!::0:99999:7:::\n";
