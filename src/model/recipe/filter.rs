@@ -24,7 +24,8 @@ const OPERATORS: [(&str, &[Ordering]); 7] = [
 
 #[derive(Default)]
 pub struct Filter {
-    names: Vec<String>,
+    /// The recipes that are named outright.
+    pub names: Vec<String>,
     majors: Vec<u32>,
     bounds: Vec<(&'static [Ordering], Version)>,
 }

@@ -11,13 +11,13 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Instant;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use itertools::Itertools;
 
 use super::config::Config;
 use super::run::{Launch, Ready};
 use super::session::Session;
-use crate::model::recipe::filter;
+use crate::model::recipe::{self, filter};
 use crate::model::{Exit, LoadedRecipe, Platform, Selection, report, text, without_secrets};
 use crate::runtime::{Sources, Target, View, cause, on_fatal_signal, one_line, shared_folder};
 use crate::store::Store;
@@ -139,11 +139,13 @@ impl Each {
             !offered.is_empty(),
             "none of these versions has that platform and source; `cudaimg list` shows them"
         );
-        let named = self.filters.iter().flat_map(|word| word.split([' ', ','])).collect_vec();
-        if let Some(name) = others.iter().find(|name| named.contains(&name.as_str())) {
-            bail!(Exit::Usage(format!(
-                "{name} lacks that platform or source; leave it out, or see `cudaimg list {name}`"
-            )));
+        for name in filter::Filter::parse(&self.filters)?.names {
+            ensure!(
+                !others.contains(&recipe::load(&name)?.name),
+                Exit::Usage(format!(
+                    "{name} lacks that platform or source; leave it out, or see `cudaimg list {name}`"
+                ))
+            );
         }
         if !others.is_empty() {
             report::warn(format_args!("left out for lack of that platform or source: {}", others.join(", ")));

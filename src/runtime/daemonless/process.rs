@@ -1,6 +1,6 @@
 //! The process that holds a job, and what starts it.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -30,17 +30,12 @@ pub trait Launcher: Display + Sync {
 }
 
 /// The job was set up, but its command is missing or is no program.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{why}")]
 pub struct CannotExecute {
     /// The exit status, as a shell would give it.
     pub status: i64,
     pub why: String,
-}
-
-impl Display for CannotExecute {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.why)
-    }
 }
 
 /// A job's stdin, stdout and stderr.

@@ -173,7 +173,8 @@ mod tests {
 
     #[test]
     fn wsl_gets_its_card_by_uuid() {
-        let host = Machine::working().file(WSL_NODE, "").host();
+        let machine = Machine::working();
+        let host = machine.file(WSL_NODE, "").host();
         assert_eq!(
             host.cuda_numbering(&host.cards, false),
             [("CUDA_VISIBLE_DEVICES", "GPU-0a1b2c3d".into())]

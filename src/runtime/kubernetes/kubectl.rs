@@ -1,6 +1,5 @@
 //! Calling the user's `kubectl`, so that their login and context hold.
 
-use std::fmt;
 use std::io::{self, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
@@ -20,7 +19,8 @@ pub struct Kubectl {
 }
 
 /// Why a call gave no answer, mostly in kubectl's words.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Refusal(String);
 
 #[derive(Deserialize)]
@@ -98,11 +98,3 @@ impl Refusal {
         Self(format!("kubectl says: {}", lines.join(" ").replace(char::is_control, " ").trim()))
     }
 }
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Refusal {}

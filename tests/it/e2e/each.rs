@@ -85,3 +85,14 @@ fn each_version_gets_a_clean_view_and_its_own_result() {
     run(&mut each(sandbox, "../3.toml ../4.toml --max-cache 0 -- sh build")).exits(0);
     assert_eq!(count("cache/trees/v1"), 0);
 }
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn what_each_cannot_deliver_is_refused() {
+    let sandbox = &Sandbox::new();
+    sandbox.write("project/.git", "gitdir: gone");
+    run(&mut each(sandbox, "9.1 13.0 --source wheels -- true"))
+        .exits(2)
+        .says("9.1 lacks that platform or source");
+    run(&mut each(sandbox, "current -- true")).exits(3).says("which files git ignores").says("--in-place");
+}
