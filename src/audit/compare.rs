@@ -1,18 +1,16 @@
 //! Compares the images of one platform, layer by layer and file by file.
 
-use std::collections::HashMap;
 use std::fmt;
 
 use anyhow::Result;
 use itertools::Itertools;
 use oci_spec::image::Descriptor;
-use rayon::prelude::*;
 use serde::Serialize;
 
 use super::file_system::{FileSystem, stand_alone};
 use super::files::{self, Change, FileChange};
 use super::packages::{self, DebianPackages, PackageChange};
-use super::scan::Scan;
+use super::scans::Scans;
 use super::settings::{ConfigFields, SettingChange};
 use crate::model::{printable, text};
 use crate::oci::{Image, Variant};
@@ -73,8 +71,9 @@ pub fn diff(store: &Store, old: Side, new: Side, times: bool) -> Result<Differen
     let mut files = files::changes(&old_files, &new_files, times);
     let mut debian_packages = Vec::new();
     if files.iter().any(|file| file.path.starts_with("/var/lib/dpkg/status")) {
-        let before = DebianPackages::of(old, &scans, &old_files)?;
-        debian_packages = before.changes_to(&DebianPackages::of(new, &scans, &new_files)?, &mut files);
+        let before = DebianPackages::of(old.image, old.layers(), &scans, &old_files)?;
+        debian_packages =
+            before.changes_to(&DebianPackages::of(new.image, new.layers(), &scans, &new_files)?, &mut files);
     }
     Ok(Differences {
         layers: layer_changes(old, new),
@@ -99,32 +98,6 @@ pub fn layer_changes(old: Side, new: Side) -> Vec<LayerChange> {
         side.layers().iter().positions(lacks).map(|place| side.layer_change(place, change)).collect_vec()
     };
     [only(old, new, Change::Removed), only(new, old, Change::Added)].into_iter().flatten().collect()
-}
-
-/// The scans of sound layers, by digest.
-#[derive(Default)]
-pub struct Scans(HashMap<String, Scan>);
-
-impl Scans {
-    pub fn remember(&mut self, store: &Store, image: &Image, layers: &[Descriptor]) -> Result<()> {
-        let unread = layers
-            .iter()
-            .unique_by(|layer| layer.digest().to_string())
-            .filter(|layer| self.get(layer).is_none());
-        let scan =
-            |layer: &Descriptor| Ok((layer.digest().to_string(), Scan::remembered(store, image, layer)?));
-        let scans: Vec<_> = unread.collect_vec().into_par_iter().map(scan).collect::<Result<_>>()?;
-        self.0.extend(scans);
-        Ok(())
-    }
-
-    pub fn get(&self, layer: &Descriptor) -> Option<&Scan> {
-        self.0.get(layer.digest().as_ref())
-    }
-
-    pub fn of(&self, layers: &[Descriptor]) -> Vec<&Scan> {
-        layers.iter().filter_map(|layer| self.get(layer)).collect()
-    }
 }
 
 impl<'a> Side<'a> {

@@ -12,6 +12,7 @@ mod recorded_image;
 pub mod runfile;
 mod sbom;
 mod scan;
+mod scans;
 mod settings;
 mod verify;
 

@@ -9,12 +9,12 @@ use itertools::{EitherOrBoth, Itertools};
 use oci_spec::image::Descriptor;
 use serde::Serialize;
 
-use super::compare::{Scans, Side};
 use super::file_system::FileSystem;
 use super::files::{Change, FileChange};
+use super::scans::Scans;
 use crate::model::python::package_name;
 use crate::model::{ImagePath, files};
-use crate::oci::tarball;
+use crate::oci::{Image, tarball};
 use crate::sources::InstalledPackage;
 
 const DPKG: &str = "var/lib/dpkg/";
@@ -36,7 +36,7 @@ pub struct DebianPackages {
 
 impl DebianPackages {
     /// Reads the layers that hold dpkg's database, as far as `system` was made of them.
-    pub fn of(side: Side, scans: &Scans, system: &FileSystem) -> Result<Self> {
+    pub fn of(image: &Image, layers: &[Descriptor], scans: &Scans, system: &FileSystem) -> Result<Self> {
         let is_status = |path: &str| path == "status" || path.starts_with("status.d/");
         let in_database = |path: &ImagePath| Some(path.to_string().strip_prefix(DPKG)?.to_owned());
         let is_wanted = |path: &ImagePath| {
@@ -48,8 +48,8 @@ impl DebianPackages {
             scans.get(layer).is_some_and(|scan| scan.entries.iter().any(|(path, _)| wanted.contains(path)))
         };
         let mut texts = BTreeMap::new();
-        for layer in side.layers().iter().filter(holds_any) {
-            tarball::read(side.image.blobs.open(layer)?.take(layer.size()), &mut |entry| {
+        for layer in layers.iter().filter(holds_any) {
+            tarball::read(image.blobs.open(layer)?.take(layer.size()), &mut |entry| {
                 if let Some(name) = in_database(&entry.path).filter(|_| wanted.contains(&entry.path)) {
                     texts.insert(name, files::first_bytes(entry.body.reader(), MAX_DATABASE_FILE_BYTES)?);
                 }

@@ -6,12 +6,13 @@ use oci_spec::image::Descriptor;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::compare::{Differences, LayerChange, Scans, Side, layer_changes, unshared};
+use super::compare::{Differences, LayerChange, Side, layer_changes, unshared};
 use super::file_system::FileSystem;
 use super::files::{self, Change};
 use super::packages;
 use super::scan;
 use super::scan::Scan;
+use super::scans::Scans;
 use super::settings::SettingChange;
 use crate::model::RECORD_FIELD;
 use crate::store::Store;

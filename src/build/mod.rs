@@ -14,6 +14,7 @@ pub mod planner;
 mod python;
 mod role;
 mod schedule;
+mod secrets;
 mod sizes;
 mod stack;
 mod start;

@@ -10,10 +10,11 @@ use serde::de::DeserializeOwned;
 
 use super::app::library_inputs;
 use super::python::toolkit::{overruled_releases, take_over};
+use super::secrets;
 use crate::model::{
     App, BaseImage, Component, DEFAULT_EPOCH, ImagePath, ImageRequest, LAYER_FORMAT, Local, Locations, Lock,
     MAX_EPOCH, Plan, PlannedFile, Platform, RECORD_FORMAT, Recipe, Record, Settings, SourceKind, System,
-    Toolkit, Version, secrets, toolkit_root,
+    Toolkit, Version, toolkit_root,
 };
 use crate::sources::{
     OwnFiles, base_image, chosen_compiler, listed_packages, package_groups, python, source_of,

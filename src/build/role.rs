@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use oci_spec::image::History;
 
-use super::python::WheelGroup;
+use super::python::groups::WheelGroup;
 use super::toolkit::Part;
 use crate::model::{BaseName, ImagePath, PackageGroup, Pin, VENV, Version};
 use crate::sources::base_image;

@@ -2,11 +2,7 @@
 
 use std::sync::LazyLock;
 
-use anyhow::{Result, bail};
 use itertools::Itertools;
-
-use super::record::Settings;
-use super::text::printable;
 
 macro_rules! pattern {
     ($name:ident = $($part:literal)+) => {
@@ -45,33 +41,6 @@ pattern!(LANGUAGE_TOKEN = r"(?:^|_)(?:[be]os|eot|pad|padding|unk|sep|cls|mask|st
 // A switch, a reference to a variable or a file, or a stand-in for the real value.
 pattern!(NOT_A_SECRET = r"(?i-u)^(?:|[01]|true|false|yes|no|on|off|none|null|auto|empty|dummy|unused|not[_ -]needed|x+|\*+|\.+)$"
     r"|^(?:\$+[{(A-Z_]|[<\[{]|%\(|[.~]*/|file:|your[_ -])");
-
-/// Stops at a password or token in an image's settings. The message names its place and never shows it.
-pub fn check_settings(settings: &Settings) -> Result<()> {
-    let tables = [("env", &settings.env), ("labels", &settings.labels)];
-    let named = tables.into_iter().flat_map(|(table, values)| {
-        let secret = values.iter().filter(|(name, value)| is_secret(name, value) || holds_secret(value));
-        secret.map(move |(name, _)| format!("{} in `{table}`", printable(name)))
-    });
-    // An option may end the entry point, and its value start the command.
-    let has_secret = |lists: &[&Option<Vec<String>>]| {
-        let words = lists.iter().copied().flatten().flatten().collect_vec();
-        words.iter().any(|word| holds_secret(word))
-            || words.len() > 1 && holds_secret(&words.iter().map(super::text::quoted).join(" "))
-    };
-    let command = match has_secret(&[&settings.entrypoint]) {
-        true => Some("`entrypoint`"),
-        false => has_secret(&[&settings.entrypoint, &settings.cmd]).then_some("`cmd`"),
-    };
-    let places = named.chain(command.map(str::to_owned)).join(", ");
-    if !places.is_empty() {
-        bail!(
-            "anyone with the image could read the password or token of {places}; take it out of the recipe, \
-             and pass it when the container starts, as in `cudaimg run -e NAME`"
-        );
-    }
-    Ok(())
-}
 
 /// Whether a value or a command line has a token, a key, a login, or a secret's name with a value.
 pub fn holds_secret(text: &str) -> bool {
@@ -120,7 +89,7 @@ pub fn has_web_login(text: &str) -> bool {
     })
 }
 
-fn is_secret(name: &str, value: &str) -> bool {
+pub fn is_secret(name: &str, value: &str) -> bool {
     pattern!(WORD_BREAK = r"(?<end>[a-z0-9])(?<start>[A-Z])|[^A-Za-z0-9]+");
     let name = WORD_BREAK.replace_all(name, "${end}_${start}").to_lowercase();
     let is_count = name.ends_with("token") && value.len() < 6 && value.parse::<i32>().is_ok();

@@ -2,7 +2,7 @@
 
 pub mod bytecode;
 pub mod environment;
-mod groups;
+pub mod groups;
 mod layers;
 pub mod libraries;
 mod order;
