@@ -65,10 +65,10 @@ fn legend(rows: &[VersionRow]) -> String {
         Some(format!("{} from {} to {}", platform.oci_arch(), first.recipe, last.recipe))
     });
     format!(
-        "Name a version as in 12.4; {}. The first source is the default, and a source with * has no nvcc. \
-         DRIVER is the oldest that works, and GPUS are compute capabilities. The default was tried on \
-         NVIDIA's real files, on their content repacked, or on fixtures. The platforms are {}. --json has \
-         the details of each source.",
+        "Name a version as in 12.4; {}. The first source is the default for devel, and TRIED ON says \
+         whether that was tried on NVIDIA's real files, on their content repacked, or on fixtures. A source \
+         with * has no nvcc. DRIVER is the oldest that works, and GPUS are compute capabilities. The \
+         platforms are {}. --json has the details of each source.",
         aliases.format(", "),
         platforms.format(", ")
     )
