@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
-use crate::ops::matrix::Job;
+use crate::ops::matrix::MatrixEntry;
 
 /// The hidden job in the user's template, which says what every job does.
 const PARENT: &str = ".cudaimg";
@@ -16,7 +16,7 @@ pub fn template(path: &str) -> Result<String> {
 }
 
 /// The pipeline is written as JSON, which is valid YAML and keeps `13.0` a string.
-pub fn pipeline(template: &str, jobs: &[Job]) -> Result<String> {
+pub fn pipeline(template: &str, jobs: &[MatrixEntry]) -> Result<String> {
     if let Some(name) = jobs.iter().map(|job| &job.name).duplicates().next() {
         bail!("two recipes give a job the name {name}; rename one of the files");
     }

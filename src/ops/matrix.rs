@@ -23,7 +23,7 @@ pub struct Matrix {
 }
 
 #[derive(Serialize)]
-pub struct Job {
+pub struct MatrixEntry {
     /// Fit for a tag or a cache key: `13.0-devel-amd64`.
     pub name: String,
     pub recipe: String,
@@ -33,7 +33,7 @@ pub struct Job {
     pub source: SourceKind,
 }
 
-pub fn matrix(config: &Config, asked: &Matrix) -> Result<Vec<Job>> {
+pub fn matrix(config: &Config, asked: &Matrix) -> Result<Vec<MatrixEntry>> {
     let mut revision = asked.changed_since.as_deref().map(Revision::open).transpose()?;
     let store = asked.pinned.then(|| config.store()).transpose()?;
     let (mut jobs, mut offered) = (Vec::new(), 0);
@@ -62,7 +62,7 @@ pub fn matrix(config: &Config, asked: &Matrix) -> Result<Vec<Job>> {
     Ok(jobs)
 }
 
-impl Job {
+impl MatrixEntry {
     fn selection(&self) -> Selection {
         Selection {
             flavor: Some(self.flavor),
@@ -74,14 +74,14 @@ impl Job {
 }
 
 impl Matrix {
-    fn jobs(&self, loaded: &LoadedRecipe, pinned: &[SourceKind]) -> Vec<Job> {
+    fn jobs(&self, loaded: &LoadedRecipe, pinned: &[SourceKind]) -> Vec<MatrixEntry> {
         let recipe = &loaded.recipe;
         let asked = [&self.platforms, &recipe.platforms].into_iter().find(|asked| !asked.is_empty());
         let platforms =
             Platform::ALL.into_iter().filter(|platform| asked.is_none_or(|asked| asked.contains(platform)));
         let named = if self.flavors.is_empty() { recipe.flavor.as_slice() } else { &self.flavors[..] };
         let flavors = Flavor::ALL.into_iter().filter(|flavor| named.is_empty() || named.contains(flavor));
-        let jobs = iproduct!(flavors, platforms).map(|(flavor, platform)| Job {
+        let jobs = iproduct!(flavors, platforms).map(|(flavor, platform)| MatrixEntry {
             name: format!("{}-{}-{}", stem(loaded), flavor.name(), platform.oci_arch()),
             recipe: loaded.name.clone(),
             version: loaded.version.clone(),
@@ -90,7 +90,7 @@ impl Matrix {
             source: self.source.unwrap_or(recipe.source_for(flavor, platform, pinned)),
         });
         // A recipe that names nvcc has only its fullest flavour.
-        let has_flavor = |job: &Job| {
+        let has_flavor = |job: &MatrixEntry| {
             !named.is_empty()
                 || job.flavor == recipe.fullest_flavor(job.source)
                 || ImageRequest::all(loaded, &job.selection()).is_ok()
