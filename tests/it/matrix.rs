@@ -59,7 +59,8 @@ fn each_refuses_what_cannot_be_meant_and_passes_nothing_without_a_runner() {
         ("13.0 --bisect -- true", 2, "two versions"),
         ("13 --platform amd64,arm64 -- true", 2, "one platform"),
         ("9 --source wheels -- true", 1, "none of these versions"),
-        ("9.1 13.0 --source wheels -- true", 3, "source: 9.1"),
+        ("9.1 13.0 --source wheels -- true", 2, "9.1 lacks that platform or source"),
+        ("9 13.0 --source wheels -- true", 3, "source: 9.0, 9.1"),
     ] {
         assert_eq!(
             run(&mut sandbox.command(&format!("each {arguments}"))).exits(status).says(why).stdout,

@@ -88,11 +88,9 @@ fn each_version_gets_a_clean_view_and_its_own_result() {
 
 #[test]
 #[ignore = "needs user namespaces"]
-fn what_each_cannot_deliver_is_refused() {
+fn a_repository_in_which_git_fails_gets_no_clean_view() {
     let sandbox = &Sandbox::new();
     sandbox.write("project/.git", "gitdir: gone");
-    run(&mut each(sandbox, "9.1 13.0 --source wheels -- true"))
-        .exits(2)
-        .says("9.1 lacks that platform or source");
+    sandbox.write("mirror/empty", "");
     run(&mut each(sandbox, "current -- true")).exits(3).says("which files git ignores").says("--in-place");
 }
