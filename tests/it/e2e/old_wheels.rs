@@ -1,7 +1,7 @@
 //! The real wheels of every CUDA 12, which have the libraries and no compiler.
 
 use super::{Loaded, cudaimg, in_container, tool};
-use crate::support::Sandbox;
+use crate::support::{Sandbox, run};
 
 /// Each version has a cache of its own, of about 3 GB, which goes when the version is done.
 #[test]
@@ -11,8 +11,14 @@ fn slow_every_library_of_the_wheels_of_cuda_12_loads() {
         let sandbox = Sandbox::new();
         let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/gpu/runtime/load.c");
         tool(&format!("gcc -o '{}' '{source}' -ldl", sandbox.path("load").display()));
-        let mut build =
-            cudaimg(&format!("build {version} --source wheels --flavor runtime -t cudaimg-e2e:wheels"));
+        // libcufile_rdma is a plug-in for InfiniBand, whose libraries are the system's.
+        let recipe = format!(
+            "extends = '{version}'\nsource = 'wheels'\nflavor = 'runtime'\npackages = ['ibverbs-providers', 'librdmacm1']"
+        );
+        sandbox.write("wheels.toml", recipe);
+        run(cudaimg("lock wheels.toml").current_dir(sandbox.path(""))).exits(0);
+        let mut build = cudaimg("build wheels.toml -t cudaimg-e2e:wheels");
+        build.current_dir(sandbox.path(""));
         let image = Loaded::by(build.env("CUDAIMG_CACHE", sandbox.path("cache")));
         assert!(!image.built.stderr.contains("warning"), "{version}: {}", image.built.stderr);
 
