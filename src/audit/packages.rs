@@ -86,15 +86,18 @@ impl DebianPackages {
         for file in files {
             let listed_by =
                 [new, self].into_iter().filter_map(|side| side.owners.get(&file.path)).map(String::as_str);
-            let mut owners = listed_by.chain(described_by(&file.path));
+            let mut owners = listed_by.chain(made_for(&file.path));
             file.package = owners.find(|name| changed.contains(name)).map(str::to_owned);
         }
         changes
     }
 }
 
-/// The package that a file such as `/var/lib/dpkg/info/libc6:amd64.md5sums` is about.
-fn described_by(path: &str) -> Option<&str> {
+/// The package that a generated file, such as `/var/lib/dpkg/info/libc6:amd64.md5sums`, was made for.
+fn made_for(path: &str) -> Option<&str> {
+    if path.starts_with("/etc/ssl/certs/") || path == "/etc/ca-certificates.conf" {
+        return Some("ca-certificates");
+    }
     let (id, _) = path.strip_prefix("/var/lib/dpkg/info/")?.rsplit_once('.')?;
     id.split(':').next()
 }

@@ -131,11 +131,12 @@ fn debian_packages_come_first_and_stand_for_their_files() {
     let system = |version: &str, other: &str| {
         [
             format!(
-                "var/lib/dpkg/status=Package: libc6\nVersion: {version}\n\nPackage: kept\nVersion: 1\n\nPackage: {other}\nVersion: 3\n"
+                "var/lib/dpkg/status=Package: libc6\nVersion: {version}\n\nPackage: ca-certificates\nVersion: {version}\n\nPackage: kept\nVersion: 1\n\nPackage: {other}\nVersion: 3\n"
             ),
             "var/lib/dpkg/info/libc6:amd64.list=/.\n/lib\n/lib/libc.so.6\n".into(),
             format!("var/lib/dpkg/info/libc6:amd64.md5sums={version}"),
             "var/lib/dpkg/info/kept.list=/usr/lib/kept\n".into(),
+            format!("etc/ssl/certs/root.pem -> {version}.crt"),
             "lib -> usr/lib".into(),
             format!("usr/lib/libc.so.6={version}"),
             format!("usr/lib/kept={version}"),
@@ -147,6 +148,7 @@ fn debian_packages_come_first_and_stand_for_their_files() {
     assert_eq!(
         Vec::from_iter(ran.stdout.lines().filter(|line| !line.contains(" layer "))),
         [
+            "~ Debian package ca-certificates: 1 -> 2 (1 file)",
             "+ Debian package came: 3",
             "- Debian package gone: 3",
             "~ Debian package libc6: 1 -> 2 (2 files)",
@@ -156,6 +158,6 @@ fn debian_packages_come_first_and_stand_for_their_files() {
     );
     sandbox.ok("diff oci:old oci:new --all-files").says("~ /usr/lib/libc.so.6 (content)");
     let report = &sandbox.ok("diff oci:old oci:new --json").json()["platforms"][0];
-    assert_eq!(report["debian_packages"][2], json!({ "name": "libc6", "old": "1", "new": "2" }));
-    assert_eq!(report["files"][1]["package"], "libc6");
+    assert_eq!(report["debian_packages"][3], json!({ "name": "libc6", "old": "1", "new": "2" }));
+    assert_eq!(report["files"][2]["package"], "libc6");
 }
