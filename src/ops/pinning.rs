@@ -23,9 +23,10 @@ pub fn pin(locks: &mut Locks, wanted: &mut ImageRequest, network: Network) -> Re
             base::describe(wanted, lock, Network { cache: &BuildCache::new(network.store), ..network })?;
         }
     }
-    first_use::warn_of_stale_lock(locks, wanted);
     missing.0.extend(first_use(locks, wanted, |need| !matches!(need, Need::Toolkit(..)), network)?.0);
     let lock = locks.merged();
+    *wanted = wanted.with_python_components(lock)?;
+    first_use::warn_of_stale_lock(locks, wanted);
     if missing.0.is_empty() {
         base::warnings(wanted, lock).into_iter().for_each(report::warn);
     }

@@ -142,7 +142,9 @@ fn an_image_is_described_verified_and_rebuilt_offline() {
     let own_terms = Wheel::module("other", "2+cu130").says("Maintainer: Others\nLicense: Our own terms");
     sandbox.build_wheels(&[&cuda_wheels()[..], &[tool(), own_terms]].concat());
     sandbox.ok("inspect oci:out").says("3.11, with 5 packages").says("my-tool");
-    sandbox.ok(&format!("verify oci:out {OFFLINE} --cache-dir empty")).says("verified: ");
+    sandbox
+        .ok(&format!("verify oci:out --recipe recipe.toml --lock fixture.lock {OFFLINE} --cache-dir empty"))
+        .says("verified: ");
     sandbox.ok("sbom oci:out --provenance").says("my_tool-1.0-py3-none-any.whl");
 
     let sbom = sandbox.ok("sbom oci:out --cache-dir unused").json();

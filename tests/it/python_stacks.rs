@@ -111,6 +111,30 @@ fn the_image_has_the_components_that_its_packages_load() {
 }
 
 #[test]
+fn the_lock_beside_a_recipe_pins_the_add_ons_that_its_packages_load() {
+    let sandbox = Sandbox::with_python(BASE, FROM_PYLOCK);
+    let cudnn_set = "cuda13 linux/amd64";
+    std::fs::rename(sandbox.path("fixture.lock"), sandbox.path("recipe.lock")).unwrap();
+    let lock = |name: &str| {
+        sandbox.write_pylock("http://127.0.0.1:1", &[Wheel::module(name, "1")]);
+        sandbox.ok("lock recipe.toml --mirror mirror --offline");
+        sandbox.ok("lock recipe.toml --check");
+        sandbox.ok("build recipe.toml --locked --mirror mirror --offline");
+        sandbox.read("recipe.lock")
+    };
+    assert!(lock("onnxruntime-gpu").contains(cudnn_set));
+    assert!(!lock("onnxruntime").contains(cudnn_set));
+}
+
+#[test]
+fn a_package_that_compiles_as_it_runs_is_named_where_there_is_no_compiler() {
+    let sandbox = Sandbox::with_python(BASE, FROM_PYLOCK);
+    let [torch, triton] = ["torch", "triton"].map(|name| Wheel::module(name, "1"));
+    build(&sandbox, std::slice::from_ref(&triton)).exits(0).says("no compiler, which triton will need");
+    assert!(!build(&sandbox, &[torch, triton]).exits(0).stderr.contains("no compiler"));
+}
+
+#[test]
 fn a_package_that_cannot_be_imported_stops_the_build_with_the_remedy() {
     let sandbox = Sandbox::with_python(BASE, FROM_PYLOCK);
     let bundled = Elf::library("libQt5Gui-1.so.5").needs("libGL.so.1 libglib-2.0.so.0").bytes();

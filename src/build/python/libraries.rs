@@ -12,7 +12,7 @@ use itertools::Itertools;
 use super::overlaps::Owners;
 use crate::build::libraries::LibraryResolver;
 use crate::build::toolkit::{self, Notes};
-use crate::model::python::{loaded_components, system_package_of};
+use crate::model::python::{compiling_packages, loaded_components, system_package_of};
 use crate::model::{ImagePath, Pin, Plan, Python, claims_of, text};
 use crate::oci::Tree;
 
@@ -49,6 +49,13 @@ pub fn check(
     // NVIDIA's wheels are checked as parts of the toolkit.
     for pin in python.wheels.iter().filter(|pin| !plan.toolkit.pins().contains(pin)) {
         faults.extend(by_wheel.get(&pin.name).and_then(|files| checker.fault(pin, files, notes)));
+    }
+    let compiling = compiling_packages(&python.wheels, &plan.version);
+    if !compiling.is_empty() && tree.open(&ImagePath::lexical("usr/bin/gcc")).is_none() {
+        notes.warnings.insert(format!(
+            "the image has no compiler, which {} will need to make kernels; write `flavor = \"devel\"`",
+            compiling.iter().join(" and ")
+        ));
     }
     if !faults.is_empty() {
         bail!("{}\n`exclude` in `[python]` leaves out a package that you do not use", faults.join("\n"));

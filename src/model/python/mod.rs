@@ -17,7 +17,7 @@ pub use fit::check_fit;
 pub use indexes::{Indexes, path_of};
 pub use line::locate;
 pub use metadata::{Headers, PackageFacts, PackageList};
-pub use needs::{loaded_components, system_package_of};
+pub use needs::{compiling_packages, loaded_components, system_package_of};
 pub use pylock::{OfferedWheel, Pylock};
 pub use request::{LocalWheel, PythonRequest, Wanted};
 pub use requirements::{Required, Requirements, short_digest};

@@ -27,22 +27,40 @@ struct PackageNeeds {
     cuda: Option<Version>,
     needs: Vec<String>,
     uses: Vec<String>,
+    compiles: bool,
     unless: String,
 }
 
 /// The toolkit's components that `wheels` load. `with_optional` adds those that only some functions call.
 pub fn loaded_components(wheels: &[Pin], toolkit: &Version, with_optional: bool) -> BTreeSet<String> {
-    let has = |glob: &str| {
+    let listed = |entry: &'static PackageNeeds| {
+        entry.needs.iter().chain(entry.uses.iter().filter(move |_| with_optional))
+    };
+    entries_for(wheels, toolkit).flat_map(|(_, entry)| listed(entry)).cloned().collect()
+}
+
+/// The packages among `wheels` that run a compiler whenever they use a GPU.
+pub fn compiling_packages(wheels: &[Pin], toolkit: &Version) -> BTreeSet<String> {
+    entries_for(wheels, toolkit)
+        .filter(|(_, entry)| entry.compiles)
+        .map(|(pin, _)| pin.name.clone())
+        .collect()
+}
+
+fn entries_for<'a>(
+    wheels: &'a [Pin],
+    toolkit: &'a Version,
+) -> impl Iterator<Item = (&'a Pin, &'static PackageNeeds)> {
+    let matching = move |glob: &str| {
         let glob = GlobBuilder::new(glob).empty_alternates(true).build();
         let matcher = glob.as_ref().map(Glob::compile_matcher).expect("the shipped globs are valid");
-        wheels.iter().any(|pin| matcher.is_match(&pin.name))
+        wheels.iter().filter(move |pin| matcher.is_match(&pin.name))
     };
-    let entries = NEEDS.package.iter().filter(|entry| has(&entry.name) && !has(&entry.unless));
-    entries
-        .filter(|entry| entry.cuda.as_ref().is_none_or(|cuda| toolkit.starts_with(cuda)))
-        .flat_map(|entry| entry.needs.iter().chain(entry.uses.iter().filter(|_| with_optional)))
-        .cloned()
-        .collect()
+    let entries = NEEDS.package.iter().filter(move |entry| {
+        entry.cuda.as_ref().is_none_or(|cuda| toolkit.starts_with(cuda))
+            && matching(&entry.unless).next().is_none()
+    });
+    entries.flat_map(move |entry| matching(&entry.name).map(move |pin| (pin, entry)))
 }
 
 /// The package of Debian and Ubuntu that has this library, if it is a well-known one.

@@ -21,7 +21,7 @@ pub struct Relock {
     pub path: Option<PathBuf>,
     pub old: Lock,
     scope: Scope,
-    needs: Vec<Need>,
+    wanted: Vec<ImageRequest>,
     /// All the pins that a build would see.
     merged: Lock,
     _claim: Option<File>,
@@ -81,7 +81,7 @@ impl Relock {
         }
         let merged = locks.merged().clone();
         let (path, old) = locks.own.map_or((None, Lock::shipped()), |own| (Some(own.path), own.lock));
-        Ok(Self { path, old, scope: Scope::Shipped, needs: Need::all(&requests), merged, _claim: None })
+        Ok(Self { path, old, scope: Scope::Shipped, wanted: requests, merged, _claim: None })
     }
 
     /// `will_write` keeps other processes from changing the user's lock meanwhile.
@@ -112,13 +112,13 @@ impl Relock {
             let also = platforms.map(|platform| Selection { platforms: vec![platform], ..selection.clone() });
             wanted.extend(also.filter_map(|selection| ImageRequest::all(loaded, &selection).ok()).flatten());
         }
-        Ok(Self { path: Some(path), old, scope, needs: Need::all(&wanted), merged, _claim: claim })
+        Ok(Self { path: Some(path), old, scope, wanted, merged, _claim: claim })
     }
 
     /// The old lock, with the files of `--from` in place of the recipe's runfiles.
     pub fn with_own_runfiles(&self) -> Result<Lock> {
         let mut new = self.old.clone();
-        for need in &self.needs {
+        for need in &Need::all(&self.wanted) {
             if let Need::Toolkit(pinner, runfiles) = need
                 && pinner.table() == Table::Runfiles
             {
@@ -137,26 +137,49 @@ impl Relock {
             new.runfiles = self.old.runfiles.clone();
             new.runfiles.retain(|_, set| has_own_runfiles(set));
         }
-        let (mut work, mut gaps) = (self.merged.clone(), Vec::new());
-        for mut need in self.needs.clone() {
-            let mut update = update && self.prepare_update(&need, &mut work);
-            self.tidy(&mut need, &mut work)?;
+        let (mut work, needs) = (self.merged.clone(), Need::all(&self.wanted));
+        let mut gaps = self.pin(needs.clone(), network, &|_| update, &mut work, &mut new)?;
+        // Only the pinned Python packages tell which further components they load.
+        if self.wanted.iter().any(|request| request.python.is_some()) {
+            let fuller: Vec<_> =
+                self.wanted.iter().map(|it| it.with_python_components(&work)).try_collect()?;
+            let is_due = |need: &Need| update && needs.iter().all(|done| done.name() != need.name());
+            let mut of_toolkit = Need::all(&fuller);
+            of_toolkit.retain(|need| matches!(need, Need::Toolkit(..)));
+            gaps.extend(self.pin(of_toolkit, network, &is_due, &mut work, &mut new)?);
+        }
+        Ok((new, gaps.into_iter().unique().collect()))
+    }
+
+    /// Pins `needs` in `work`, copies them to `new`, and gives what stays open.
+    fn pin(
+        &self,
+        needs: Vec<Need>,
+        network: Option<Network>,
+        is_to_update: &dyn Fn(&Need) -> bool,
+        work: &mut Lock,
+        new: &mut Lock,
+    ) -> Result<Vec<MissingPins>> {
+        let mut gaps = Vec::new();
+        for mut need in needs {
+            let mut update = is_to_update(&need) && self.prepare_update(&need, work);
+            self.tidy(&mut need, work)?;
             if let Some(network) = network.filter(|_| update || !need.is_in(&self.old)) {
-                update &= !self.add_security_updates(&mut need, &mut work, network)?;
+                update &= !self.add_security_updates(&mut need, work, network)?;
             }
-            let gap = need.missing(&work)?;
+            let gap = need.missing(work)?;
             let is_for_later =
                 self.scope == Scope::Shipped && gap.as_ref().is_some_and(|gap| gap.why != Reason::Missing);
             let network = network.filter(|_| (gap.is_some() || update) && !is_for_later);
             match network {
-                Some(network) => need.resolve(&mut work, network, update)?,
+                Some(network) => need.resolve(work, network, update)?,
                 None => gaps.extend(gap),
             }
             if network.is_some() || self.scope != Scope::User {
-                need.copy(&work, &mut new);
+                need.copy(work, new);
             }
         }
-        Ok((new, gaps))
+        Ok(gaps)
     }
 
     /// Resolves a set of packages anew if it lacks security updates, and tells whether it did.

@@ -5,7 +5,7 @@ use bstr::ByteSlice;
 
 use crate::model::{VENV, files};
 
-/// How a script starts that is to get the environment's interpreter.
+/// The start of a script whose first line the installer replaces.
 pub const PLACEHOLDER: &[u8] = b"#!python";
 
 /// The script with its first line replaced.
