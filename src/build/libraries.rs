@@ -102,7 +102,8 @@ impl<'a> LibraryResolver<'a> {
             let folders =
                 [before, &Vec::from_iter(library_path), &folders_of(elf.runpath.as_ref(), file)].concat();
 
-            for name in elf.interpreter.iter().chain(&elf.needed) {
+            // The loader ignores a library's interpreter, which patchelf may have blanked.
+            for name in elf.interpreter.iter().filter(|_| elf.is_program).chain(&elf.needed) {
                 if driver_guard::driver_part(&ImagePath::lexical(name)).is_some() {
                     self.from_host.insert(name.clone());
                 } else if let Some(path) = self.search(name, elf, &folders) {
