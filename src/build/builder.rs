@@ -1,7 +1,5 @@
-//! What every step of a build has at hand, and the cache of layers.
+//! Finds layers in the cache, and keeps new ones there.
 
-use std::collections::BTreeMap;
-use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -10,9 +8,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::role::LayerRole;
-use crate::model::{LayerForm, Platform, Sha256};
+use crate::model::{LayerForm, Sha256};
 use crate::net::{Network, RecordKind};
-use crate::oci::{self, Image, Layer};
+use crate::oci::{self, Layer};
 use crate::store::{Check, Store};
 
 /// The kind of the records of layers that were made as trees. No other build reads them.
@@ -26,17 +24,6 @@ pub struct Builder<'a> {
     pub form: LayerForm,
     /// Called from any thread with each layer and its name, unless the whole image is cached.
     pub on_layer: &'a (dyn Fn(&Layer, &str) + Sync),
-    /// Writes a computation's result as a tar archive. Only a recipe's `bytecode` calls for one.
-    pub compute: &'a (dyn Fn(&Computation, &mut dyn Write) -> Result<()> + Sync),
-}
-
-/// A command that is run in an image, with no network, for the sake of one file.
-pub struct Computation {
-    pub image: Image,
-    pub platform: Platform,
-    pub command: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    pub result: &'static str,
 }
 
 /// The cached result of some inputs: their layer, if they give any files, and details such as warnings.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use oci_spec::image::*;
 
-use super::role::HISTORY_COMMENT;
+use super::role::TAG_FIELD;
 use super::stack::Stack;
 use crate::model::{BaseImage, ImagePath, Plan, RECORD_FIELD, ToolkitLabels};
 
@@ -30,6 +30,11 @@ pub fn of(plan: &Plan, stack: &Stack) -> Result<serde_json::Value> {
         .history(history(stack, &created)?)
         .build()?;
     let mut json = serde_json::to_value(image)?;
+    let lines = json["history"].as_array_mut().into_iter().flatten().rev();
+    let own = stack.roles.iter().rev().filter(|(role, _)| role.history().is_some());
+    for (line, (role, _)) in lines.zip(own) {
+        line[TAG_FIELD] = serde_json::to_value(role.tag())?;
+    }
     json[RECORD_FIELD] = serde_json::to_value(&plan.record)?;
     Ok(json)
 }
@@ -79,9 +84,8 @@ fn labels(plan: &Plan, created: &str) -> BTreeMap<String, String> {
 
 /// Engines pair history with layers by position, so every layer must have exactly one line.
 fn history(stack: &Stack, created: &str) -> Result<Vec<History>> {
-    let line = |said: &str| {
-        HistoryBuilder::default().created(created).created_by(said).comment(HISTORY_COMMENT).build()
-    };
+    let line =
+        |said: &str| HistoryBuilder::default().created(created).created_by(said).comment("cudaimg").build();
     let own = stack.roles.iter().filter_map(|(role, _)| role.history()).collect_vec();
     let base_layers = stack.layers.len() - own.len();
     let mut lines = stack.base.as_ref().and_then(|base| base.history().clone()).unwrap_or_default();

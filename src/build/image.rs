@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::app::AppReport;
 use super::builder::Builder;
+use super::layers::stack_of;
 use super::stack::{LayerReport, Stack};
 use super::toolkit::Notes;
 use super::{app, config, start};
@@ -40,7 +41,7 @@ pub struct BuildReport {
 
 impl Builder<'_> {
     /// The image of one plan, or an index of several platforms' plans.
-    pub fn build(&self, plans: &[Plan]) -> Result<BuiltImage> {
+    pub(super) fn build(&self, plans: &[Plan]) -> Result<BuiltImage> {
         let mut reports: Vec<_> =
             plans.iter().map(|plan| self.build_platform(plan)).collect::<Result<_>>()?;
         reports
@@ -90,7 +91,7 @@ impl Builder<'_> {
     fn assemble(&self, plan: &Plan) -> Result<BuildReport> {
         let (mut stack, app) = match &plan.app {
             Some(program) => app::stack(self, plan, program).map(|(stack, report)| (stack, Some(report)))?,
-            None => (Stack::make(self, plan)?, None),
+            None => (stack_of(self, plan)?, None),
         };
         let count = stack.layers.len();
         ensure!(

@@ -1,16 +1,17 @@
 //! What each layer is for, and how users see it named.
 
+use anyhow::Result;
 use itertools::Itertools;
-use oci_spec::image::History;
+use oci_spec::image::Descriptor;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::python::groups::WheelGroup;
 use super::toolkit::Part;
 use crate::model::{BaseName, ImagePath, PackageGroup, Pin, VENV, Version};
-use crate::sources::base_image;
+use crate::oci::{Image, Variant};
+use crate::sources::{PackageLayer, base_image};
 
-/// Marks our lines in an image's history.
-pub const HISTORY_COMMENT: &str = "cudaimg";
-const INSTALL: &str = "install Python packages (";
+pub const TAG_FIELD: &str = "cudaimg.layer";
 
 #[derive(Clone)]
 pub enum LayerRole {
@@ -18,7 +19,7 @@ pub enum LayerRole {
     Packages(BaseName, PackageGroup),
     /// With the toolkit's version, and the downloads that are the component's own.
     Toolkit(Part, Version, Vec<Pin>),
-    Wheels(WheelGroup),
+    Wheels(PackageLayer),
     VirtualEnvironment,
     Bytecode,
     /// One of the recipe's `files`, or the program of `--app`.
@@ -44,7 +45,7 @@ impl LayerRole {
         }
     }
 
-    /// What `docker history` says of it. The base image has a history of its own.
+    /// The layer's line in `docker history`. The base image has a history of its own.
     pub fn history(&self) -> Option<String> {
         Some(match self {
             Self::BaseImage => return None,
@@ -55,9 +56,9 @@ impl LayerRole {
                 let pins = pins.iter().map(|pin| format!(" {}=={}", pin.name, pin.version));
                 format!("add {part} of CUDA {version}{}", pins.format(","))
             }
-            Self::Wheels(WheelGroup { name, pins, .. }) => {
+            Self::Wheels(PackageLayer { name, pins, .. }) => {
                 format!(
-                    "{INSTALL}{name}): {}",
+                    "install Python packages ({name}): {}",
                     pins.iter().map(|pin| format!("{}=={}", pin.name, pin.version)).join(" ")
                 )
             }
@@ -70,25 +71,44 @@ impl LayerRole {
         })
     }
 
-    /// The `name` of the layer for which `history` wrote this line, but for the small last one.
-    pub fn name_in(line: &History) -> Option<String> {
-        let said =
-            line.created_by().as_deref().filter(|_| line.comment().as_deref() == Some(HISTORY_COMMENT))?;
-        if let Some((base, rest)) = said.strip_prefix("unpack ").and_then(|it| it.split_once(" packages (")) {
-            return Some(format!("{base} {}", rest.split_once("):")?.0));
-        }
-        if let Some(rest) = said.strip_prefix(INSTALL) {
-            return Some(rest.split_once("):")?.0.to_owned());
-        }
-        let rest =
-            ["add what the app needs of ", "add ", "copy "].iter().find_map(|it| said.strip_prefix(it))?;
-        rest.split(" of CUDA ").next().map(str::to_owned)
+    pub fn tag(&self) -> LayerTag {
+        let kind = match self {
+            Self::BaseImage | Self::Packages(..) => LayerKind::System,
+            Self::Toolkit(..) => LayerKind::Toolkit,
+            Self::Wheels(_) | Self::Bytecode => LayerKind::Python,
+            Self::Copy(_) => LayerKind::Files,
+            Self::AppExcerpt(_) => LayerKind::App,
+            Self::VirtualEnvironment | Self::Settings | Self::AppSettings => LayerKind::Settings,
+        };
+        LayerTag { name: self.name(), kind }
     }
+}
 
-    /// Whether `history` wrote this line for a layer of the toolkit or of Python packages.
-    pub fn is_toolkit_or_wheels(line: &History) -> bool {
-        let words = line.created_by().iter().flat_map(|text| text.split(' ')).collect_vec();
-        line.comment().as_deref() == Some(HISTORY_COMMENT)
-            && matches!(words[..], ["add", _, "of", "CUDA", ..] | ["install" | "compile", "Python", ..])
+/// A layer's role as the image stores it, in the `TAG_FIELD` of the layer's line of history.
+#[derive(Serialize, Deserialize)]
+pub struct LayerTag {
+    pub name: String,
+    pub kind: LayerKind,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LayerKind {
+    System,
+    Toolkit,
+    Python,
+    Files,
+    App,
+    Settings,
+}
+
+impl LayerTag {
+    /// Each of the image's layers, with its tag if it has one.
+    pub fn of_layers<'a>(image: &Image, variant: &'a Variant) -> Result<Vec<(&'a Descriptor, Option<Self>)>> {
+        let config: Value = image.parse(variant.manifest.config())?;
+        let lines =
+            config["history"].as_array().into_iter().flatten().filter(|line| line["empty_layer"] != true);
+        let mut tags = lines.map(|line| Self::deserialize(&line[TAG_FIELD]).ok());
+        Ok(variant.manifest.layers().iter().map(|layer| (layer, tags.next().flatten())).collect())
     }
 }

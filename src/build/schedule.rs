@@ -1,5 +1,6 @@
-//! Runs each job as soon as its downloads are checked, while the others still come.
+//! Runs each task as soon as its downloads are checked, while the others still come.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,14 +13,25 @@ use itertools::Itertools;
 use crate::model::{Sha256, locked};
 use crate::net::{Checked, Download, Fetcher};
 
-/// Each job holds some megabytes and keeps three threads busy. More would only wait for the longest.
-const MAX_JOBS: usize = 8;
+/// Each task holds some megabytes and keeps three threads busy. More would only wait for the longest.
+const MAX_TASKS: usize = 8;
 
-pub struct Task<J> {
-    pub job: J,
+pub struct Task<'a> {
     pub downloads: Vec<Download>,
-    /// How many of them, from the first on, must be there before it starts.
+    /// How many of the downloads, from the first on, must be there before the task starts.
     pub needed_first: usize,
+    pub cost_per_byte: u64,
+    pub work: Work<'a>,
+}
+
+type Work<'a> = Box<dyn FnOnce(&Arrivals) -> Result<()> + Send + 'a>;
+
+impl Task<'_> {
+    fn cost(&self) -> u64 {
+        // An installed toolkit has no download, and a runfile may have no size. Both are the largest inputs.
+        let sizes = self.downloads.iter().map(|download| download.pin.size.unwrap_or(u64::MAX));
+        sizes.reduce(u64::saturating_add).unwrap_or(u64::MAX).saturating_mul(self.cost_per_byte)
+    }
 }
 
 /// Where each download lies, once it is checked; `None` once it is sure never to come.
@@ -36,12 +48,10 @@ impl Arrivals {
     }
 }
 
-/// Of the tasks that can start, the earliest in `tasks` does. After a failure no other job or download starts.
-pub fn run<J: Send, R: Send>(
-    fetcher: &Fetcher,
-    tasks: Vec<Task<J>>,
-    work: impl Fn(Task<J>, &Arrivals) -> Result<R> + Sync,
-) -> Result<Vec<R>> {
+/// After a failure no other task or download starts.
+pub fn run(fetcher: &Fetcher, mut tasks: Vec<Task>) -> Result<()> {
+    // The longest task starts first, since it alone bounds the time on a large machine.
+    tasks.sort_by_key(|task| Reverse(task.cost()));
     let downloads = tasks.iter().flat_map(|task| task.downloads.clone()).collect_vec();
     let arrivals =
         Arrivals(downloads.iter().map(|download| (download.pin.sha256, OnceLock::new())).collect());
@@ -51,16 +61,16 @@ pub fn run<J: Send, R: Send>(
         .unique_by(|download| download.pin.sha256)
         .filter_map(|download| download.pin.size)
         .fold(0, u64::saturating_add);
-    let workers = tasks.len().min(rayon::current_num_threads()).min(MAX_JOBS);
+    let workers = tasks.len().min(rayon::current_num_threads()).min(MAX_TASKS);
     let (waiting, failed) = (Mutex::new(tasks), AtomicBool::new(false));
-    let (start, ready) = crossbeam_channel::unbounded();
+    let (start, ready) = crossbeam_channel::unbounded::<Task>();
 
     let worker = || {
-        let tasks = ready.iter().take_while(|_| !failed.load(Ordering::Relaxed));
-        let results: Result<Vec<R>> = tasks.map(|task| work(task, &arrivals)).collect();
-        results.inspect_err(|_| failed.store(true, Ordering::Relaxed))
+        let mut tasks = ready.iter().take_while(|_| !failed.load(Ordering::Relaxed));
+        let result = tasks.try_for_each(|task| (task.work)(&arrivals));
+        result.inspect_err(|_| failed.store(true, Ordering::Relaxed))
     };
-    // Not on rayon's pool, where a job that waits for its own parallel work could be handed another's wait.
+    // Not on rayon's pool, where a task that waits for its own parallel work could be handed another's wait.
     thread::scope(|scope| {
         let workers = (0..workers).map(|_| scope.spawn(worker)).collect_vec();
         let fetched = fetcher.fetch_telling(&downloads, layer_bytes, &|files: &[Checked]| {
@@ -70,7 +80,7 @@ pub fn run<J: Send, R: Send>(
                 arrivals.0[&Some(file.sha256)].get_or_init(|| Some(file.path.clone()));
             }
             let can_start =
-                |task: &mut Task<J>| task.downloads[..task.needed_first].iter().all(|it| arrivals.has(it));
+                |task: &mut Task| task.downloads[..task.needed_first].iter().all(|it| arrivals.has(it));
             waiting.extract_if(.., can_start).for_each(|task| drop(start.send(task)));
             Ok(())
         });
@@ -79,9 +89,9 @@ pub fn run<J: Send, R: Send>(
             file.get_or_init(|| None);
         }
         drop(start);
-        let results =
-            workers.into_iter().map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        let results = results.flatten_ok().collect::<Result<_>>()?;
-        fetched.map(|_| results)
+        for worker in workers {
+            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        }
+        fetched.map(drop)
     })
 }

@@ -13,7 +13,7 @@ use crate::ops::build::{BuildOutcome, Destinations};
 
 /// `recipe` is as the user wrote it, and `name` is the image's.
 pub fn after_build(recipe: &str, name: &str, outcome: &BuildOutcome, to: &Destinations) -> String {
-    let plan = outcome.planned.native();
+    let plan = outcome.resolved.native();
     let has_system = plan.system.image.is_some() || !plan.system.package_groups.is_empty();
     let has_entrypoint = plan.app.is_some() || plan.settings.entrypoint.is_some();
     let can_run = plan.platform == Platform::host() && (has_system || has_entrypoint);
@@ -27,7 +27,7 @@ pub fn after_build(recipe: &str, name: &str, outcome: &BuildOutcome, to: &Destin
         Some(archive) if oci::is_archive_name(archive) => format!("docker load -i {}", quoted(archive)),
         Some(layout) => format!("cudaimg inspect {}", quoted(format!("oci:{}:{name}", layout.display()))),
         // Unlike `--load`, the next two suggestions need no engine.
-        None if can_run && outcome.planned.plans.len() == 1 => {
+        None if can_run && outcome.resolved.plans.len() == 1 => {
             with_same_inputs(&["run", recipe], &["--offline", "--locked"]) + arguments
         }
         None => format!("cudaimg {} -o image", std::env::args_os().skip(1).map(quoted).format(" ")),

@@ -14,22 +14,22 @@ const EULA: &str = "https://docs.nvidia.com/cuda/eula/";
 const MAX_FILES_FOR_ONE_REASON: usize = 20;
 
 pub fn show(recipe: &str, outcome: &BuildOutcome, to: &Destinations) {
-    let BuildOutcome { planned, built, names, pushed, took } = outcome;
+    let BuildOutcome { resolved, built, names, pushed, took } = outcome;
     pushed.iter().for_each(push::summarize);
-    planned.plans.iter().zip(&built.reports).for_each(|(plan, report)| summarize_platform(plan, report));
+    resolved.plans.iter().zip(&built.reports).for_each(|(plan, report)| summarize_platform(plan, report));
     report::note(format_args!("Built {} in {:.1} s.", names.join(", "), took.as_secs_f32()));
     if !to.load && !to.push && to.output.is_none() {
         report::note("No image was written; --load, --push or -o would do that.");
     }
-    let name = if to.load && to.tags.is_empty() { planned.name.distinct() } else { &names[0] };
+    let name = if to.load && to.tags.is_empty() { resolved.name.distinct() } else { &names[0] };
     report::note(format_args!("Next: {}", next::after_build(recipe, name, outcome, to)));
 }
 
-pub fn json(BuildOutcome { planned, built, names, pushed, .. }: &BuildOutcome) -> Value {
+pub fn json(BuildOutcome { resolved, built, names, pushed, .. }: &BuildOutcome) -> Value {
     json!({
-        "recipe": planned.recipe,
-        "version": planned.plans[0].version,
-        "flavor": planned.plans[0].flavor,
+        "recipe": resolved.recipe,
+        "version": resolved.plans[0].version,
+        "flavor": resolved.plans[0].flavor,
         "digest": built.image.root.digest(),
         "tags": names,
         "pushed": pushed,

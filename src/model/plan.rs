@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::digest::Sha256;
 use super::image_name::Local;
+use super::lock::Pin;
 use super::python::PythonRequest;
 use super::recipe;
 use super::recipe::{Component, LoadedRecipe, PackageArchive};
@@ -70,6 +71,11 @@ impl Plan {
             warnings: Vec::new(),
             form: LayerForm::Blob,
         })
+    }
+
+    /// The local copy of a pinned file, if `--from` gave one.
+    pub fn given_copy(&self, pin: &Pin) -> Option<PathBuf> {
+        self.locations.local.get(&pin.sha256?).cloned()
     }
 
     pub fn path_of(&self, Local { sha256 }: Local) -> Result<&Path> {

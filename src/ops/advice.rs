@@ -2,7 +2,7 @@
 
 use super::pins::first_use::lock_command;
 use crate::model::{Flavor, ImageRequest, Locks, SourceKind, Table, other_sources};
-use crate::sources::Packages;
+use crate::sources::{Packages, SYSTEM_PACKAGES};
 
 /// One line, if a `devel` image from wheels lacks what its maths libraries or a whole toolkit usually have.
 pub fn what_is_lacking(wanted: &ImageRequest) -> Option<String> {
@@ -15,8 +15,8 @@ pub fn what_is_lacking(wanted: &ImageRequest) -> Option<String> {
 
 /// One line, if the system's packages are pinned without their security updates.
 pub fn missing_security_updates(wanted: &ImageRequest, locks: &Locks) -> Option<String> {
-    let name = wanted.deb_set();
-    if !Packages::of(wanted)?.lacks_security_updates(locks.merged().set(Table::Debs, &name)) {
+    let name = SYSTEM_PACKAGES.set_name(wanted)?;
+    if !Packages::of(wanted).lacks_security_updates(locks.merged().set(Table::Debs, &name)) {
         return None;
     }
     let command = lock_command(locks, wanted);

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::cache_from::Reuse;
+use super::cache_from::CacheFrom;
 use super::config::Config;
 use super::names::filled;
 use super::push::{Pushed, build_and_push};
-use super::session::{Planned, Session};
+use super::resolver::Resolved;
+use super::session::Session;
 use crate::build::BuiltImage;
 use crate::model::{Exit, Selection, report};
 use crate::oci::{self, Name};
@@ -34,7 +35,7 @@ pub struct Build {
 }
 
 pub struct BuildOutcome {
-    pub planned: Planned,
+    pub resolved: Resolved,
     pub built: BuiltImage,
     pub names: Vec<String>,
     pub pushed: Option<Pushed>,
@@ -65,34 +66,40 @@ impl Build {
     pub fn run(&mut self, recipe: &str, selection: &Selection) -> Result<BuildOutcome> {
         let (started, Self { to, cache_from, session, engine }) = (Instant::now(), self);
         let cache_from = cache_from.as_deref();
-        let reuse =
-            if to.push { Reuse::for_push(cache_from, to.attest) } else { Reuse { cache_from, lends: false } };
-        let planned =
-            reuse.plan(session, recipe, &Selection { output: to.output.clone(), ..selection.clone() })?;
-        planned.lacking.iter().for_each(report::note);
+        let cache_from = if to.push {
+            CacheFrom::for_push(cache_from, to.attest)
+        } else {
+            CacheFrom { image: cache_from, pushes_records: false }
+        };
+        let resolved = cache_from.resolve(
+            session,
+            recipe,
+            &Selection { output: to.output.clone(), ..selection.clone() },
+        )?;
+        resolved.lacking.iter().for_each(report::note);
         let names = match &to.tags[..] {
-            [] => vec![planned.name.plain.clone()],
+            [] => vec![resolved.name.plain.clone()],
             tags => tags
                 .iter()
-                .map(|tag| filled(tag, &planned.plans[0].version, planned.plans[0].flavor))
+                .map(|tag| filled(tag, &resolved.plans[0].version, resolved.plans[0].flavor))
                 .collect(),
         };
         let mut names: Vec<_> = Name::parse_all(&names)?.iter().map(Name::familiar).collect();
         let (built, pushed) = if to.push {
-            let (built, pushed) = build_and_push(session, &planned.plans, &names, to.attest)?;
+            let (built, pushed) = build_and_push(session, &resolved.plans, &names, to.attest)?;
             (built, Some(pushed))
         } else {
             let check = if to.output.is_some() { Check::Hash } else { Check::Stamp };
-            (session.build(&planned.plans, check)?, None)
+            (session.assemble(&resolved.plans, check)?, None)
         };
         if let Some(output) = &to.output {
             oci::save(&built.image, &names, output)
                 .with_context(|| format!("writing {}", output.display()))?;
         }
         if let Some(engine) = engine {
-            names.extend(planned.name.of_project.clone().filter(|_| to.tags.is_empty()));
-            session.load(engine, &built.image, planned.native(), &names)?;
+            names.extend(resolved.name.of_project.clone().filter(|_| to.tags.is_empty()));
+            session.load(engine, &built.image, resolved.native(), &names)?;
         }
-        Ok(BuildOutcome { planned, built, names, pushed, took: started.elapsed() })
+        Ok(BuildOutcome { resolved, built, names, pushed, took: started.elapsed() })
     }
 }

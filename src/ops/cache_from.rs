@@ -1,34 +1,35 @@
-//! Planning a recipe for a build that may borrow from an earlier image, and lend to a later one.
+//! `--cache-from`: takes layers from an earlier image, and pushes the records that a later build needs.
 
 use anyhow::Result;
 
 use super::names;
-use super::session::{Planned, Session};
+use super::resolver::Resolved;
+use super::session::Session;
 use crate::model::{Reference, Selection, recipe, report, text};
 use crate::net::{BuildCache, EarlierImage};
 
 #[derive(Clone, Copy)]
-pub struct Reuse<'a> {
-    /// The image to borrow from, with `{version}` and `{flavor}` still to fill in.
-    pub cache_from: Option<&'a str>,
+pub struct CacheFrom<'a> {
+    /// The earlier image, with `{version}` and `{flavor}` still to fill in.
+    pub image: Option<&'a str>,
     /// Whether the layer records are to be pushed.
-    pub lends: bool,
+    pub pushes_records: bool,
 }
 
-impl<'a> Reuse<'a> {
+impl<'a> CacheFrom<'a> {
     /// With `--cache-from`, a push always includes the layer records.
     pub fn for_push(cache_from: Option<&'a str>, attest: bool) -> Self {
-        Self { cache_from, lends: attest || cache_from.is_some() }
+        Self { image: cache_from, pushes_records: attest || cache_from.is_some() }
     }
 
-    /// Gives the session a cache for this recipe alone.
-    pub fn plan(self, session: &mut Session, recipe: &str, selection: &Selection) -> Result<Planned> {
+    /// Resolving reads the base image's layers, so the session gets this recipe's cache first.
+    pub fn resolve(self, session: &mut Session, recipe: &str, selection: &Selection) -> Result<Resolved> {
         let loaded = recipe::load(recipe)?;
         let mut cache = BuildCache::new(&session.store);
-        if self.lends {
+        if self.pushes_records {
             cache = cache.noting_records();
         }
-        if let Some(name) = self.cache_from {
+        if let Some(name) = self.image {
             let flavor = selection.flavor_of(&loaded.recipe);
             let reference = names::in_registry(&names::filled(name, &loaded.version, flavor))?;
             if let Some(earlier) = open(session, &reference) {
@@ -36,11 +37,11 @@ impl<'a> Reuse<'a> {
             }
         }
         session.cache = cache;
-        session.plan_loaded(&loaded, selection)
+        session.resolve(&loaded, selection)
     }
 }
 
-/// The image is the same without it, so nothing here ends a build.
+/// The earlier image only saves time, so no failure to open it ends a build.
 fn open(session: &Session, reference: &Reference) -> Option<EarlierImage> {
     match EarlierImage::open(&session.registry, reference) {
         Ok(Some(earlier)) => {

@@ -97,11 +97,11 @@ fn unpack_toolkit(
     (recipe.packages, recipe.env, recipe.labels, recipe.python) = Default::default();
     (recipe.user, recipe.workdir, recipe.entrypoint, recipe.cmd) = Default::default();
     let selection = Selection { base: Some("scratch".into()), ..selection.clone() };
-    let Ok(plan) = session.plan_loaded(&loaded, &selection)?.plans.into_iter().exactly_one() else {
+    let Ok(plan) = session.resolve(&loaded, &selection)?.plans.into_iter().exactly_one() else {
         bail!(Exit::Usage("a folder holds one platform; choose it with --platform".into()));
     };
     let top = ImagePath::new(plan.root())?.join(part)?;
-    for report in session.build(std::slice::from_ref(&plan), Check::Hash)?.reports {
+    for report in session.assemble(std::slice::from_ref(&plan), Check::Hash)?.reports {
         for link in export::unpack(&session.store, &report, &top, dir)? {
             report::warn(format_args!("left out the link /{link}, which leads out of the folder"));
         }

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::Serialize;
 
-use super::session::{Fetched, Session};
-use crate::model::{Lock, Selection, Sha256};
+use super::session::Session;
+use crate::model::{Lock, Selection, Sha256, recipe};
 use crate::net::Checked;
 use crate::net::download::mirror_folder;
 use crate::oci;
+use crate::sources::{Fetched, fetch_inputs};
 
 /// Where a mirror folder has the pins that were made on first use.
 const LOCK_NAME: &str = "pins.lock";
@@ -38,15 +39,15 @@ pub fn fetch(
     folder: Option<&Path>,
 ) -> Result<FetchReport> {
     folder.map(oci::check_output_name).transpose()?;
-    let planned = session.plan(recipe, selection)?;
+    let resolved = session.resolve(&recipe::load(recipe)?, selection)?;
     // Before the downloads, so that nobody waits for them only to hear of a mistyped folder.
     folder.map(fs_err::create_dir_all).transpose()?;
-    let Fetched { downloads, mut files, bases } = session.fetch(&planned.plans)?;
+    let Fetched { downloads, mut files, bases } = fetch_inputs(&resolved.plans, session.network())?;
     let mut lock = None;
     if let Some(folder) = folder {
         bases.iter().try_for_each(|base| base.save_in_mirror(&session.store, folder))?;
         files = mirror_folder::fill(folder, &downloads, &files)?;
-        lock = planned.private_pins.map(|pins| add_pins(folder, pins)).transpose()?;
+        lock = resolved.private_pins.map(|pins| add_pins(folder, pins)).transpose()?;
     }
     let files = downloads.iter().zip(files).map(|(download, Checked { path, sha256, size })| FetchedFile {
         name: download.name().into(),
@@ -55,7 +56,7 @@ pub fn fetch(
         path: path.display().to_string(),
     });
     let lock = lock.map(|lock| lock.display().to_string());
-    Ok(FetchReport { recipe: planned.recipe, files: files.collect(), lock, has_base: !bases.is_empty() })
+    Ok(FetchReport { recipe: resolved.recipe, files: files.collect(), lock, has_base: !bases.is_empty() })
 }
 
 /// Several recipes may share a folder, and so its lock.

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::session::Session;
 use super::subject::{Subject, image_name};
 use crate::audit::{self, Description, Differences, RecordedImage, Side};
-use crate::model::{Exit, ImageName, Platform, Selection};
+use crate::model::{Exit, ImageName, Platform, Selection, recipe};
 use crate::oci::{Image, Variant};
 use crate::store::Check;
 
@@ -103,7 +103,7 @@ pub fn sbom(session: &Session, name: &str, selection: &Selection, provenance: bo
     );
     let image = match Subject::parse(name)? {
         Subject::Recipe(recipe) => {
-            session.build(&session.plan(recipe, selection)?.plans, Check::Stamp)?.image
+            session.assemble(&session.resolve(&recipe::load(recipe)?, selection)?.plans, Check::Stamp)?.image
         }
         Subject::Image(name) => open_selected(session, &name, selection)?,
     };

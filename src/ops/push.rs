@@ -5,20 +5,20 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
-use oci_spec::image::{Descriptor, Digest, MediaType};
+use oci_spec::image::{Digest, MediaType};
 use serde::Serialize;
 
-use super::cache_from::Reuse;
+use super::cache_from::CacheFrom;
 use super::images::open_selected;
 use super::names::{filled, in_registry};
 use super::session::Session;
 use super::subject::Subject;
 use crate::audit::RecordedImage;
-use crate::build::{BuiltImage, LayerRole};
+use crate::build::{BuiltImage, LayerTag, assemble};
 use crate::model::{Exit, ImageName, Plan, Reference, Selection, report};
 use crate::net::Push;
 use crate::net::registry::{self, BlobCounts};
-use crate::oci::{self, Image, Layer, Variant};
+use crate::oci::{self, Image, Layer};
 use crate::store::Check;
 
 #[derive(Serialize)]
@@ -46,7 +46,7 @@ pub fn push(
 ) -> Result<Pushed> {
     match Subject::parse(name)? {
         Subject::Recipe(recipe) => {
-            let plans = Reuse::for_push(cache_from, attest).plan(session, recipe, selection)?.plans;
+            let plans = CacheFrom::for_push(cache_from, attest).resolve(session, recipe, selection)?.plans;
             let names =
                 names.iter().map(|name| filled(name, &plans[0].version, plans[0].flavor)).collect_vec();
             Ok(build_and_push(session, &plans, &names, attest)?.1)
@@ -80,7 +80,7 @@ pub(super) fn build_and_push(
     let push = session.registry.start_push(&parse(names)?, &session.store)?;
     let cache = Arc::new(session.cache.clone());
     let on_layer = |layer: &Layer, name: &str| push.add(cache.clone(), oci::titled(layer.descriptor(), name));
-    let built = session.build_telling(plans, Check::Hash, &on_layer)?;
+    let built = assemble(plans, session.network(), Check::Hash, &on_layer)?;
     let pushed = finish(session, push, &built.image, attest)?;
     Ok((built, pushed))
 }
@@ -93,11 +93,9 @@ fn parse(names: &[String]) -> Result<Vec<Reference>> {
 fn layer_names(image: &Image) -> HashMap<String, String> {
     let mut names = HashMap::new();
     // An image whose configuration cannot be parsed is still pushed.
-    for Variant { manifest, config, .. } in image.variants().unwrap_or_default() {
-        let lines = config.history().iter().flatten().filter(|line| line.empty_layer() != Some(true));
-        let named =
-            |(layer, line): (&Descriptor, _)| Some((layer.digest().to_string(), LayerRole::name_in(line)?));
-        names.extend(manifest.layers().iter().zip(lines).filter_map(named));
+    for variant in image.variants().unwrap_or_default() {
+        let layers = LayerTag::of_layers(image, &variant).unwrap_or_default().into_iter();
+        names.extend(layers.filter_map(|(layer, tag)| Some((layer.digest().to_string(), tag?.name))));
     }
     names
 }

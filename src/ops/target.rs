@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::session::{Planned, Session};
+use super::resolver::Resolved;
+use super::session::Session;
 use super::subject::Subject;
 use crate::model::{
     Exit, Flavor, ImageName, LayerForm, Plan, Platform, Selection, ToolkitLabels, Version, recipe, report,
@@ -75,8 +76,8 @@ impl TargetRequest {
     pub fn image(&self, session: &Session) -> Result<Image> {
         match Subject::parse(&self.name)? {
             Subject::Recipe(recipe) => {
-                let planned = session.plan(recipe, &self.selection)?;
-                Ok(session.build(std::slice::from_ref(planned.native()), Check::Hash)?.image)
+                let resolved = session.resolve(&recipe::load(recipe)?, &self.selection)?;
+                Ok(session.assemble(std::slice::from_ref(resolved.native()), Check::Hash)?.image)
             }
             Subject::Image(name) => session.open_image(&name),
         }
@@ -119,21 +120,21 @@ fn build(
     selection: &Selection,
     needs: Needs,
 ) -> Result<Target> {
-    load_planned(session, runner, &session.plan(recipe, selection)?, needs)
+    load_resolved(session, runner, &session.resolve(&recipe::load(recipe)?, selection)?, needs)
 }
 
-pub(super) fn load_planned(
+pub(super) fn load_resolved(
     session: &Session,
     runner: &dyn Runner,
-    planned: &Planned,
+    resolved: &Resolved,
     needs: Needs,
 ) -> Result<Target> {
     let as_trees = runner.runs_from_trees() && needs == Needs::Files;
     let form = if as_trees { LayerForm::Tree } else { LayerForm::Blob };
-    let plan = Plan { form, ..planned.native().clone() };
-    let image = session.build(std::slice::from_ref(&plan), Check::Stamp)?.image;
-    let loaded = session.load(runner, &image, &plan, std::slice::from_ref(planned.name.distinct()))?;
-    Ok(target(planned.name.distinct(), image.root.digest().to_string(), loaded))
+    let plan = Plan { form, ..resolved.native().clone() };
+    let image = session.assemble(std::slice::from_ref(&plan), Check::Stamp)?.image;
+    let loaded = session.load(runner, &image, &plan, std::slice::from_ref(resolved.name.distinct()))?;
+    Ok(target(resolved.name.distinct(), image.root.digest().to_string(), loaded))
 }
 
 fn target(name: &str, digest: String, image: LoadedImage) -> Target {

@@ -46,7 +46,7 @@ pub fn verify(config: &Config, name: &str, recipe: Option<&str>, selection: &Sel
     let platforms = variants.iter().map(|(platform, _)| *platform).collect();
     let selection = &Selection { platforms, ..selection.clone() };
     let (mut plans, recipe) = match recipe {
-        Some(recipe) => (session.plan(recipe, selection)?.plans, recipe.to_owned()),
+        Some(recipe) => (session.resolve(&recipe::load(recipe)?, selection)?.plans, recipe.to_owned()),
         None => shipped_plans(&session, &sides, selection).map_err(untrusted)?,
     };
     // No recipe says when an image was built.
@@ -55,7 +55,7 @@ pub fn verify(config: &Config, name: &str, recipe: Option<&str>, selection: &Sel
     {
         plans.iter_mut().for_each(|plan| plan.record.epoch = recorded.epoch.min(MAX_EPOCH));
     }
-    let rebuilt = session.build(&plans, Check::Hash).context("cannot rebuild the image")?.image;
+    let rebuilt = session.assemble(&plans, Check::Hash).context("cannot rebuild the image")?.image;
 
     let mut findings = Vec::new();
     for (platform, variant) in &variants {
@@ -112,7 +112,7 @@ fn shipped_plans(session: &Session, sides: &[Side], given: &Selection) -> Result
     let loaded = recipe::load(&records[0].version.series())?;
     let selection =
         record::nearest_selection(&records, &loaded, session.config.locks(&loaded)?.merged(), given)?;
-    let plans = session.plan_loaded(&loaded, &selection)?.plans;
+    let plans = session.resolve(&loaded, &selection)?.plans;
     let departures = plans.iter().zip(&records).map(|(plan, recorded)| record::departures(plan, recorded));
     let departures: Vec<String> = departures.flatten_ok().try_collect()?;
     ensure!(

@@ -1,17 +1,20 @@
 //! Maps each kind of source to its implementation, and a plan to its downloads.
 
-use std::path::PathBuf;
-
 use super::archive::Archives;
-use super::debian::package_download;
+use super::debian::{DebianPackages, package_download};
 use super::installed::InstalledToolkit;
-use super::python::wheel_download;
+use super::package_set::PackageResolver;
+use super::python::{PythonPackages, python_download};
 use super::redist::Redist;
 use super::runfile::Runfiles;
 use super::source::Source;
 use super::wheels::Wheels;
-use crate::model::{Address, Input, Pin, Plan, Python, SourceKind};
+use crate::model::{Address, Input, Pin, Plan, SourceKind};
 use crate::net::Download;
+
+pub const SYSTEM_PACKAGES: &dyn PackageResolver = &DebianPackages;
+/// The package sets that are resolved after the toolkit, since they prefer its versions.
+pub const ENVIRONMENTS: [&dyn PackageResolver; 1] = [&PythonPackages];
 
 pub fn source_of(kind: SourceKind) -> &'static dyn Source {
     match kind {
@@ -29,21 +32,11 @@ pub fn address_of(plan: &Plan, input: &Input, pin: &Pin) -> Option<Address> {
 
 pub fn downloads_of(plan: &Plan, input: &Input) -> Vec<Download> {
     let download = |pin: &Pin| Download {
-        given: given(plan, pin),
+        given: plan.given_copy(pin),
         ..source_of(input.source).download(pin, address_of(plan, input, pin), plan.platform)
     };
     let of_python = |pin| Some(python_download(plan, plan.installing(pin)?, pin));
     input.pins.iter().map(|pin| of_python(pin).unwrap_or_else(|| download(pin))).collect()
-}
-
-pub fn python_download(plan: &Plan, python: &Python, pin: &Pin) -> Download {
-    let download = wheel_download(pin, &python.version, plan.platform, plan.locations.python.as_deref());
-    Download { given: given(plan, pin).or(download.given), ..download }
-}
-
-/// The local copy given with `--from`.
-fn given(plan: &Plan, pin: &Pin) -> Option<PathBuf> {
-    plan.locations.local.get(&pin.sha256?).cloned()
 }
 
 /// Every file that a build of `plan` reads from an empty cache.

@@ -5,25 +5,30 @@ pub mod base_image;
 mod catalog;
 pub mod debian;
 mod expansion;
+mod inputs;
 pub mod installed;
 pub mod listing;
 mod own_files;
+mod package_set;
 pub mod python;
 mod redist;
 mod runfile;
 mod source;
 pub mod wheels;
 
-pub use catalog::{address_of, all_downloads, downloads_of, python_download, source_of};
+pub use catalog::{ENVIRONMENTS, SYSTEM_PACKAGES, address_of, all_downloads, downloads_of, source_of};
 pub use debian::system::ImageSystem;
-#[cfg(any(test, fuzzing))]
-pub use debian::{Index, Release};
 pub use debian::{
-    InstalledPackage, Inventory, Packages, UnpackedGroup, UnpackedPackage, chosen_compiler,
+    DebianPackages, InstalledPackage, Inventory, Packages, UnpackedGroup, UnpackedPackage, chosen_compiler,
     configure_packages, linker_files, listed_packages, package_conflicts, package_download, package_groups,
 };
+#[cfg(any(test, fuzzing))]
+pub use debian::{Index, Release};
+pub use inputs::{Fetched, fetch_inputs};
 pub use listing::Listing;
 pub use own_files::{IGNORE_FILES, OwnFiles, is_credential};
+pub use package_set::{PackageLayer, PackageNeed, PackageResolver, PackageSet};
+pub use python::PythonPackages;
 #[cfg(any(test, fuzzing))]
 pub use runfile::PatchManifest;
 pub use runfile::{Runfile, UnusablePatch, has_own_runfiles, pin_own_runfiles};

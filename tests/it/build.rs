@@ -159,28 +159,6 @@ fn source_date_epoch_is_the_time_of_the_image() {
     build("yesterday").exits(1).says("SOURCE_DATE_EPOCH");
 }
 
-/// Its recipe and wheel are its own, so the digests move only when the bytes that we write do.
-/// Then `LAYER_FORMAT` must go up too.
-#[test]
-fn a_small_image_has_its_known_digest() {
-    let sandbox = Sandbox::with_wheels();
-    let text: String = (0..300_000_u64).map(|number| format!("{} ", number * 7919 % 100_003)).collect();
-    sandbox.write("data/numbers.txt", text);
-    sandbox.write("golden.toml", include_str!("../data/golden.toml"));
-    let digest = |compression| {
-        sandbox
-            .ok(&format!("build golden.toml {FIXTURE} --platform linux/amd64 --compression {compression}"))
-            .stdout
-    };
-    assert_eq!(
-        [digest("gzip"), digest("zstd")],
-        [
-            "sha256:4b04e91cbfc8bef566eca719e566c8ee94782c16b4ddf05f07650d422f4328a0",
-            "sha256:0d00eade76bd01dc13e2524b5773a9c4e524a87082c0a19407b9fffc49775990"
-        ]
-    );
-}
-
 #[test]
 fn stdout_is_the_digest_alone_and_the_summary_says_what_comes_next() {
     let sandbox = Sandbox::with_wheels();

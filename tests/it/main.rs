@@ -20,6 +20,7 @@ mod export;
 mod faults;
 mod fetch;
 mod first_use;
+mod golden;
 mod hosted;
 mod imports;
 mod inspect;

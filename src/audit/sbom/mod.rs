@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::recorded_image::RecordedImage;
-use crate::build::LayerRole;
+use crate::build::{LayerKind, LayerTag};
 use crate::model::python::PackageList;
 use crate::model::{Address, BaseImage, Pin, PinnedReference, Plan, Sha256};
 use crate::net::BuildCache;
@@ -29,12 +29,13 @@ pub fn of(subject: &RecordedImage, cache: &BuildCache) -> Result<Value> {
         document.add(&image, "DESCENDANT_OF", base_image(base));
     }
     add_toolkit(&mut document, &image, plan);
-    let history =
-        subject.variant.config.history().iter().flatten().filter(|line| line.empty_layer() != Some(true));
     // The toolkit and the wheels are most of the bytes, and say nothing of the system.
-    let is_bulk = history.map(LayerRole::is_toolkit_or_wheels).chain(std::iter::repeat(false));
-    let layers = subject.variant.manifest.layers().iter().zip(is_bulk).filter(|(_, is_bulk)| !is_bulk);
-    let inventory = Inventory::of(&subject.image, &layers.map(|(layer, _)| layer).collect_vec(), cache)?;
+    let mut layers = LayerTag::of_layers(&subject.image, &subject.variant)?;
+    layers.retain(|(_, tag)| {
+        !matches!(tag, Some(LayerTag { kind: LayerKind::Toolkit | LayerKind::Python, .. }))
+    });
+    let inventory =
+        Inventory::of(&subject.image, &layers.iter().map(|(layer, _)| *layer).collect_vec(), cache)?;
     add_system(&mut document, &image, plan, &inventory);
     if let Some(environment) = &plan.python {
         let mut list = PackageList::parse(inventory.read(PackageList::PATH));

@@ -13,6 +13,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::builder::Builder;
+use super::layers::stack_of;
 use super::libraries::{LibraryResolver, MissingLibrary};
 use super::role::LayerRole;
 use super::stack::Stack;
@@ -72,7 +73,7 @@ fn pick(builder: &Builder, cache: &BuildCache, plan: &Plan, app: &App) -> Result
     let own = builder.app_layer(plan, app)?;
     let own_nodes = own.layer.as_ref().map_or(&[][..], |layer| &layer.nodes);
     let network = Network { cache, ..builder.network };
-    let whole = Stack::make(&Builder { network, on_layer: &|_, _| {}, ..*builder }, plan)?;
+    let whole = stack_of(&Builder { network, on_layer: &|_, _| {}, ..*builder }, plan)?;
     let mut root = RootFs::new(builder.network.cache, &whole.layers, linker_files(&whole.installed));
     root.tree.apply(own_nodes);
     let tree = &root.tree;
@@ -86,7 +87,7 @@ fn pick(builder: &Builder, cache: &BuildCache, plan: &Plan, app: &App) -> Result
     let own_folders = own_libraries.map(|(path, _)| path.parent()).filter(|folder| folder.name() != b"stubs");
     let own_folders = own_folders.map(|folder| format!("/{folder}"));
     let folders = own_folders.chain(linker::search_folders(&root, plan)?).unique().collect_vec();
-    let mut needs = LibraryResolver::new(tree, &app.loads, variable(&whole, "LD_LIBRARY_PATH"), &folders)?;
+    let mut needs = LibraryResolver::new(tree, &app.loads, whole.variable("LD_LIBRARY_PATH"), &folders)?;
 
     let program = entry_point(plan, &whole, tree)?;
     needs.add(&program, "the entry point");
@@ -142,10 +143,6 @@ fn pick(builder: &Builder, cache: &BuildCache, plan: &Plan, app: &App) -> Result
     Ok((stack, report))
 }
 
-fn variable<'a>(whole: &'a Stack, name: &str) -> &'a str {
-    whole.env.iter().find(|(other, _)| other == name).map_or("", |(_, value)| value)
-}
-
 /// The file that the engine will start.
 fn entry_point(plan: &Plan, whole: &Stack, tree: &Tree) -> Result<ImagePath> {
     let command = plan
@@ -158,7 +155,7 @@ fn entry_point(plan: &Plan, whole: &Stack, tree: &Tree) -> Result<ImagePath> {
     let folders = match command.find('/') {
         Some(0) => "/",
         Some(_) => plan.settings.workdir.as_deref().unwrap_or("/"),
-        None => variable(whole, "PATH"),
+        None => whole.variable("PATH"),
     };
     let mut paths = folders.split(':').map(|folder| ImagePath::lexical(&format!("{folder}/{command}")));
     let path = paths.find(|path| tree.open(path).is_some());

@@ -1,8 +1,7 @@
-"""Compiles the Python files below some folders into one sorted tar file: compile.py TAR FOLDER..."""
+"""Compiles the Python files below some folders into a tree of bytecode: compile.py OUTPUT FOLDER..."""
 import os
 import subprocess
 import sys
-import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import cache_from_source
 
@@ -30,11 +29,11 @@ def fail(error: OSError) -> None:
 
 def compile_batch(start: int) -> int:
     options = ["-S", "-B", "-Xutf8", "-Wignore"]
-    return subprocess.call([sys.executable, *options, "-c", WORKER, staging, *sources[start : start + BATCH]])
+    return subprocess.call([sys.executable, *options, "-c", WORKER, output, *sources[start : start + BATCH]])
 
 
-archive, *folders = sys.argv[1:]
-staging = archive + ".d"
+output, *folders = sys.argv[1:]
+os.makedirs(output)
 walks = (os.walk(folder, onerror=fail) for folder in folders if os.path.isdir(folder))
 paths = (os.path.join(parent, name) for walk in walks for parent, _, names in walk for name in names)
 sources = sorted(
@@ -46,7 +45,3 @@ with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
     for status in pool.map(compile_batch, range(0, len(sources), BATCH)):
         if status:
             sys.exit(status if status > 0 else f"signal {-status} ended the compiler; is memory short?")
-with tarfile.open(archive, "w") as tar:
-    for target in map(cache_from_source, sources):
-        if os.path.exists(staging + target):
-            tar.add(staging + target, target)

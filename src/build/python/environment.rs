@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 use bstr::ByteSlice;
 
-use super::layers::InstalledWheel;
 use crate::model::python::PackageList;
 use crate::model::{ImagePath, LinkTarget, Python, VENV};
 use crate::oci::{LayerWriter, Meta, Tree};
+use crate::sources::python::InstalledWheel;
 use crate::sources::python::launcher;
 
 /// Where Debian and Ubuntu keep the pip that `python -m venv` would install.

@@ -6,8 +6,8 @@ use std::iter::successors;
 use itertools::Itertools;
 use pep508_rs::{ExtraName, MarkerEnvironment};
 
-use super::layers::InstalledWheel;
 use crate::model::python::requirement;
+use crate::sources::python::InstalledWheel;
 
 /// A node of pip's dependency graph.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]

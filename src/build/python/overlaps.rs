@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
-use super::groups::WheelGroup;
-use super::layers::{Content, InstalledWheel};
 use super::order::install_order;
 use crate::model::python::markers;
 use crate::model::{ImagePath, Platform, Python};
 use crate::oci::{Kind, Layer};
+use crate::sources::PackageLayer;
+use crate::sources::python::{Content, InstalledWheel};
 
 /// The wheel that each installed file comes from.
 pub type Owners = BTreeMap<ImagePath, String>;
@@ -18,7 +18,7 @@ pub type Owners = BTreeMap<ImagePath, String>;
 pub struct Overlaps {
     pub owners: Owners,
     /// The layer to put on top, if the order of the wheels' layers shows other files than pip's.
-    pub correction: Option<WheelGroup>,
+    pub correction: Option<PackageLayer>,
     /// One for each pair of wheels that disagree.
     pub notes: Vec<String>,
 }
@@ -63,7 +63,7 @@ impl Overlaps {
         let winners = order.iter().rev().filter(|name| corrected.iter().any(|path| owners[path] == **name));
         let pins = winners.filter_map(|name| python.wheel(name).cloned()).collect_vec();
         let correction =
-            (!pins.is_empty()).then(|| WheelGroup { name: "overlaps".into(), pins, only: Some(corrected) });
+            (!pins.is_empty()).then(|| PackageLayer { name: "overlaps".into(), pins, only: Some(corrected) });
         let notes = by_pair.into_iter().map(|(pair, paths)| note(python, pair, &paths)).collect();
         Ok(Self { owners, correction, notes })
     }

@@ -5,10 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 
 use crate::model::{
-    Component, Flavor, ImagePath, ImageRequest, Input, Lock, Pin, Plan, Python, SourceKind, Table, Version,
-    lock, text,
+    Component, Flavor, ImageRequest, Input, Lock, Pin, Python, SourceKind, Table, Version, lock,
 };
-use crate::oci::{Kind, Tree};
 
 /// Changes `inputs`, and gives all the components that the image then holds.
 pub fn take_over(
@@ -64,22 +62,4 @@ pub fn overruled_releases(
         })
     };
     request.releases.iter().filter(|(addon, _)| request.named.contains(*addon)).filter_map(warning).collect()
-}
-
-/// A warning, if the toolkit has its own copy of a library that NVIDIA's wheels have installed.
-pub fn second_copies(plan: &Plan, python: &Python, tree: &Tree) -> Option<String> {
-    let sonames = |folder: ImagePath| {
-        let files = tree.below(&folder).filter(|(path, node)| {
-            matches!(node.meta.kind, Kind::File { .. }) && path.parent().name() != b"stubs"
-        });
-        BTreeSet::from_iter(files.filter_map(|(_, node)| node.elf.as_ref()?.soname.clone()))
-    };
-    let twice =
-        &sonames(ImagePath::lexical(&plan.root())) & &sonames(python.site_packages().join("nvidia").ok()?);
-    (!twice.is_empty()).then(|| {
-        format!(
-            "both the toolkit and the Python packages have {}; `components` can leave the toolkit's out",
-            text::listed(&twice)
-        )
-    })
 }

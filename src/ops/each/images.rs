@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::model::{LoadedRecipe, Plan, Selection, report};
 use crate::ops::session::Session;
-use crate::ops::target::{Needs, load_planned};
+use crate::ops::target::{Needs, load_resolved};
 use crate::runtime::{Runner, Target};
 
 pub struct Images<'a> {
@@ -23,10 +23,10 @@ pub struct Loaded {
 
 impl Images<'_> {
     pub fn load(&self, recipe: &LoadedRecipe) -> Result<Loaded> {
-        let planned = self.session.plan_loaded(recipe, self.selection)?;
-        let is_new = !self.runner.keeps(planned.name.distinct());
-        let target = load_planned(self.session, self.runner, &planned, Needs::Files)?;
-        Ok(Loaded { plan: planned.native().clone(), target, is_new })
+        let resolved = self.session.resolve(recipe, self.selection)?;
+        let is_new = !self.runner.keeps(resolved.name.distinct());
+        let target = load_resolved(self.session, self.runner, &resolved, Needs::Files)?;
+        Ok(Loaded { plan: resolved.native().clone(), target, is_new })
     }
 
     /// Keeps to `--max-cache`. The next image comes first, so the layers that both have stay.

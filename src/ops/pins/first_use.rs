@@ -41,7 +41,7 @@ pub fn first_use(
         locks.user().write(&path)?;
         let grounds = match need {
             Need::Toolkit(pinner, _) => pinner.grounds(),
-            Need::Packages(..) => " from the archive's signed index",
+            _ if need.is_system_packages() => " from the archive's signed index",
             _ => "",
         };
         report::note(format_args!("First use: recorded {}{grounds} in {}", gap.what, path.display()));
@@ -85,8 +85,7 @@ fn open_needs<'a>(
     for need in needs {
         let Some(gap) = need.missing(lock)? else { continue };
         // The user's lock lies under the recipe's own, and cannot add packages to its sets.
-        let is_hidden =
-            matches!(need, Need::Packages(..)) && locks.own.iter().any(|own| need.is_in(&own.lock));
+        let is_hidden = need.is_system_packages() && locks.own.iter().any(|own| need.is_in(&own.lock));
         let (what, command) = (&gap.what, lock_command(locks, wanted));
         match gap.why {
             _ if locks.locked => {

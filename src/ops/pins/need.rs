@@ -1,23 +1,23 @@
 //! What a build needs from a lock: whether it is there, and how to get it.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde::Serialize;
 
 use crate::model::{BaseImage, ImageName, ImageRequest, Lock, PinSet, Reference, Table};
-use crate::net::{Network, Offline};
+use crate::net::Network;
 use crate::oci;
-use crate::sources::{Packages, Pinner, Reason, SetNeed, base_image, python, source_of};
+use crate::sources::{
+    ENVIRONMENTS, PackageNeed, PackageResolver, Pinner, Reason, SYSTEM_PACKAGES, SetNeed, base_image,
+    source_of,
+};
 
 /// One entry of a lock.
 #[derive(Clone)]
 pub enum Need {
     /// The digest of this tag.
     Image(String, Reference),
-    /// With the name of their set.
-    Packages(String, Box<Packages>),
+    Packages(&'static dyn PackageResolver, PackageNeed),
     Toolkit(&'static dyn Pinner, Box<SetNeed>),
-    /// With the name of their set.
-    Python(String, Box<ImageRequest>),
 }
 
 /// Something needed that a lock does not pin.
@@ -39,18 +39,14 @@ impl Need {
             {
                 Self::Image(text.clone(), reference.clone()).add_to(&mut needs);
             }
-            if let Some(packages) = Packages::of(request) {
-                Self::Packages(request.deb_set(), Box::new(packages)).add_to(&mut needs);
-            }
+            Self::add_packages(SYSTEM_PACKAGES, request, &mut needs);
             for (kind, components) in request.components_by_source().iter().rev() {
                 let Some(pinner) = source_of(*kind).pinner() else { continue };
                 for need in pinner.needs(request, components) {
                     Self::Toolkit(pinner, Box::new(need)).add_to(&mut needs);
                 }
             }
-            if let Some(set) = request.python_set() {
-                Self::Python(set, Box::new(request.clone())).add_to(&mut needs);
-            }
+            ENVIRONMENTS.into_iter().for_each(|resolver| Self::add_packages(resolver, request, &mut needs));
         }
         needs
     }
@@ -58,7 +54,8 @@ impl Need {
     /// The name of the set, or the reference of the image.
     pub fn name(&self) -> &str {
         match self {
-            Self::Image(name, _) | Self::Packages(name, _) | Self::Python(name, _) => name,
+            Self::Image(name, _) => name,
+            Self::Packages(_, need) => &need.set,
             Self::Toolkit(_, need) => &need.set,
         }
     }
@@ -67,9 +64,8 @@ impl Need {
         let set = self.pins(lock)?;
         let missing = match self {
             Self::Image(tag, _) => Reason::FirstUse.of("the digest of", &[tag]).filter(|_| !self.is_in(lock)),
-            Self::Packages(_, packages) => packages.missing(set),
+            Self::Packages(resolver, need) => resolver.missing(need, set, lock),
             Self::Toolkit(pinner, need) => pinner.missing(need, set),
-            Self::Python(_, request) => python::missing(request, set, lock),
         };
         let table = self.table().map_or("images", Table::name);
         Ok(missing.map(|(what, why)| MissingPins { table, set: self.name().to_owned(), what, why }))
@@ -77,7 +73,7 @@ impl Need {
 
     /// Adds what `lock` lacks. With `update`, what is pinned already moves too.
     pub fn resolve(&self, lock: &mut Lock, network: Network, update: bool) -> Result<()> {
-        let (before, image) = (self.pins(lock)?, self.base_image(lock)?);
+        let before = self.pins(lock)?;
         let set = match self {
             Self::Image(tag, reference) => {
                 let image = network.registry.open(reference);
@@ -85,14 +81,7 @@ impl Need {
                 lock.images.insert(tag.clone(), oci::digest_of(&image.root)?);
                 return Ok(());
             }
-            // Offline, the tag may have stayed without a digest.
-            Self::Packages(_, packages) if let (Some(tag), None) = (&packages.image, &image) => {
-                bail!(Offline(tag.to_string()))
-            }
-            Self::Packages(name, packages) => packages
-                .resolve(network, image.as_ref(), before, update)
-                .with_context(|| format!("cannot resolve the packages of {name}"))?,
-            Self::Python(_, request) => python::resolve(request, lock, network, update)?,
+            Self::Packages(resolver, need) => resolver.resolve(need, before, lock, network, update)?,
             Self::Toolkit(pinner, need) => pinner.resolve(
                 need,
                 &before.filtered(|name| !update || !need.names.contains(name)),
@@ -140,18 +129,37 @@ impl Need {
     pub fn table(&self) -> Option<Table> {
         match self {
             Self::Image(..) => None,
-            Self::Packages(..) => Some(Table::Debs),
+            Self::Packages(resolver, _) => Some(resolver.table()),
             Self::Toolkit(pinner, _) => Some(pinner.table()),
-            Self::Python(..) => Some(Table::Python),
         }
     }
 
+    pub fn is_system_packages(&self) -> bool {
+        self.table() == Some(SYSTEM_PACKAGES.table())
+    }
+
+    /// The image that the system's packages are added to.
     fn base_image(&self, lock: &Lock) -> Result<Option<BaseImage>> {
         match self {
-            Self::Packages(_, packages) if let Some(image) = &packages.image => {
+            Self::Packages(_, need)
+                if self.is_system_packages()
+                    && let Some(image) = &need.requests[0].base.image =>
+            {
                 base_image::pinned(image, lock)
             }
             _ => Ok(None),
+        }
+    }
+
+    fn add_packages(resolver: &'static dyn PackageResolver, request: &ImageRequest, needs: &mut Vec<Self>) {
+        if let Some(set) = resolver.set_name(request) {
+            let need = PackageNeed {
+                set,
+                requests: vec![request.clone()],
+                is_shared: false,
+                skips_security_updates: false,
+            };
+            Self::Packages(resolver, need).add_to(needs);
         }
     }
 
@@ -162,10 +170,7 @@ impl Need {
             self,
         ) {
             (Some(Self::Toolkit(_, all)), Self::Toolkit(_, more)) => all.names.extend(more.names),
-            (Some(Self::Packages(_, all)), Self::Packages(_, mut more)) => {
-                more.groups.retain(|group| !all.groups.contains(group));
-                all.groups.extend(more.groups);
-            }
+            (Some(Self::Packages(_, all)), Self::Packages(_, more)) => all.requests.extend(more.requests),
             (Some(_), _) => {}
             (None, need) => needs.push(need),
         }

@@ -11,6 +11,7 @@ mod dpkg;
 mod first_files;
 mod index;
 mod inventory;
+mod package_set;
 mod pins;
 mod prefetch;
 mod release;
@@ -18,13 +19,14 @@ mod scripts;
 pub mod solver;
 mod superseded;
 pub mod system;
-pub mod unpack;
+mod unpack;
 
 pub use apt::package_download;
 pub use dpkg::UnpackedPackage;
 #[cfg(any(test, fuzzing))]
 pub use index::Index;
 pub use inventory::{InstalledPackage, Inventory};
+pub use package_set::DebianPackages;
 pub use pins::{Packages, chosen_compiler, listed_packages, package_groups};
 #[cfg(any(test, fuzzing))]
 pub use release::Release;

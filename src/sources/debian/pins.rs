@@ -18,6 +18,7 @@ use crate::model::{
 use crate::net::{Fetcher, Network, NotFound, Signed};
 use crate::oci::{layer, tarball};
 use crate::sources::base_image;
+use crate::sources::package_set::PackageNeed;
 use crate::sources::source::Reason;
 
 /// Debian's largest index unpacks to a fifth of this.
@@ -48,10 +49,25 @@ pub struct Group {
 }
 
 impl Packages {
-    /// `None` if the request has no packages.
-    pub fn of(request: &ImageRequest) -> Option<Self> {
+    pub(super) fn of_need(need: &PackageNeed, set: &PinSet) -> Self {
+        let mut packages = Self::of(&need.requests[0]);
+        for group in need.requests[1..].iter().flat_map(|request| Self::of(request).groups) {
+            if !packages.groups.contains(&group) {
+                packages.groups.push(group);
+            }
+        }
+        if need.is_shared {
+            packages.keep_all_of(set);
+        }
+        if need.skips_security_updates {
+            packages.security_updates = Some(false);
+        }
+        packages
+    }
+
+    pub fn of(request: &ImageRequest) -> Self {
         let ImageRequest { loaded, base, platform, .. } = request;
-        let archive = (!base.package_groups.is_empty()).then(|| base.spec.archive.clone())?;
+        let archive = base.spec.archive.clone();
         let layer =
             |name: &str| Flavor::ALL.iter().position(|flavor| flavor.name() == name).unwrap_or(usize::MAX);
         let of_base = base.spec.packages.iter().map(|(name, names)| (name.as_str(), names));
@@ -65,7 +81,7 @@ impl Packages {
             own: name == OWN_PACKAGES,
         });
         let (security_updates, image) = (loaded.recipe.security_updates, base.image.clone());
-        Some(Self { archive, security_updates, platform: *platform, image, groups: groups.collect() })
+        Self { archive, security_updates, platform: *platform, image, groups: groups.collect() }
     }
 
     /// The wanted names that `set` lacks, or lacks a dependency of.
@@ -103,7 +119,7 @@ impl Packages {
     }
 
     /// Keeps whatever other recipes have put into `set`.
-    pub fn keep_all_of(&mut self, set: &PinSet) {
+    fn keep_all_of(&mut self, set: &PinSet) {
         let needed: BTreeSet<_> = set.names().flat_map(|(_, needs)| needs).collect();
         let tops =
             set.names().map(|(name, _)| name).filter(|name| !needed.contains(name) && *name != SECURITY);

@@ -12,7 +12,7 @@ use super::deb::SmallFiles;
 use super::dpkg::{Control, UnpackedPackage};
 use super::index::{Index, first_conflict};
 use super::{alternatives, bootstrap, certificates, deb, dpkg, prefetch, scripts};
-use crate::model::{ImagePath, Plan};
+use crate::model::{ImagePath, Pin, Plan};
 use crate::oci::{Body, Entry, Kind, LayerWriter, RootFs, tarball};
 use itertools::Itertools;
 
@@ -68,18 +68,17 @@ pub fn configure_packages(
     dpkg::write_database(writer, root, &packages.iter().collect_vec())
 }
 
-/// Unpacks `debs`, the files of the pins of `plan.system.package_groups[group]`.
+/// Unpacks `debs`, the files of `pins`.
 pub fn unpack_group(
     writer: &mut LayerWriter,
     plan: &Plan,
-    group: usize,
+    pins: &[Pin],
     debs: &[PathBuf],
 ) -> Result<UnpackedGroup> {
     let is_whole_system = plan.system.image.is_none();
-    if is_whole_system && group == 0 {
+    if is_whole_system && plan.system.pins().next() == pins.first() {
         bootstrap::lay_out(writer, plan.platform)?;
     }
-    let pins = &plan.system.package_groups[group].pins;
     let mut packages = Vec::new();
     let mut kept = SmallFiles::new();
     prefetch::in_order(

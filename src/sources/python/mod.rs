@@ -1,9 +1,12 @@
 //! Python packages: resolved by uv, and read as an installer would lay them out.
 
 mod checks;
+mod groups;
 mod held_back;
 mod install;
+mod layer;
 mod origin;
+mod package_set;
 mod pins;
 mod pip_config;
 mod preferences;
@@ -12,7 +15,8 @@ mod scripts;
 mod staleness;
 mod uv;
 
-pub use install::install;
-pub use origin::wheel_download;
-pub use pins::{missing, pinned, resolve};
+pub use layer::{Content, InstalledWheel};
+pub use origin::python_download;
+pub use package_set::PythonPackages;
+pub use pins::pinned;
 pub use scripts::launcher;

@@ -9,7 +9,7 @@ use reqwest::Url;
 use super::pip_config::PIP_CONFIG;
 use super::uv::Uv;
 use crate::model::python::{Indexes, PythonRequest, WheelName, path_of};
-use crate::model::{Pin, Platform, Version};
+use crate::model::{Pin, Plan, Platform, Python, Version};
 use crate::net::download::Lookup;
 use crate::net::{Download, DownloadProgress, Origin, PackageClient, Place};
 use crate::sources::wheels::pip;
@@ -23,7 +23,12 @@ pub struct PythonWheel {
     pub address: Option<Url>,
 }
 
-/// With no `request`, as for an image's record, only this machine's own index is asked.
+pub fn python_download(plan: &Plan, python: &Python, pin: &Pin) -> Download {
+    let download = wheel_download(pin, &python.version, plan.platform, plan.locations.python.as_deref());
+    Download { given: plan.given_copy(pin).or(download.given), ..download }
+}
+
+/// With no `request`, only this machine's own index is asked.
 pub fn wheel_download(
     pin: &Pin,
     python: &Version,

@@ -1,0 +1,115 @@
+//! The order of an image's layers: base, system packages, toolkit, Python, `files`, and the settings.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::builder::Builder;
+use super::downloaded::{Downloaded, PackageLayers, ToolkitLayers};
+use super::libraries::LibraryResolver;
+use super::role::LayerRole;
+use super::stack::Stack;
+use super::system::state;
+use super::{check, environment, files, python, toolkit};
+use crate::model::{Flavor, Plan};
+use crate::oci::{Encoding, LayerWriter, Tree};
+use crate::sources::{DebianPackages, base_image, package_conflicts};
+
+pub fn stack_of(builder: &Builder, plan: &Plan) -> Result<Stack> {
+    let mut stack = Stack::default();
+    if let Some(pulled) = base_image::of_plan(plan, builder.network, builder.check)? {
+        for layer in pulled.layers {
+            (builder.on_layer)(&layer, base_image::NAME);
+            stack.push(LayerRole::BaseImage, layer, true);
+        }
+        stack.base = Some(pulled.config);
+    }
+    let Downloaded { system, toolkit, wheels } = builder.downloaded_layers(plan, &stack.layers)?;
+    push_system_and_toolkit(&mut stack, plan, system, toolkit);
+    let push_python = |python| python::push_layers(&mut stack, builder, plan, python, wheels);
+    let wheel_files = plan.python.as_ref().map(push_python).transpose()?;
+
+    // A user's files may go below `/usr/local/cuda`, though that link comes only in the last layer.
+    let links = toolkit::folder_links(plan, &stack.tree)?;
+    let mut linked = stack.tree.clone();
+    linked.apply(&links);
+    check::main_files(plan, &linked, &mut stack.notes)?;
+    let filled = stack.toolkit_layers().map(|(component, _)| component.clone()).collect();
+    check::named(plan, &linked, &filled, &mut stack.notes)?;
+    let first_copy = stack.layers.len();
+    push_files(&mut stack, builder, plan, &mut linked)?;
+    let copies = first_copy..stack.layers.len();
+    stack.env = environment::of(plan, stack.base.as_ref(), &linked)?;
+    drop(linked);
+
+    let mut writer = LayerWriter::new(builder.store, Encoding::of(plan), &stack.tree)?;
+    for (path, node) in links {
+        writer.add_bodiless(path, node.meta)?;
+    }
+    let layers = (&stack.layers[..], &stack.layers[copies.clone()]);
+    let cache = builder.network.cache;
+    let state = state::write_state(&mut writer, plan, cache, layers, &stack.installed, &stack.env)?;
+    stack.home = state.home;
+    stack.notes.warnings.extend(state.warnings);
+    files::check_kept(stack.layers[copies.clone()].iter(), writer.own())?;
+    stack.notes.warnings.extend(package_conflicts(&stack.installed, plan)?);
+    let made = builder.keep_unless_cached(writer.finish()?, &LayerRole::Settings)?;
+    stack.push_made(LayerRole::Settings, made);
+    files::check_links(&stack.layers[copies], &stack.tree, &mut stack.notes);
+
+    // An `--app` image holds only the libraries that its program loads, and checks them itself.
+    if plan.app.is_none() {
+        check::libraries(plan, &stack.tree, &state.folders, &mut stack.notes)?;
+        if let Some((python, owners)) = plan.python.as_ref().zip(wheel_files) {
+            let library_path = stack.variable("LD_LIBRARY_PATH").to_owned();
+            let resolver = LibraryResolver::new(&stack.tree, &[], &library_path, &state.folders)?;
+            python::libraries::check(plan, python, (&stack.tree, &owners), resolver, &mut stack.notes)?;
+        }
+    }
+    Ok(stack)
+}
+
+/// Flavour by flavour, so that each flavour's layers are a prefix of the next one's.
+/// Add-ons and the recipe's own packages come last.
+fn push_system_and_toolkit(
+    stack: &mut Stack,
+    plan: &Plan,
+    system: PackageLayers<DebianPackages>,
+    toolkit: ToolkitLayers,
+) {
+    let mut groups = plan.system.package_groups.iter().zip(system.into_values()).peekable();
+    let mut parts = BTreeMap::from_iter(toolkit.into_iter().into_group_map_by(|(part, _)| part.flavor(plan)));
+    for stage in Flavor::ALL.map(Some).into_iter().chain([None]) {
+        for (group, made) in
+            groups.peeking_take_while(|(group, _)| stage.is_none_or(|flavor| flavor.name() == group.name))
+        {
+            let installed =
+                stack.push_made(LayerRole::Packages(plan.system.name.clone(), group.clone()), made);
+            stack.installed.push(installed);
+        }
+        for (part, made) in parts.remove(&stage).unwrap_or_default() {
+            let pins = plan.toolkit.own_input(&part.component).map(|input| input.pins.clone());
+            let role = LayerRole::Toolkit(part, plan.version.clone(), pins.unwrap_or_default());
+            let notes = stack.push_made(role, made);
+            stack.notes.absorb(&notes);
+        }
+    }
+}
+
+/// `linked` is the image so far with the toolkit's links, and gets the files too.
+fn push_files(stack: &mut Stack, builder: &Builder, plan: &Plan, linked: &mut Tree) -> Result<()> {
+    if plan.files.is_empty() {
+        return Ok(());
+    }
+    let original = linked.clone();
+    for file in &plan.files {
+        let made = builder.file_layer(plan, file, linked)?;
+        if let Some(copy) = &made.layer {
+            files::check_copy(copy, linked, &original, &mut stack.notes)?;
+            linked.apply(&copy.nodes);
+        }
+        stack.push_made(LayerRole::Copy(file.to.clone()), made);
+    }
+    Ok(())
+}

@@ -1,0 +1,31 @@
+//! Everything that some plans are built from.
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::base_image;
+use super::catalog::all_downloads;
+use crate::model::Plan;
+use crate::net::{Checked, Download, Missing, Network};
+use crate::store::Check;
+
+/// The inputs of some plans, checked and on disk.
+pub struct Fetched {
+    pub downloads: Vec<Download>,
+    /// One for each download.
+    pub files: Vec<Checked>,
+    pub bases: Vec<base_image::Pulled>,
+}
+
+/// Offline, the error lists all that is missing.
+pub fn fetch_inputs(plans: &[Plan], network: Network) -> Result<Fetched> {
+    let (mut bases, mut missing) = (Vec::new(), Missing::default());
+    for plan in plans {
+        bases.extend(missing.note(base_image::of_plan(plan, network, Check::Hash))?.flatten());
+    }
+    let downloads =
+        plans.iter().flat_map(all_downloads).unique_by(|download| download.pin.file.clone()).collect_vec();
+    let files = missing.note(network.fetcher.obtain(&downloads))?.unwrap_or_default();
+    missing.into_result()?;
+    Ok(Fetched { downloads, files, bases })
+}

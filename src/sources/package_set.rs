@@ -1,0 +1,88 @@
+//! The seam for package ecosystems: names resolve to pins, and pins install as entries.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::source::Reason;
+use crate::model::{ImagePath, ImageRequest, Lock, Pin, PinSet, Plan, Table};
+use crate::net::{Download, Network};
+use crate::oci::LayerWriter;
+
+/// Resolves package names to the pins of a lock.
+pub trait PackageResolver: Sync {
+    fn table(&self) -> Table;
+
+    /// The name of the request's set in that table, if the request has such packages.
+    fn set_name(&self, request: &ImageRequest) -> Option<String>;
+
+    /// What `set` lacks, in words that follow "the lock lacks".
+    fn missing(&self, need: &PackageNeed, set: &PinSet, lock: &Lock) -> Option<(String, Reason)>;
+
+    /// Completes `set`. With `update`, packages that are pinned already may move too.
+    fn resolve(
+        &self,
+        need: &PackageNeed,
+        set: &PinSet,
+        lock: &Lock,
+        network: Network,
+        update: bool,
+    ) -> Result<PinSet>;
+
+    /// `set` without the packages that nothing needs any more.
+    fn pruned(&self, _need: &PackageNeed, set: &PinSet) -> PinSet {
+        set.clone()
+    }
+}
+
+/// What one set of packages in a lock has to cover.
+#[derive(Clone)]
+pub struct PackageNeed {
+    pub set: String,
+    /// The requests that share the set; never empty.
+    pub requests: Vec<ImageRequest>,
+    /// Whether the set also serves other recipes, whose packages must stay.
+    pub is_shared: bool,
+    /// Whether to leave out security updates, whatever the recipe says.
+    pub skips_security_updates: bool,
+}
+
+/// Installs pinned packages into layers.
+pub trait PackageSet: PackageResolver {
+    /// What later layers need to know about an installed layer. The cache keeps it.
+    type Installed: Serialize + DeserializeOwned + Send;
+
+    /// Whether each layer is installed onto the ones before it. Otherwise the layers are made in parallel,
+    /// and are the same in every image.
+    const IS_STACKED: bool;
+    /// The time to install one byte of a download, relative to a wheel's.
+    const COST: u64;
+
+    /// The plan's packages, grouped into layers, lowest first.
+    fn layers(plan: &Plan) -> Vec<PackageLayer>;
+
+    fn download(plan: &Plan, pin: &Pin) -> Result<Download>;
+
+    /// All that decides a layer's files, apart from its pins and the layers below it.
+    fn cache_key(plan: &Plan) -> impl Serialize;
+
+    /// Gives the layer's entries to `writer`. `files` are the downloads of its pins.
+    fn install(
+        plan: &Plan,
+        layer: &PackageLayer,
+        files: &[PathBuf],
+        writer: &mut LayerWriter,
+    ) -> Result<Self::Installed>;
+}
+
+/// The packages that share one layer.
+#[derive(Clone)]
+pub struct PackageLayer {
+    pub name: String,
+    pub pins: Vec<Pin>,
+    /// The paths to install, if not all.
+    pub only: Option<BTreeSet<ImagePath>>,
+}
