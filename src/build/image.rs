@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::app::AppReport;
 use super::builder::Builder;
 use super::layers::stack_of;
-use super::stack::{LayerReport, Stack};
+use super::stack::LayerReport;
 use super::toolkit::Notes;
 use super::{app, config, start};
 use crate::model::{LayerForm, Plan, Platform, Sha256};

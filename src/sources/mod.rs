@@ -16,7 +16,7 @@ mod runfile;
 mod source;
 pub mod wheels;
 
-pub use catalog::{ENVIRONMENTS, SYSTEM_PACKAGES, address_of, all_downloads, downloads_of, source_of};
+pub use catalog::{ENVIRONMENTS, SYSTEM_PACKAGES, address_of, downloads_of, source_of};
 pub use debian::system::ImageSystem;
 pub use debian::{
     DebianPackages, InstalledPackage, Inventory, Packages, UnpackedGroup, UnpackedPackage, chosen_compiler,

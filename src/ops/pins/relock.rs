@@ -14,7 +14,7 @@ use crate::model::{
     user_lock_path,
 };
 use crate::net::Network;
-use crate::sources::{Reason, has_own_runfiles, pin_own_runfiles};
+use crate::sources::{PackageNeed, Packages, Reason, has_own_runfiles, pin_own_runfiles};
 
 pub struct Relock {
     /// The lock's file; the shipped lock has none.
@@ -186,7 +186,10 @@ impl Relock {
     /// The shipped lock never has them, and the user's lock cannot override the shipped one.
     fn add_security_updates(&self, need: &mut Need, work: &mut Lock, network: Network) -> Result<bool> {
         let set = need.pins(work)?;
-        if !matches!(need, Need::Packages(_, packages) if packages.lacks_security_updates(set)) {
+        let lacks_them =
+            |packages: &PackageNeed| Packages::of(&packages.requests[0]).lacks_security_updates(set);
+        if !matches!(&*need, Need::Packages(_, packages) if need.is_system_packages() && lacks_them(packages))
+        {
             return Ok(false);
         }
         if matches!(self.scope, Scope::BesideRecipe | Scope::GivenFile) {
@@ -202,7 +205,7 @@ impl Relock {
             }
         }
         if let Need::Packages(_, packages) = need {
-            packages.security_updates = Some(false);
+            packages.skips_security_updates = true;
         }
         Ok(false)
     }
@@ -231,17 +234,16 @@ impl Relock {
     fn tidy(&self, need: &mut Need, work: &mut Lock) -> Result<()> {
         let set = need.pins(work)?;
         let tidied = match need {
-            Need::Packages(_, packages) if matches!(self.scope, Scope::GivenFile | Scope::User) => {
-                packages.keep_all_of(set);
-                return Ok(());
+            Need::Packages(resolver, packages) => {
+                packages.is_shared = matches!(self.scope, Scope::GivenFile | Scope::User);
+                resolver.pruned(packages, set)
             }
-            Need::Packages(_, packages) => packages.pruned(set),
             // The shipped recipes are all that the shipped lock serves, so what none of them names can go.
             Need::Toolkit(pinner, need) if self.scope == Scope::Shipped => {
                 pinner.tidy(need, &set.filtered(|name| need.names.contains(name)))
             }
             Need::Toolkit(pinner, need) => pinner.tidy(need, set),
-            Need::Image(..) | Need::Python(..) => return Ok(()),
+            Need::Image(..) => return Ok(()),
         };
         if tidied != *PinSet::EMPTY {
             need.put(work, tidied);
