@@ -20,7 +20,7 @@ use crate::model::{
     recipe,
 };
 use crate::net::registry;
-use crate::oci::{self, Encoding, Entry, Layer, LayerWriter, Sniffer, Tree, elf, layer, tarball};
+use crate::oci::{self, ElfStreamReader, Encoding, Entry, Layer, LayerWriter, Tree, elf, layer, tarball};
 use crate::runtime::gpu::testing;
 use crate::runtime::{Arch, EnvOption, Mount, gpu};
 use crate::sources::debian::{deb, solver, unpack};
@@ -75,7 +75,7 @@ impl Bench {
     /// The ELF sniffer, whose answer may not depend on how a file is cut up, and stubs made from headers.
     pub fn elf(&self, input: &[u8]) -> Result<()> {
         let sniff = |bytes: &[u8], piece: usize| {
-            let mut sniffer = Sniffer::default();
+            let mut sniffer = ElfStreamReader::default();
             bytes.chunks(piece).for_each(|piece| sniffer.feed(piece));
             sniffer.finish()
         };

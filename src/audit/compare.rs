@@ -7,7 +7,7 @@ use itertools::Itertools;
 use oci_spec::image::Descriptor;
 use serde::Serialize;
 
-use super::file_system::{FileSystem, stand_alone};
+use super::file_system::{FileSystem, are_independent_of_base};
 use super::files::{self, Change, FileChange};
 use super::packages::{self, DebianPackages, PackageChange};
 use super::scans::Scans;
@@ -58,7 +58,7 @@ pub fn diff(store: &Store, old: Side, new: Side, times: bool) -> Result<Differen
     scans.remember(store, old.image, old_top)?;
     scans.remember(store, new.image, new_top)?;
     let mut from = shared;
-    if !stand_alone(&scans.of(old_top), &scans.of(new_top)) {
+    if !are_independent_of_base(&scans.of(old_top), &scans.of(new_top)) {
         scans.remember(store, old.image, old.layers())?;
         from = 0;
     }

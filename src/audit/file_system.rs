@@ -142,7 +142,7 @@ impl FileSystem {
 
 /// Whether two stacks can be compared without their common base layers: both write the same paths, and no
 /// entry depends on a lower layer.
-pub fn stand_alone(old: &[&Scan], new: &[&Scan]) -> bool {
+pub fn are_independent_of_base(old: &[&Scan], new: &[&Scan]) -> bool {
     fn shape(layer: &Scan) -> impl Iterator<Item = (&ImagePath, bool)> {
         layer.entries.iter().map(|(path, file)| (path, file.meta.kind == Kind::Dir))
     }

@@ -30,7 +30,7 @@ use crate::net::{Missing, Network};
 use crate::oci::Layer;
 use crate::sources::fetch_inputs;
 use crate::store::Check;
-pub use app::{AppReport, read_program};
+pub use app::AppReport;
 use builder::Builder;
 pub use export::{Environment, NewFolder};
 pub use image::{BuildReport, BuiltImage};

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::app::library_inputs;
+use super::app::program::library_inputs;
 use super::python::toolkit::{overruled_releases, take_over};
 use super::secrets;
 use crate::model::{

@@ -73,7 +73,7 @@ pub fn run(fetcher: &Fetcher, mut tasks: Vec<Task>) -> Result<()> {
     // Not on rayon's pool, where a task that waits for its own parallel work could be handed another's wait.
     thread::scope(|scope| {
         let workers = (0..workers).map(|_| scope.spawn(worker)).collect_vec();
-        let fetched = fetcher.fetch_telling(&downloads, layer_bytes, &|files: &[Checked]| {
+        let fetched = fetcher.fetch_with_callback(&downloads, layer_bytes, &|files: &[Checked]| {
             ensure!(!failed.load(Ordering::Relaxed), "a layer could not be made");
             let mut waiting = locked(&waiting);
             for file in files {

@@ -47,7 +47,7 @@ pub use nearest::unknown_name;
 pub use path::{ImagePath, LinkTarget};
 pub use plan::{LayerForm, Locations, Plan};
 pub use platform::Platform;
-pub use program::{APP_FOLDER, APP_USER, Program};
+pub use program::{APP_FOLDER, APP_USER, GLIBC, Program};
 pub use recipe::{
     Component, Edit, Flavor, Layout, LoadedRecipe, PackageArchive, Recipe, RecipeFile, Rule, RunfileUrls,
     Support,

@@ -13,6 +13,7 @@ use super::platform::Platform;
 use super::recipe::Component;
 use super::record::Settings;
 
+pub const GLIBC: &[&str] = &["libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"];
 pub const APP_FOLDER: &str = "/app";
 /// The user and group that containers run as; distroless images use the same number.
 pub const APP_USER: u64 = 65532;

@@ -216,7 +216,7 @@ mod tests {
         ) {
             if let Ok(reference) = text.parse::<Reference>() {
                 let path = format!("/v2/{}/manifests/{}", reference.repository, reference.target());
-                let url = reqwest::Url::parse(&format!("https://example.com{path}")).unwrap();
+                let url = url::Url::parse(&format!("https://example.com{path}")).unwrap();
                 prop_assert_eq!(url.path(), path);
                 prop_assert_eq!(reference.to_string().parse::<Reference>().unwrap(), reference);
             }

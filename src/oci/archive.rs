@@ -33,7 +33,7 @@ pub struct DockerEntry {
 /// Docker's classic store has one platform to a name, and gives the names to the first.
 pub fn write_archive(image: &Image, names: &[String], out: impl Write) -> Result<()> {
     let blobs = image.all_blobs()?;
-    blobs.par_iter().try_for_each(|blob| image.blobs.bring(blob))?;
+    blobs.par_iter().try_for_each(|blob| image.blobs.pull_into_cache(blob))?;
     write(image, names, &blobs, out, Image::copy_blob)
 }
 

@@ -30,7 +30,7 @@ pub trait Blobs: Send + Sync {
     }
 
     /// Downloads a blob that `--cache-from` left in the registry, so that it has a `cached_path`.
-    fn bring(&self, _blob: &Descriptor) -> Result<()> {
+    fn pull_into_cache(&self, _blob: &Descriptor) -> Result<()> {
         Ok(())
     }
 

@@ -83,7 +83,7 @@ fn place(image: &Image, blob: &Descriptor, dir: &Path) -> Result<()> {
     if image.blobs.cached_path(blob).is_none() && is_there()? {
         return Ok(());
     }
-    image.blobs.bring(blob)?;
+    image.blobs.pull_into_cache(blob)?;
     if let Some(cached) = image.blobs.cached_path(blob) {
         let identity = |path: &Path| fs_err::metadata(path).map(|file| (file.dev(), file.ino()));
         if identity(&target).ok() == Some(identity(&cached)?) {

@@ -20,7 +20,7 @@ mod tests;
 pub use archive::{is_archive_name, write_thin_archive};
 pub use copy::TEMP_PREFIX;
 #[cfg(any(test, fuzzing))]
-pub use elf::Sniffer;
+pub use elf::ElfStreamReader;
 pub use elf::{ElfInfo, Versions, machine_of};
 pub use entry::{Body, Entry, Kind, Meta, Visit};
 pub use image::{Blobs, DamagedBlob, Image, Variant, canonical_json, describe, digest_of, title_of, titled};

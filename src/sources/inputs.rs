@@ -25,7 +25,7 @@ pub fn fetch_inputs(plans: &[Plan], network: Network) -> Result<Fetched> {
     }
     let downloads =
         plans.iter().flat_map(all_downloads).unique_by(|download| download.pin.file.clone()).collect_vec();
-    let files = missing.note(network.fetcher.obtain(&downloads))?.unwrap_or_default();
+    let files = missing.note(network.fetcher.fetch_unpinned(&downloads))?.unwrap_or_default();
     missing.into_result()?;
     Ok(Fetched { downloads, files, bases })
 }

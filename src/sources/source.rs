@@ -41,7 +41,7 @@ pub trait Source: Sync {
 
     /// Whether a pinned file can contribute to a component's runtime layer or, without `is_runtime`, to its
     /// development layer.
-    fn feeds(&self, _pin: &Pin, _component: &str, _is_runtime: bool) -> bool {
+    fn contributes_to(&self, _pin: &Pin, _component: &str, _is_runtime: bool) -> bool {
         true
     }
 
@@ -69,7 +69,7 @@ pub trait Pinner: Sync {
     fn resolve(&self, need: &SetNeed, set: &PinSet, fetcher: &Fetcher) -> Result<PinSet>;
 
     /// Where a pin made on first use comes from, as a phrase to follow the pin's name.
-    fn grounds(&self) -> &'static str {
+    fn pin_origin(&self) -> &'static str {
         ""
     }
 

@@ -70,7 +70,7 @@ impl Builder<'_> {
         if let Some(made) = self.cached_layer(key, name) {
             return Ok(made);
         }
-        self.network.cache.bring(&whole.descriptor())?;
+        self.network.cache.pull_into_cache(&whole.descriptor())?;
         let _busy = report::busy(format!("picking {} files", files.len()));
         layer::ensure_intact(self.store, whole)?;
         let mut wanted = files.clone();

@@ -18,15 +18,13 @@ use super::libraries::{LibraryResolver, MissingLibrary};
 use super::role::LayerRole;
 use super::stack::Stack;
 use super::system::{linker, minimal};
-use crate::model::{App, ImagePath, Plan, report};
+use crate::model::{App, GLIBC, ImagePath, Plan, report};
 use crate::net::{BuildCache, Network, NotInImage};
 use crate::oci::{Encoding, Kind, Layer, LayerWriter, RootFs, Tree, Versions};
 use crate::sources::{OwnFiles, linker_files};
 use crate::store::Check;
 use layers::Defined;
-pub use program::{library_inputs, read_program};
 
-const GLIBC: &[&str] = &["libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"];
 /// Libraries that no program names, but whose absence shows only at run time.
 const UNNAMED_LIBRARIES: [(&str, &[&str]); 2] = [
     ("needed by the host's driver", GLIBC),

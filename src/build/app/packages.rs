@@ -60,7 +60,7 @@ fn file_lists(
     for holder in
         whole.layers.iter().filter(|layer| layer.nodes.iter().any(|(path, _)| package_of(path).is_some()))
     {
-        builder.network.cache.bring(&holder.descriptor())?;
+        builder.network.cache.pull_into_cache(&holder.descriptor())?;
         layer::ensure_intact(builder.store, holder)?;
         layer::visit(builder.store, holder, &mut |entry| {
             if let Some(name) = package_of(&entry.path) {

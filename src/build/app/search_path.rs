@@ -6,8 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::GLIBC;
-use crate::model::{ImagePath, Program, recipe};
+use crate::model::{GLIBC, ImagePath, Program, recipe};
 use crate::oci::{ElfInfo, driver_guard};
 
 /// The image has its own of what lies in these, from its packages and its toolkit.

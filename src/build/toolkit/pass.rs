@@ -45,7 +45,8 @@ impl<'a> Pass<'a> {
     /// The cache key of one part's layer, which is the same whatever else is selected.
     pub fn key(&self, part: &Part) -> Result<Sha256> {
         let (Input { source, pins, folder, component, .. }, toolkit) = (self.input, &self.plan.toolkit);
-        let feeds = |pin: &&Pin| source_of(*source).feeds(pin, &part.component, part.half == Half::Runtime);
+        let feeds =
+            |pin: &&Pin| source_of(*source).contributes_to(pin, &part.component, part.half == Half::Runtime);
         let files = Vec::from_iter(pins.iter().filter(feeds).map(|pin| (&pin.name, pin.sha256)));
         let place = (self.plan.root(), self.plan.platform, Vec::from_iter(self.lower.iter()));
         let claims = component.is_none().then(|| toolkit.claims_on([&part.component]));

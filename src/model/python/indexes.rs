@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use itertools::{Itertools, chain};
-use reqwest::Url;
+use url::Url;
 
 /// The addresses may hold logins, so they reach pip and uv only in files.
 #[derive(Clone, Debug, Default)]

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use clap::Parser;
 use clap::error::{ContextKind, ErrorKind};
 use regex::{Captures, Regex};
-use reqwest::Url;
+use url::Url;
 
 use super::syntax::{Requirement, requirement};
 use super::wheel_name::{WheelName, file_name};

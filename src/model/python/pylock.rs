@@ -8,9 +8,9 @@ use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use pep508_rs::pep440_rs::VersionSpecifiers;
 use regex::{Captures, Regex};
-use reqwest::Url;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 use super::OWN_WHEEL;
 use super::indexes::path_of;

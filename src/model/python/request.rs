@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
-use reqwest::Url;
+use url::Url;
 
 use super::indexes::{Indexes, path_of};
 use super::pylock::Pylock;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use itertools::{Itertools, chain};
 use pep508_rs::VersionOrUrl;
-use reqwest::Url;
+use url::Url;
 
 use super::OWN_WHEEL;
 use super::hash::WheelHash;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result, anyhow, ensure};
 use pep508_rs::{MarkerTree, PackageName};
 use regex::Regex;
-use reqwest::Url;
+use url::Url;
 
 pub type Requirement = pep508_rs::Requirement<Url>;
 

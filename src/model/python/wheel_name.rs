@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use pep508_rs::pep440_rs::Version;
 use percent_encoding::percent_decode_str;
-use reqwest::Url;
+use url::Url;
 
 use super::syntax::package_name;
 

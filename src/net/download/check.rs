@@ -20,7 +20,7 @@ pub struct Checked {
 
 impl Checked {
     /// `pin`, with this file's SHA-256 and size.
-    pub fn completing(&self, pin: &Pin) -> Pin {
+    pub fn complete_pin(&self, pin: &Pin) -> Pin {
         Pin { sha256: Some(self.sha256), size: Some(self.size), ..pin.clone() }
     }
 }

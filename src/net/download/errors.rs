@@ -39,7 +39,7 @@ pub struct Missing(pub BTreeSet<String>);
 
 impl NotFound {
     /// Whether some place had the wrong content, in which case a network would not help.
-    pub fn met_wrong_bytes(&self) -> bool {
+    pub fn has_mismatch(&self) -> bool {
         self.0.iter().any(|(_, error)| matches!(error, PlaceError::Mismatch(_)))
     }
 
@@ -79,7 +79,7 @@ impl NotFound {
     }
 
     fn describe(&self) -> String {
-        let summary = if self.met_wrong_bytes() {
+        let summary = if self.has_mismatch() {
             "no place has a good copy"
         } else {
             "it is in neither the cache nor a --mirror folder"

@@ -50,11 +50,11 @@ impl Fetcher {
 
     /// The path of each file, in the same order, verified against its SHA-256.
     pub fn fetch(&self, downloads: &[Download]) -> Result<Vec<PathBuf>> {
-        self.fetch_telling(downloads, 0, &|_| Ok(()))
+        self.fetch_with_callback(downloads, 0, &|_| Ok(()))
     }
 
     /// Like `fetch`, but first checks that the cache has space for the downloads plus `more_bytes`.
-    pub fn fetch_telling(
+    pub fn fetch_with_callback(
         &self,
         downloads: &[Download],
         more_bytes: u64,
@@ -71,7 +71,7 @@ impl Fetcher {
     }
 
     /// Like `fetch`, for pins that may have only an MD5, or no checksum.
-    pub fn obtain(&self, downloads: &[Download]) -> Result<Vec<Checked>> {
+    pub fn fetch_unpinned(&self, downloads: &[Download]) -> Result<Vec<Checked>> {
         self.obtain_with_callback(downloads, 0, &|_| Ok(()))
     }
 
@@ -103,7 +103,7 @@ impl Fetcher {
     fn require_space(&self, missing: &[&Download], more_bytes: u64) -> Result<()> {
         let left = |d: &&Download| d.pin.size.unwrap_or(0).saturating_sub(Partial::bytes_of(&self.store, d));
         // pip briefly keeps a second copy of a wheel, which fits in the space reserved for its layer.
-        let pip_copy = missing.iter().filter(|download| download.origin.is_copied()).map(left).max();
+        let pip_copy = missing.iter().filter(|download| download.origin.needs_second_copy()).map(left).max();
         let extra = pip_copy.unwrap_or(0).max(more_bytes);
         disk_space::require(
             self.store.root(),
@@ -207,7 +207,9 @@ impl Fetcher {
             if resumed && outcome.as_ref().is_err_and(is_mismatch) {
                 outcome = self.checked_copy(download, place, &transfer);
             }
-            if outcome.as_ref().is_err_and(is_mismatch) && !download.origin.is_index() && !place.may_differ()
+            if outcome.as_ref().is_err_and(is_mismatch)
+                && !download.origin.is_index()
+                && !place.tolerates_mismatch()
             {
                 return outcome;
             }

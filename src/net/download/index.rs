@@ -108,7 +108,7 @@ impl Fetcher {
             }
         }
         for form in forms.iter().filter(|_| !self.is_offline() || !self.mirrors.servers.is_empty()) {
-            match self.download(form, &DownloadProgress::alone(form.name(), form.pin.size)) {
+            match self.download(form, &DownloadProgress::single(form.name(), form.pin.size)) {
                 Ok(file) => {
                     failures.warn_of_mismatches();
                     return Ok(file.path);
@@ -116,7 +116,7 @@ impl Fetcher {
                 Err(error) => failures.0.extend(error.downcast::<NotFound>()?.0),
             }
         }
-        ensure!(!self.is_offline() || failures.met_wrong_bytes(), Missing::of([first]));
+        ensure!(!self.is_offline() || failures.has_mismatch(), Missing::of([first]));
         Err(failures.explain(first))
     }
 }

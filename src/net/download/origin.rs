@@ -29,7 +29,7 @@ pub trait Origin: Send + Sync {
     }
 
     /// Whether the client briefly needs disk space for a second copy, as pip does.
-    fn is_copied(&self) -> bool {
+    fn needs_second_copy(&self) -> bool {
         false
     }
 
@@ -72,7 +72,7 @@ pub trait PackageClient: Send + Sync {
     fn download(&self, folder: &Path, progress: &DownloadProgress) -> Result<PathBuf>;
 
     /// Whether a checksum mismatch is common here, so that the next place should be tried.
-    fn may_differ(&self) -> bool {
+    fn tolerates_mismatch(&self) -> bool {
         false
     }
 }
@@ -115,10 +115,10 @@ fn parse_url(url: &Address) -> Result<Url> {
 
 impl Place {
     /// Whether the next place should be tried after a checksum mismatch.
-    pub(super) fn may_differ(&self) -> bool {
+    pub(super) fn tolerates_mismatch(&self) -> bool {
         match self {
             Self::Mirror(_) | Self::Http(_) | Self::ListedAt(..) => false,
-            Self::Client(client) => client.may_differ(),
+            Self::Client(client) => client.tolerates_mismatch(),
             Self::Lookup(_) => true,
         }
     }

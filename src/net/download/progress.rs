@@ -23,11 +23,11 @@ impl DownloadProgress {
 
     pub fn within(total: &ProgressBar, name: &str, size: Option<u64>) -> Self {
         let is_small = total.length().is_some() && size.is_some_and(|size| size < OWN_BAR_BYTES);
-        let own = if is_small { Self::hidden() } else { Self::alone(name, size) }.own;
+        let own = if is_small { Self::hidden() } else { Self::single(name, size) }.own;
         Self { own, total: total.clone() }
     }
 
-    pub fn alone(name: &str, size: Option<u64>) -> Self {
+    pub fn single(name: &str, size: Option<u64>) -> Self {
         Self { own: report::progress("Downloading", name, size), total: ProgressBar::hidden() }
     }
 

@@ -42,7 +42,7 @@ impl Repository {
             let Some(mut upload) = self.open_upload(digest, mount_from)? else {
                 return Ok(BlobOutcome::Mounted);
             };
-            let sent = from.bring(blob).and_then(|()| {
+            let sent = from.pull_into_cache(blob).and_then(|()| {
                 self.send_blob(
                     &mut upload,
                     from,

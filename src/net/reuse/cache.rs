@@ -130,11 +130,11 @@ impl RemoteCache {
 
 impl Blobs for BuildCache {
     fn open(&self, blob: &Descriptor) -> Result<Box<dyn Read + Send>> {
-        self.bring(blob)?;
+        self.pull_into_cache(blob)?;
         Blobs::open(&*self.store, blob)
     }
 
-    fn bring(&self, blob: &Descriptor) -> Result<()> {
+    fn pull_into_cache(&self, blob: &Descriptor) -> Result<()> {
         let (Some(remote), digest) = (&self.remote, oci::digest_of(blob)?) else { return Ok(()) };
         let Some(named) = locked(&remote.absent).get(&digest).cloned() else { return Ok(()) };
         if !self.store.holds(digest, Check::Hash) {
@@ -158,7 +158,7 @@ impl LayerFiles for BuildCache {
         if let Some(text) = self.record::<String>(RecordKind::File, key) {
             return Ok(text.into_bytes());
         }
-        self.bring(&layer.descriptor())?;
+        self.pull_into_cache(&layer.descriptor())?;
         let content = self.store.file(layer, path)?;
         content.to_str().iter().for_each(|text| self.note(RecordKind::File, key, text));
         Ok(content)

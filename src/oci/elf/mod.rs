@@ -6,6 +6,6 @@ mod stub;
 mod versions;
 
 pub use info::{ElfInfo, machine_of};
-pub use sniff::Sniffer;
+pub use sniff::ElfStreamReader;
 pub use stub::write_stub;
 pub use versions::Versions;

@@ -18,7 +18,7 @@ const HEAD: u64 = 8 << 20;
 const AROUND_TABLE: u64 = 1 << 20;
 
 /// Builds an `ElfInfo` from a file that is fed in chunks of any size.
-pub struct Sniffer {
+pub struct ElfStreamReader {
     position: u64,
     /// The position at which to parse the buffered bytes again, to learn what else to buffer.
     next_parse: Option<u64>,
@@ -31,14 +31,14 @@ struct Window {
     bytes: Vec<u8>,
 }
 
-impl Default for Sniffer {
+impl Default for ElfStreamReader {
     fn default() -> Self {
         let header = Window { range: 0..FILE_HEADER, bytes: Vec::new() };
         Self { position: 0, next_parse: Some(FILE_HEADER), windows: vec![header] }
     }
 }
 
-impl Sniffer {
+impl ElfStreamReader {
     pub fn feed(&mut self, mut bytes: &[u8]) {
         while let Some(stop) = self.next_parse
             && stop - self.position <= bytes.len() as u64
@@ -105,7 +105,7 @@ impl Sniffer {
     }
 }
 
-impl Write for Sniffer {
+impl Write for ElfStreamReader {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.feed(bytes);
         Ok(bytes.len())
@@ -116,7 +116,7 @@ impl Write for Sniffer {
     }
 }
 
-impl<'a> ReadRef<'a> for &'a Sniffer {
+impl<'a> ReadRef<'a> for &'a ElfStreamReader {
     fn len(self) -> Result<u64, ()> {
         Ok(self.position)
     }
@@ -160,7 +160,7 @@ mod tests {
     }
 
     fn sniff(file: &[u8], piece: usize) -> Option<ElfInfo> {
-        let mut sniffer = Sniffer::default();
+        let mut sniffer = ElfStreamReader::default();
         file.chunks(piece).for_each(|bytes| sniffer.feed(bytes));
         let kept: usize = sniffer.windows.iter().map(|window| window.bytes.len()).sum();
         assert!(kept as u64 <= HEAD + 3 * AROUND_TABLE);
@@ -198,7 +198,7 @@ mod tests {
 
     #[test]
     fn little_is_kept_of_other_files() {
-        let mut sniffer = Sniffer::default();
+        let mut sniffer = ElfStreamReader::default();
         sniffer.feed(&[b'x'; 5000]);
         assert_eq!(sniffer.kept_from(0).len() as u64, FILE_HEADER);
         assert_eq!(sniffer.finish(), None);

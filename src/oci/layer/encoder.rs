@@ -11,7 +11,7 @@ use super::description::{Encoding, Layer};
 use super::pipeline::{Pipeline, Written};
 use super::{compress, header};
 use crate::model::{Compression, ImagePath, LayerForm};
-use crate::oci::elf::{ElfInfo, Sniffer};
+use crate::oci::elf::{ElfInfo, ElfStreamReader};
 use crate::oci::entry::{Body, Meta};
 use crate::store::Store;
 
@@ -39,7 +39,7 @@ impl<'a> Encoder<'a> {
     /// Writes an entry, and tells what it is if it is an ELF file.
     pub fn add(&mut self, path: &ImagePath, meta: &Meta, body: Body) -> Result<Option<ElfInfo>> {
         self.append(&header::encode(path, meta, self.encoding.epoch))?;
-        let (size, mut sniffer) = (meta.size(), Sniffer::default());
+        let (size, mut sniffer) = (meta.size(), ElfStreamReader::default());
         match body {
             _ if size == 0 => {}
             Body::Deflate { stream, crc32 } => self.inflate(stream, crc32, size, &mut sniffer)?,
@@ -74,7 +74,7 @@ impl<'a> Encoder<'a> {
         })
     }
 
-    fn copy(&mut self, reader: &mut dyn Read, size: u64, sniffer: &mut Sniffer) -> Result<()> {
+    fn copy(&mut self, reader: &mut dyn Read, size: u64, sniffer: &mut ElfStreamReader) -> Result<()> {
         let mut left = size;
         while left > 0 {
             let start = self.chunk.len();
@@ -93,7 +93,13 @@ impl<'a> Encoder<'a> {
     }
 
     /// A gzip layer takes the stream as a member, and needs it inflated only for the diff ID and the checks.
-    fn inflate(&mut self, stream: &mut dyn Read, crc32: u32, size: u64, sniffer: &mut Sniffer) -> Result<()> {
+    fn inflate(
+        &mut self,
+        stream: &mut dyn Read,
+        crc32: u32,
+        size: u64,
+        sniffer: &mut ElfStreamReader,
+    ) -> Result<()> {
         let is_member =
             (self.encoding.compression, self.encoding.form) == (Compression::Gzip, LayerForm::Blob);
         if is_member {

@@ -9,7 +9,7 @@ use oci_spec::image::Descriptor;
 use super::description::Layer;
 use super::tree::{Node, Tree};
 use crate::model::{HashingReader, ImagePath, Sha256};
-use crate::oci::elf::Sniffer;
+use crate::oci::elf::ElfStreamReader;
 use crate::oci::entry::{Body, Entry, Kind, Visit};
 use crate::oci::image::digest_of;
 use crate::oci::tarball;
@@ -26,7 +26,7 @@ pub fn index(store: &Store, blob: &Descriptor) -> Result<Layer> {
     let mut tar = HashingReader::new(tarball::decompress(file)?);
     let mut nodes = Vec::new();
     let read = tarball::read(&mut tar, &mut |entry| {
-        let mut sniffer = Sniffer::default();
+        let mut sniffer = ElfStreamReader::default();
         io::copy(&mut entry.body.reader(), &mut sniffer)?;
         nodes.push((entry.path, Node { meta: entry.meta, elf: sniffer.finish().map(Box::new) }));
         Ok(())

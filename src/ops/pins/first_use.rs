@@ -40,7 +40,7 @@ pub fn first_use(
         need.copy(&lock, locks.user_mut());
         locks.user().write(&path)?;
         let grounds = match need {
-            Need::Toolkit(pinner, _) => pinner.grounds(),
+            Need::Toolkit(pinner, _) => pinner.pin_origin(),
             _ if need.is_system_packages() => " from the archive's signed index",
             _ => "",
         };
@@ -51,7 +51,7 @@ pub fn first_use(
 
 pub(super) fn is_for_want_of_network(error: &anyhow::Error) -> bool {
     error.is::<Missing>()
-        || error.downcast_ref().is_some_and(|answers: &NotFound| !answers.met_wrong_bytes())
+        || error.downcast_ref().is_some_and(|answers: &NotFound| !answers.has_mismatch())
         || error.is::<registry::Offline>()
 }
 

@@ -116,7 +116,7 @@ impl Engine {
         names: &[String],
         layers: &[Descriptor],
     ) -> Result<Result<()>> {
-        layers.par_iter().try_for_each(|layer| image.blobs.bring(layer))?;
+        layers.par_iter().try_for_each(|layer| image.blobs.pull_into_cache(layer))?;
         let single = Image { root: variant.descriptor.clone(), blobs: image.blobs.clone() };
         let (count, all) = (layers.len(), variant.manifest.layers().len());
         let size = layers.iter().map(Descriptor::size).fold(0, u64::saturating_add);

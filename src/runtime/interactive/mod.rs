@@ -14,10 +14,12 @@ use super::gpu::VISIBLE_DEVICES;
 use super::mps::Mps;
 use super::options::EnvOption;
 use super::runner::{GpuRequest, Job, Mount, Port, Runner};
-use super::samples::ROOT_MARKER;
 use super::target::Target;
 use super::view::View;
 use crate::model::{Exit, report, toolkit_root};
+
+/// Marks the top of a tree of samples, whose makefiles reach above their own folder.
+pub const ROOT_MARKER: &str = ".cudaimg-root";
 
 /// The runner fills these, or the image's programs search them, so the working folder is not mounted inside them.
 const SYSTEM_FOLDERS: [&str; 9] =

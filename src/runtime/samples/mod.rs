@@ -16,15 +16,13 @@ use itertools::Itertools;
 
 use crate::model::{Exit, Version, unknown_name};
 use crate::net::Fetcher;
+use crate::runtime::interactive::ROOT_MARKER;
 use crate::store::Store;
 use catalogue::{CATALOGUE, Listed};
 pub use nvidia::{NVIDIA_FOLDER, build_helpers_first};
 use sample::USER_FOLDER;
 pub use sample::{Sample, UNAVAILABLE};
 pub use verdict::SampleVerdict;
-
-/// Marks the top of a tree of samples, whose makefiles reach above their own folder.
-pub const ROOT_MARKER: &str = ".cudaimg-root";
 
 /// The Python modules that have a computation in `frameworks.py`.
 const FRAMEWORKS: [&str; 3] = ["torch", "cupy", "jax"];

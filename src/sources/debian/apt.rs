@@ -81,7 +81,7 @@ impl PackageClient for Apt {
     }
 
     /// The source may be a third party's of the same name.
-    fn may_differ(&self) -> bool {
+    fn tolerates_mismatch(&self) -> bool {
         true
     }
 

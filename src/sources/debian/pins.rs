@@ -302,7 +302,7 @@ fn indexes(
     fetcher.signed_release(["InRelease", "Release", "Release.gpg"].map(file), accept).map_err(|error| {
         match error.downcast_ref::<NotFound>() {
             // Not `Absent`, which offline is put down to the want of a network.
-            Some(answers) if answers.met_wrong_bytes() => {
+            Some(answers) if answers.has_mismatch() => {
                 anyhow!("{answers}\nName a good copy of the archive with --mirror.")
             }
             Some(_) => {

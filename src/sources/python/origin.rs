@@ -60,7 +60,7 @@ impl Origin for PythonWheel {
         Ok(clients.chain(self.address.clone().map(Place::Http)).collect())
     }
 
-    fn is_copied(&self) -> bool {
+    fn needs_second_copy(&self) -> bool {
         true
     }
 
@@ -84,7 +84,7 @@ impl PackageClient for PythonWheel {
     }
 
     /// Indexes have different builds under one name.
-    fn may_differ(&self) -> bool {
+    fn tolerates_mismatch(&self) -> bool {
         true
     }
 }

@@ -90,8 +90,9 @@ impl WheelPinner<'_> {
             resolution.pylock.wheels(self.target, exclude)?.into_iter().filter_map(choose).collect_vec();
         let pins = self.pin(&chosen)?;
         for (pin, wheel) in pins.iter().zip(&chosen) {
-            let file =
-                || -> Result<PathBuf> { Ok(self.fetcher.obtain(&[self.download(wheel)])?.remove(0).path) };
+            let file = || -> Result<PathBuf> {
+                Ok(self.fetcher.fetch_unpinned(&[self.download(wheel)])?.remove(0).path)
+            };
             checks::check_pin(pin, lines_of(pin), requirements, &file)?;
             for line in lines_of(pin) {
                 let extras = line.requirement.extras.iter().map(AsRef::as_ref);
@@ -108,9 +109,10 @@ impl WheelPinner<'_> {
         let mut pins = wheels.iter().map(|wheel| wheel.pin.clone()).collect_vec();
         check_fit(&pins, &self.request.loaded.version)?;
         let open = pins.iter().positions(|pin| pin.size.and(pin.sha256).is_none()).collect_vec();
-        let files = self.fetcher.obtain(&open.iter().map(|&at| self.download(&wheels[at])).collect_vec())?;
+        let files =
+            self.fetcher.fetch_unpinned(&open.iter().map(|&at| self.download(&wheels[at])).collect_vec())?;
         for (at, file) in open.into_iter().zip(files) {
-            pins[at] = file.completing(&pins[at]);
+            pins[at] = file.complete_pin(&pins[at]);
         }
         Ok(pins)
     }

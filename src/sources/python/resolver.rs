@@ -47,7 +47,7 @@ impl Resolver<'_> {
             let address = Address::from(url.to_string());
             let failure = format!("cannot read the requirements file {address}");
             let download = Download::new(&Pin::new("requirements", "", address.file_name()), Some(address));
-            let copy = self.fetcher.obtain(&[download]).context(failure)?.remove(0);
+            let copy = self.fetcher.fetch_unpinned(&[download]).context(failure)?.remove(0);
             all.add_file(&url, &copy.path, is_constraint)?;
         }
         if let Some(obstacle) = &all.obstacle {

@@ -88,7 +88,7 @@ impl Pinner for Redist {
         Ok(all)
     }
 
-    fn grounds(&self) -> &'static str {
+    fn pin_origin(&self) -> &'static str {
         " from NVIDIA's manifest"
     }
 }

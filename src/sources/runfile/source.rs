@@ -49,7 +49,7 @@ impl Source for Runfiles {
     }
 
     /// The SDK and the tools come only with some selections, and feed only their own layers.
-    fn feeds(&self, pin: &Pin, component: &str, is_runtime: bool) -> bool {
+    fn contributes_to(&self, pin: &Pin, component: &str, is_runtime: bool) -> bool {
         match pin.name.as_str() {
             role::SDK => component == SAMPLES,
             role::TOOLS => !is_runtime,
@@ -115,7 +115,7 @@ impl Pinner for Runfiles {
         Reason::Missing.of("the runfiles", &unknown.collect_vec()).or(incomplete)
     }
 
-    fn grounds(&self) -> &'static str {
+    fn pin_origin(&self) -> &'static str {
         ", which matches NVIDIA's MD5,"
     }
 
@@ -129,12 +129,12 @@ impl Pinner for Runfiles {
             given: path.clone(),
             ..self.download(pin, self.address(pin, &loaded.recipe, *platform), *platform)
         });
-        let files = fetcher.obtain(&downloads.collect_vec())?;
+        let files = fetcher.fetch_unpinned(&downloads.collect_vec())?;
         for ((pin, _), file) in open.into_iter().zip(files) {
             if pin.md5.is_none() {
                 Runfile::open(&file.path, &pin.file)?.diagnose(&loaded.version)?;
             }
-            *pin = file.completing(pin);
+            *pin = file.complete_pin(pin);
         }
         Ok(PinSet::of(pins))
     }

@@ -42,7 +42,7 @@ impl Origin for WheelOrigin {
         Ok(vec![Place::Client(Arc::new(Pip(pin.clone(), self.0))), Place::Http(own)])
     }
 
-    fn is_copied(&self) -> bool {
+    fn needs_second_copy(&self) -> bool {
         true
     }
 }
@@ -78,7 +78,7 @@ pub fn mirrors(fetcher: &Fetcher) -> Indexes {
 /// Lets pip choose the wheel for `requirement`, and keeps it in the cache. Gives its file name too.
 pub fn newest(fetcher: &Fetcher, requirement: &str, platform: Platform) -> Result<(String, Checked)> {
     let folder = fetcher.store.scratch()?;
-    let meter = DownloadProgress::alone(&format!("{requirement} for {platform}"), None);
+    let meter = DownloadProgress::single(&format!("{requirement} for {platform}"), None);
     let wheel = download(requirement, &mirrors(fetcher), (PYTHON, &platform_tags(platform)), &folder, &meter)
         .with_context(|| format!("cannot resolve {requirement} for {platform} through pip"))?;
     let name = wheel.file_name().unwrap_or_default().to_string_lossy().into_owned();

@@ -137,5 +137,5 @@ fn set_of(request: &ImageRequest, name: &str, component: &Component) -> String {
 fn newest_pin(fetcher: &Fetcher, name: &str, versions: &str, platform: Platform) -> Result<Pin> {
     let (file, wheel) = pip::newest(fetcher, &format!("{name}{versions}"), platform)?;
     let version = file.split('-').nth(1).with_context(|| format!("{file} is not a wheel's name"))?;
-    Ok(wheel.completing(&Pin::new(name, version, &file)))
+    Ok(wheel.complete_pin(&Pin::new(name, version, &file)))
 }
