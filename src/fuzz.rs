@@ -11,22 +11,22 @@ use oci_spec::image::MediaType;
 use reqwest::header::{HeaderMap, WWW_AUTHENTICATE};
 use tempfile::TempDir;
 
+use crate::assemble::link_stub;
+use crate::assemble::system::state;
 use crate::audit;
-use crate::build::system::state;
-use crate::build::{link_stub, make_plan};
-use crate::model::recipe::filter;
+use crate::cache::Store;
+use crate::gpu::{self, testing};
+use crate::model::recipe::{self, filter};
 use crate::model::{
     ImagePath, ImageRequest, Lock, PackageGroup, PinSet, Plan, Platform, Reference, Selection, Version,
-    recipe,
 };
 use crate::net::registry;
 use crate::oci::{self, ElfStreamReader, Encoding, Entry, Layer, LayerWriter, Tree, elf, layer, tarball};
-use crate::runtime::gpu::testing;
-use crate::runtime::{Arch, EnvOption, Mount, gpu};
+use crate::resolve::make_plan;
+use crate::runner::{Arch, EnvOption, Mount};
 use crate::sources::debian::{deb, solver, unpack};
 use crate::sources::wheels::{metadata, wheel};
 use crate::sources::{Index, PatchManifest, Release, Runfile, UnpackedGroup, installed};
-use crate::store::Store;
 
 /// Larger members only make a run slow.
 const MAX_BODY: u64 = 1 << 20;
@@ -97,7 +97,7 @@ impl Bench {
         tarball::read(deb::data(&path)?, &mut drain)?;
         let mut installed = Vec::new();
         let layer = self.written(&Tree::default(), |writer| {
-            unpack::unpack_group(writer, &self.plan, 0, &[path]).map(|group| installed.push(group))
+            unpack::unpack_group(writer, &self.plan, &[], &[path]).map(|group| installed.push(group))
         })?;
         self.top_off(layer, &installed)
     }

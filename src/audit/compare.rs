@@ -12,9 +12,9 @@ use super::files::{self, Change, FileChange};
 use super::packages::{self, DebianPackages, PackageChange};
 use super::scans::Scans;
 use super::settings::{ConfigFields, SettingChange};
-use crate::model::{printable, text};
+use crate::cache::Store;
 use crate::oci::{Image, Variant};
-use crate::store::Store;
+use crate::util::{printable, text};
 
 /// The image of one platform, and the place of its blobs.
 #[derive(Clone, Copy)]

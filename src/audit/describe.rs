@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::compare::Side;
-use super::{compare, record};
-use crate::model::{BaseImage, Pin, Plan, Python, ToolkitLabels, VENV, printable, report, text};
+use super::compare::{self, Side};
+use super::record;
+use crate::model::{BaseImage, Pin, Plan, Python, ToolkitLabels, VENV};
+use crate::util::{printable, report, text};
 
 #[derive(Serialize)]
 pub struct Description {

@@ -5,8 +5,9 @@ use serde::Serialize;
 
 use super::file_system::FileSystem;
 use super::scan::File;
-use crate::model::{ImagePath, Sha256, text};
+use crate::model::{ImagePath, Sha256};
 use crate::oci::{Kind, Meta};
+use crate::util::text;
 
 #[derive(Debug, Serialize)]
 pub struct FileChange {

@@ -12,10 +12,11 @@ use serde::Serialize;
 use super::file_system::FileSystem;
 use super::files::{Change, FileChange};
 use super::scans::Scans;
+use crate::model::ImagePath;
 use crate::model::python::package_name;
-use crate::model::{ImagePath, files};
 use crate::oci::{Image, tarball};
 use crate::sources::InstalledPackage;
+use crate::util::files;
 
 const DPKG: &str = "var/lib/dpkg/";
 const MAX_DATABASE_FILE_BYTES: u64 = 32 << 20;
@@ -77,7 +78,7 @@ impl DebianPackages {
     pub fn changes_to(&self, new: &Self, files: &mut [FileChange]) -> Vec<PackageChange> {
         let pairs = self.versions.iter().merge_join_by(&new.versions, |(old, _), (new, _)| old.cmp(new));
         let change = |pair: EitherOrBoth<(&String, &String)>| {
-            let name = pair.clone().into_left().0.clone();
+            let name = pair.into_left().0.clone();
             let (old, new) = pair.map_any(|(_, old)| old.clone(), |(_, new)| new.clone()).left_and_right();
             (old != new).then_some(PackageChange { name, old, new })
         };

@@ -4,9 +4,10 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::recorded_image::RecordedImage;
-use crate::model::{BaseImage, Pin, Plan, RECORD_FORMAT, Sha256, without_secrets};
+use crate::model::{BaseImage, Pin, Plan, RECORD_FORMAT, Sha256};
 use crate::oci;
 use crate::sources::address_of;
+use crate::util::without_secrets;
 
 pub fn of(subject: &RecordedImage) -> Result<Value> {
     let digest = oci::digest_of(&subject.variant.descriptor)?;

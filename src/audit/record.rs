@@ -8,9 +8,10 @@ use serde_json::Value;
 
 use super::compare::Side;
 use crate::model::{
-    BaseName, Exit, ImageRequest, Input, LAYER_FORMAT, LoadedRecipe, Lock, Plan, RECORD_FIELD, Record,
-    Selection, SourceKind, Version, recipe, text,
+    BaseName, ImageRequest, Input, LAYER_FORMAT, LoadedRecipe, Lock, Plan, RECORD_FIELD, Record, Selection,
+    SourceKind, Version, recipe,
 };
+use crate::util::{Exit, text};
 
 /// `None` for an image that another tool made, or that stands on top of one of ours.
 pub fn recorded_plan(side: Side) -> Result<Option<Plan>> {

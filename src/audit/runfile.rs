@@ -7,13 +7,13 @@ use itertools::Itertools;
 use regex::Regex;
 use serde::Serialize;
 
-use crate::build::{Owners, Placement, Rules, UNPLACED, planner};
+use crate::assemble::{Owners, Placement, Rules, UNPLACED};
 use crate::model::lock::role;
-use crate::model::{
-    Exit, ImagePath, Layout, LoadedRecipe, Platform, SAMPLES, claims_of, recipe, report, toolkit_root,
-};
+use crate::model::{ImagePath, Layout, LoadedRecipe, Platform, SAMPLES, claims_of, recipe, toolkit_root};
 use crate::oci::{Entry, Kind, driver_guard};
+use crate::resolve::planner;
 use crate::sources::Runfile;
+use crate::util::{Exit, report};
 
 #[derive(Serialize)]
 pub struct RunfilePaths {

@@ -9,10 +9,11 @@ use oci_spec::image::Descriptor;
 use serde::{Deserialize, Serialize};
 use tar::EntryType;
 
-use crate::model::{HashingReader, ImagePath, Sha256, text};
+use crate::cache::Store;
+use crate::model::{HashingReader, ImagePath, Sha256};
 use crate::net::registry;
 use crate::oci::{Image, Kind, Member, Meta, digest_of, strict, tarball};
-use crate::store::Store;
+use crate::util::text;
 
 const RECORD_KIND: &str = "strict-scans";
 /// Entries are held in memory. A whole toolkit with its system has about twenty thousand.

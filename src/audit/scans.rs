@@ -6,8 +6,8 @@ use oci_spec::image::Descriptor;
 use rayon::prelude::*;
 
 use super::scan::Scan;
+use crate::cache::Store;
 use crate::oci::Image;
-use crate::store::Store;
 
 /// The scans of sound layers, by digest.
 #[derive(Default)]

@@ -10,12 +10,11 @@ use super::compare::{Differences, LayerChange, Side, layer_changes, unshared};
 use super::file_system::FileSystem;
 use super::files::{self, Change};
 use super::packages;
-use super::scan;
-use super::scan::Scan;
+use super::scan::{self, Scan};
 use super::scans::Scans;
 use super::settings::SettingChange;
+use crate::cache::Store;
 use crate::model::RECORD_FIELD;
-use crate::store::Store;
 
 /// Ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

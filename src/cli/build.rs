@@ -6,8 +6,9 @@ use anyhow::{Result, ensure};
 use super::globals::Globals;
 use super::summary;
 use super::terminal::{print, print_json};
-use crate::model::{Selection, report, without_secrets};
+use crate::model::Selection;
 use crate::ops::build::{Build, Destinations};
+use crate::util::{report, without_secrets};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::globals::Globals;
 use super::terminal::{print, print_json};
-use crate::model::text;
+use crate::cache::{CacheFile, CacheFileKind, Limits, Store};
 use crate::ops::cache::{self, Tally};
-use crate::store::{CacheFile, CacheFileKind, Limits, Store};
+use crate::util::text;
 
 #[derive(clap::Args)]
 pub struct Args {

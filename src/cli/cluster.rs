@@ -7,10 +7,11 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
-use crate::model::Exit;
+use crate::gputest::{ClusterChoice, NodeLabel};
 use crate::ops::test::Test;
 use crate::ops::test_in_cluster::TestInCluster;
-use crate::runtime::{ClusterChoice, NodeLabel, RunnerKind};
+use crate::runner::RunnerKind;
+use crate::util::Exit;
 
 const DEFAULT_START_SECONDS: u32 = 300;
 

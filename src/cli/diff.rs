@@ -5,8 +5,9 @@ use anyhow::Result;
 use super::globals::Globals;
 use super::terminal::{print, print_json};
 use crate::audit::Differences;
-use crate::model::{Platform, report};
+use crate::model::Platform;
 use crate::ops::images::{Compared, Diff, diff};
+use crate::util::report;
 
 #[derive(clap::Args)]
 pub struct Args {

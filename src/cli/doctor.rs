@@ -6,9 +6,10 @@ use itertools::Itertools;
 use super::globals::Globals;
 use super::target::RunnerOption;
 use super::terminal::{print, print_json};
-use crate::model::{Platform, Selection, Version, text};
+use crate::gpu::{Card, Driver, Finding, Fit, Level};
+use crate::model::{Platform, Selection, Version};
 use crate::ops::doctor::{Report, Runnable, doctor};
-use crate::runtime::{Card, Driver, Finding, Fit, Level};
+use crate::util::text;
 
 #[derive(clap::Args)]
 pub struct Args {

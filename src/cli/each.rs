@@ -11,9 +11,10 @@ use super::globals::Globals;
 use super::junit::JunitFile;
 use super::run::LaunchOptions;
 use super::terminal::{print, print_json};
-use crate::model::{Exit, Selection, printable, report, text};
+use crate::gputest::one_line;
+use crate::model::Selection;
 use crate::ops::each::{Attempt, Each, EachReport, Observer, Order, Outcome};
-use crate::runtime::one_line;
+use crate::util::{Exit, printable, report, text};
 
 #[derive(clap::Args)]
 pub struct Args {

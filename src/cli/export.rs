@@ -5,10 +5,11 @@ use anyhow::Result;
 
 use super::globals::Globals;
 use super::terminal::{print, print_json};
-use crate::build::Environment;
-use crate::model::text::quoted;
-use crate::model::{Selection, report};
+use crate::assemble::Environment;
+use crate::model::Selection;
 use crate::ops::export::export;
+use crate::util::report;
+use crate::util::text::quoted;
 
 #[derive(clap::Args)]
 #[command(mut_arg("base", |arg| arg.hide(true)), mut_arg("app", |arg| arg.hide(true)))]

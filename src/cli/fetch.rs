@@ -6,8 +6,9 @@ use itertools::Itertools;
 
 use super::globals::Globals;
 use super::terminal::print_json;
-use crate::model::{Selection, report, text};
+use crate::model::Selection;
 use crate::ops::fetch::{FetchReport, fetch};
+use crate::util::{report, text};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,9 +4,9 @@ use anyhow::Result;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Command};
 
-use crate::model::Address;
 use crate::net::registry;
 use crate::ops::{Config, Session};
+use crate::util::Address;
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Global options")]

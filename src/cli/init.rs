@@ -5,8 +5,9 @@ use anyhow::Result;
 
 use super::globals::Globals;
 use super::terminal::print_json;
-use crate::model::{Recipe, report};
+use crate::model::Recipe;
 use crate::ops::init::{Started, init};
+use crate::util::report;
 
 #[derive(clap::Args)]
 pub struct Args {

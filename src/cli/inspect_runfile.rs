@@ -9,7 +9,8 @@ use itertools::Itertools;
 
 use super::terminal::{print, print_json};
 use crate::audit::runfile::{Action, Member, RunfilePaths};
-use crate::model::{Platform, report, text};
+use crate::model::Platform;
+use crate::util::{report, text};
 
 pub fn run(path: &Path, recipe: Option<&str>, platform: Option<Platform>, json: bool) -> Result<ExitCode> {
     let listing = RunfilePaths::read(path, recipe, platform)?;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::model::files;
+use crate::util::files;
 
 const ROOT_ELEMENT: &str = r#"<testsuites name="cudaimg "#;
 

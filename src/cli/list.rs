@@ -6,8 +6,9 @@ use itertools::Itertools;
 
 use super::globals::Globals;
 use super::terminal::{print, print_json};
-use crate::model::{Flavor, Platform, Selection, SourceKind, Version, report, table, text};
+use crate::model::{Flavor, Platform, Selection, SourceKind, Version};
 use crate::ops::list::{self, Components, SourceRow, VersionRow};
+use crate::util::{report, table, text};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,10 +6,11 @@ use itertools::Itertools;
 
 use super::globals::Globals;
 use super::terminal::{print, print_json};
-use crate::model::{Flavor, Lock, PinChange, Platform, Selection, SourceKind, report};
-use crate::ops::MissingPins;
+use crate::model::{Flavor, Lock, PinChange, Platform, Selection, SourceKind};
 use crate::ops::lock::lock;
+use crate::resolve::MissingPins;
 use crate::sources::Reason;
+use crate::util::report;
 
 /// A new set of more pins than this is only counted; `--json` lists them.
 const MAX_LISTED: usize = 20;

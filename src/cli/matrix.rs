@@ -5,8 +5,9 @@ use anyhow::Result;
 use super::gitlab;
 use super::globals::Globals;
 use super::terminal::print;
-use crate::model::{Flavor, Platform, SourceKind, report};
+use crate::model::{Flavor, Platform, SourceKind};
 use crate::ops::matrix::{Matrix, matrix};
+use crate::util::report;
 
 /// GitHub Actions refuses a larger matrix.
 const MAX_JOBS: usize = 256;

@@ -34,7 +34,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::model::{Exit, report, without_secrets};
+use crate::util::{Exit, report, without_secrets};
 use globals::Globals;
 use terminal::Stderr;
 
@@ -93,7 +93,7 @@ enum Command {
 /// Runs the command in the process's arguments. The status is 0 when done, 1 on failure,
 /// 2 on wrong usage, and 3 when the machine lacks a runner or a GPU.
 pub fn main() -> ExitCode {
-    if let Some(status) = crate::runtime::serve_if_helper() {
+    if let Some(status) = crate::runner::serve_if_helper() {
         return status;
     }
     report::install(&Stderr);

@@ -6,10 +6,10 @@ use clap::{Args, Command};
 use itertools::Itertools;
 
 use super::globals::Globals;
-use crate::model::text::quoted;
 use crate::model::{Platform, Selection};
 use crate::oci;
 use crate::ops::build::{BuildOutcome, Destinations};
+use crate::util::text::quoted;
 
 /// `recipe` is as the user wrote it, and `name` is the image's.
 pub fn after_build(recipe: &str, name: &str, outcome: &BuildOutcome, to: &Destinations) -> String {

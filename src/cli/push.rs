@@ -4,8 +4,9 @@ use anyhow::Result;
 
 use super::globals::Globals;
 use super::terminal::{print, print_json};
-use crate::model::{Selection, report, text};
+use crate::model::Selection;
 use crate::ops::push::{Pushed, push};
+use crate::util::{report, text};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::globals::Globals;
 use super::target::{GpuOptions, RunnerOption, TargetArgs};
 use crate::ops::run::{Launch, Run};
-use crate::runtime::{EnvOption, Mount, Ports, RunOptions, ipc_mode, shm_size};
+use crate::runner::{EnvOption, Mount, Ports, RunOptions, ipc_mode, shm_size};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,9 +5,10 @@ use anyhow::Result;
 
 use super::globals::Globals;
 use super::terminal::{print, print_json};
-use crate::model::text::quoted;
-use crate::model::{Platform, Selection, report};
+use crate::model::{Platform, Selection};
 use crate::ops::export::write_samples;
+use crate::util::report;
+use crate::util::text::quoted;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,10 +4,11 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{next, push};
-use crate::build::{AppReport, BuildReport, LayerReport};
-use crate::model::text::listed;
-use crate::model::{Plan, report, text};
+use crate::assemble::{AppReport, BuildReport, LayerReport};
+use crate::model::Plan;
 use crate::ops::build::{BuildOutcome, Destinations};
+use crate::util::report;
+use crate::util::text::{self, listed};
 
 const EULA: &str = "https://docs.nvidia.com/cuda/eula/";
 /// More files than this, as of a package of time zones, share one row.

@@ -1,8 +1,9 @@
 //! The options that `test`, `run` and `each` share.
 
+use crate::gpu::Selector;
 use crate::model::Selection;
 use crate::ops::{GpuChoice, TargetRequest};
-use crate::runtime::{AttachMethod, RunnerKind, Selector};
+use crate::runner::{AttachMethod, RunnerKind};
 
 #[derive(clap::Args)]
 pub struct GpuOptions {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::model::{Reporter, locked, text, without_secrets};
+use crate::util::{Reporter, locked, text, without_secrets};
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 

@@ -10,9 +10,10 @@ use super::globals::Globals;
 use super::junit::JunitFile;
 use super::target::{GpuOptions, TargetArgs};
 use super::terminal::{print, print_json};
-use crate::model::{Exit, report};
+use crate::gputest::{Outcome, TestReport};
 use crate::ops::test::Test;
-use crate::runtime::{Arch, Outcome, TestReport};
+use crate::runner::Arch;
+use crate::util::{Exit, report};
 
 const OUTPUT_LINES_SHOWN: usize = 20;
 

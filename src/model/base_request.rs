@@ -6,9 +6,9 @@ use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use super::image_name::{BaseName, ImageName};
-use super::nearest::unknown_name;
 use super::platform::Platform;
 use super::recipe::{self, Base, Flavor, LoadedRecipe};
+use crate::util::nearest::unknown_name;
 
 /// The group of a recipe's own `packages`.
 pub const OWN_PACKAGES: &str = "packages";

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use sha2::Digest as _;
 
-use super::serde_as_text;
+use crate::util::serde_as_text;
 
 /// A SHA-256 value, printed as bare hex and parsed with or without `sha256:`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

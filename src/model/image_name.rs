@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::digest::Sha256;
 use super::reference::Reference;
-use super::serde_as_text;
+use crate::util::serde_as_text;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ImageName {

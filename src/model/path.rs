@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use bstr::{BStr, ByteSlice};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::text;
+use crate::util::text;
 
 /// Linux's `PATH_MAX`: nothing longer can be unpacked.
 const MAX_PATH_BYTES: usize = 4096;

@@ -4,7 +4,7 @@ use std::str::FromStr;
 use anyhow::{Result, bail};
 use oci_spec::image::Arch;
 
-use super::{nearest, serde_as_text};
+use crate::util::{nearest, serde_as_text};
 
 /// A processor that CUDA has had a Linux toolkit for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, schemars::JsonSchema)]

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, ensure};
 
 use super::digest::Sha256;
-use super::serde_as_text;
+use crate::util::serde_as_text;
 
 pub const DOCKER_HUB: &str = "docker.io";
 const MAX_NAME_BYTES: usize = 255;
@@ -149,7 +149,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::seeded;
+    use crate::util::seeded;
 
     #[test]
     fn references_are_completed_as_docker_does() {

@@ -9,7 +9,6 @@ use itertools::Itertools;
 
 use super::base_request::BaseRequest;
 use super::chosen::{Choice, Chosen, other_sources};
-use super::exit::Exit;
 use super::lock;
 use super::platform::Platform;
 use super::program::Program;
@@ -18,6 +17,7 @@ use super::recipe::{Component, Flavor, LoadedRecipe};
 use super::selection::{Compression, Selection};
 use super::source_kind::SourceKind;
 use super::version::Version;
+use crate::util::Exit;
 
 /// The component that gets all of an SDK, which is fetched only for its sake.
 pub const SAMPLES: &str = "samples";

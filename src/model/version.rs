@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result};
 
-use super::serde_as_text;
+use crate::util::serde_as_text;
 
 /// Dotted numbers: a toolkit, driver, gcc or compute capability. `9.1` equals `9.1.0`.
 #[derive(Clone, Debug, schemars::JsonSchema)]

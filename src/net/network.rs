@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
+use super::cache_from::BuildCache;
 use super::download::Fetcher;
 use super::registry;
-use super::reuse::BuildCache;
-use crate::store::Store;
+use crate::cache::Store;
 
 /// The ways to get an input: the cache, downloads and registries.
 #[derive(Clone, Copy)]

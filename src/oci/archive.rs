@@ -13,9 +13,8 @@ use super::copy::{
     BLOB_FOLDER, INDEX_FILE, MARKER, MARKER_FILE, TEMP_PREFIX, blob_name, empty_index, temp_file,
 };
 use super::image::{Image, canonical_json};
-use super::name;
-use super::name::Name;
-use crate::model::first_bytes;
+use super::name::{self, Name};
+use crate::util::first_bytes;
 
 pub const DOCKER_MANIFEST_FILE: &str = "manifest.json";
 const BLOCK: usize = 512;

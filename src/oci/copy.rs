@@ -9,7 +9,8 @@ use oci_spec::image::{Descriptor, ImageIndex, ImageManifest, MediaType};
 use tempfile::NamedTempFile;
 
 use super::image::{DamagedBlob, Image, digest_of, is_index};
-use crate::model::{HashingWriter, files};
+use crate::model::HashingWriter;
+use crate::util::files;
 
 pub const INDEX_FILE: &str = "index.json";
 pub const MARKER_FILE: &str = "oci-layout";

@@ -9,7 +9,7 @@ use tar::EntryType;
 
 use super::image::MAX_DOCUMENT_BYTES;
 use super::strict;
-use crate::model::first_bytes;
+use crate::util::first_bytes;
 
 /// All of a tar's headers together; an image's take a few kilobytes.
 const MAX_HEADER_BYTES: u64 = 32 << 20;

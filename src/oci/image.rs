@@ -10,8 +10,8 @@ use oci_spec::image::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::cache::Store;
 use crate::model::{Platform, Sha256};
-use crate::store::Store;
 
 /// Registries refuse larger manifests, and configurations are of similar size.
 pub(super) const MAX_DOCUMENT_BYTES: u64 = 8 << 20;

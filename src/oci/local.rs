@@ -20,7 +20,8 @@ use super::image::{
 };
 use super::name::{Name, short_name};
 use super::strict;
-use crate::model::{RECORD_FIELD, Sha256, TEST_LABEL, first_bytes, unknown_name};
+use crate::model::{RECORD_FIELD, Sha256, TEST_LABEL};
+use crate::util::{first_bytes, unknown_name};
 
 /// Opens `PATH`, or `PATH:TAG` where it holds several images. `TAG` may be a whole name or a digest.
 pub fn open_local(place: &str) -> Result<Image> {

@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 use oci_spec::image::{ANNOTATION_REF_NAME, Descriptor};
 
-use crate::model::{Exit, Reference};
+use crate::model::Reference;
+use crate::util::Exit;
 
 /// The annotation in which containerd, and so recent Docker, expects the full name.
 const ANNOTATION_FULL_NAME: &str = "io.containerd.image.name";

@@ -9,7 +9,7 @@ use super::image::Image;
 use super::layout::{check_folder, read_index, write_layout};
 use super::local::{is_own_image, is_own_output};
 use super::name::{self, Name};
-use crate::model::Exit;
+use crate::util::Exit;
 
 const OTHER_FILES: [&str; 13] =
     ["gz", "tgz", "zst", "tzst", "xz", "txz", "bz2", "tbz2", "zip", "7z", "sif", "sqsh", "img"];

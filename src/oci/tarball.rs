@@ -7,7 +7,8 @@ use anyhow::{Context, Result, ensure};
 use tar::EntryType;
 
 use super::entry::{Body, Entry, Kind, Meta, Visit};
-use crate::model::{ImagePath, LinkTarget, files};
+use crate::model::{ImagePath, LinkTarget};
+use crate::util::files;
 
 /// The `tar` crate holds long names and PAX records in memory, so they are capped.
 const MAX_HEADER_BYTES: u64 = 1 << 20;

@@ -12,8 +12,8 @@ use super::image::{Image, describe};
 use super::layout::write_layout;
 use super::local::open_local;
 use super::{copy, files};
+use crate::cache::Store;
 use crate::model::Sha256;
-use crate::store::Store;
 
 struct Fixture {
     folder: tempfile::TempDir,

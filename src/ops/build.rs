@@ -9,13 +9,14 @@ use super::cache_from::CacheFrom;
 use super::config::Config;
 use super::names::filled;
 use super::push::{Pushed, build_and_push};
-use super::resolver::Resolved;
 use super::session::Session;
-use crate::build::BuiltImage;
-use crate::model::{Exit, Selection, report};
+use crate::assemble::BuiltImage;
+use crate::cache::Check;
+use crate::model::Selection;
 use crate::oci::{self, Name};
-use crate::runtime::Engine;
-use crate::store::Check;
+use crate::resolve::Resolved;
+use crate::runner::Engine;
+use crate::util::{Exit, report};
 
 pub struct Destinations {
     /// With `{version}` and `{flavor}` still to fill in.

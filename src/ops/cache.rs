@@ -8,8 +8,8 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::model::report;
-use crate::store::{CacheFile, CacheFileKind, Limits, Store};
+use crate::cache::{CacheFile, CacheFileKind, Limits, Store};
+use crate::util::report;
 
 #[derive(Serialize)]
 pub struct Tally {

@@ -3,10 +3,11 @@
 use anyhow::Result;
 
 use super::names;
-use super::resolver::Resolved;
 use super::session::Session;
-use crate::model::{Reference, Selection, recipe, report, text};
+use crate::model::{Reference, Selection, recipe};
 use crate::net::{BuildCache, EarlierImage};
+use crate::resolve::Resolved;
+use crate::util::{report, text};
 
 #[derive(Clone, Copy)]
 pub struct CacheFrom<'a> {

@@ -2,9 +2,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::model::{Address, LoadedRecipe, Lock, Locks, recipe};
+use crate::cache::Store;
+use crate::model::{LoadedRecipe, Lock, Locks, recipe};
 use crate::net::registry;
-use crate::store::Store;
+use crate::util::Address;
 
 /// The settings of every operation: the cache, the lock and network access.
 #[derive(Clone)]

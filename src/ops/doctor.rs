@@ -7,8 +7,9 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::config::Config;
+use crate::gpu::{Card, Driver, Finding, Fit, Host, Level, Requirements, fit};
 use crate::model::{ImageRequest, Narrowing, Selection, Version, recipe};
-use crate::runtime::{Card, ChosenRunner, Driver, Finding, Fit, Host, Level, Requirements, RunnerKind, fit};
+use crate::runner::{ChosenRunner, RunnerKind};
 
 #[derive(Serialize)]
 pub struct Report {

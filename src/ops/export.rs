@@ -9,12 +9,11 @@ use serde::Serialize;
 
 use super::config::Config;
 use super::session::Session;
-use crate::build::{Environment, NewFolder, export};
-use crate::model::{
-    Exit, Flavor, ImagePath, LoadedRecipe, Plan, SAMPLES, Selection, Version, files, recipe, report,
-};
-use crate::runtime::samples;
-use crate::store::Check;
+use crate::assemble::{Environment, NewFolder, export};
+use crate::cache::Check;
+use crate::gputest::samples;
+use crate::model::{Flavor, ImagePath, LoadedRecipe, Plan, SAMPLES, Selection, Version, recipe};
+use crate::util::{Exit, files, report};
 
 #[derive(Serialize)]
 pub struct Exported {

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 
-use crate::model::report;
-use crate::runtime::{AttachMethod, Card, Host, Selector, Visible};
+use crate::gpu::{Card, Host, Selector, Visible};
+use crate::runner::AttachMethod;
+use crate::util::report;
 
 pub struct GpuChoice {
     pub gpus: Option<Selector>,

@@ -11,9 +11,10 @@ use serde_json::Value;
 use super::session::Session;
 use super::subject::{Subject, image_name};
 use crate::audit::{self, Description, Differences, RecordedImage, Side};
-use crate::model::{Exit, ImageName, Platform, Selection, recipe};
+use crate::cache::Check;
+use crate::model::{ImageName, Platform, Selection, recipe};
 use crate::oci::{Image, Variant};
-use crate::store::Check;
+use crate::util::Exit;
 
 #[derive(Serialize)]
 pub struct Inspected {

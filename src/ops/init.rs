@@ -3,7 +3,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::model::{files, recipe};
+use crate::model::recipe;
+use crate::util::files;
 
 const TEMPLATE: &str = include_str!("init.toml");
 

@@ -5,14 +5,13 @@ use clap::ValueEnum;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::advice;
 use super::config::Config;
-use super::pins::Need;
-use crate::build::last_size;
+use crate::assemble::last_size;
 use crate::model::{
     Flavor, ImageRequest, Input, LoadedRecipe, Lock, Narrowing, Platform, Recipe, Selection, SourceKind,
     Strength, Support, Version, recipe,
 };
+use crate::resolve::{Need, advice};
 use crate::sources::source_of;
 
 #[derive(Serialize)]

@@ -4,10 +4,11 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::config::Config;
-use super::pins::{MissingPins, Relock};
 use super::session::Session;
 use crate::model::lock::changes;
-use crate::model::{Exit, Lock, Locks, PinChange, Selection, recipe};
+use crate::model::{Lock, Locks, PinChange, Selection, recipe};
+use crate::resolve::{MissingPins, Relock};
+use crate::util::Exit;
 
 #[derive(Serialize)]
 pub struct Locked {

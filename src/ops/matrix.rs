@@ -8,9 +8,9 @@ use serde::Serialize;
 
 use super::config::Config;
 use super::revision::Revision;
-use crate::build::make_plan;
 use crate::model::recipe::filter;
 use crate::model::{Flavor, ImageRequest, LoadedRecipe, Platform, Selection, SourceKind, Version};
+use crate::resolve::make_plan;
 
 /// The filters of a matrix. An empty one allows everything.
 pub struct Matrix {

@@ -1,12 +1,9 @@
 //! A function for each thing that a user does. Each returns a report, and prints nothing.
 
-mod advice;
-mod base;
 pub mod build;
 pub mod cache;
 mod cache_from;
 mod config;
-mod default_name;
 pub mod doctor;
 pub mod each;
 pub mod export;
@@ -18,10 +15,7 @@ pub mod list;
 pub mod lock;
 pub mod matrix;
 mod names;
-mod pinning;
-mod pins;
 pub mod push;
-mod resolver;
 mod revision;
 pub mod run;
 mod session;
@@ -33,6 +27,5 @@ pub mod verify;
 
 pub use config::Config;
 pub use gpus::GpuChoice;
-pub use pins::MissingPins;
 pub use session::Session;
 pub use target::TargetRequest;

@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use crate::model::{Exit, Flavor, Reference, Version};
+use crate::model::{Flavor, Reference, Version};
+use crate::util::Exit;
 
 /// An image's name with its placeholders filled in.
 pub fn filled(name: &str, version: &Version, flavor: Flavor) -> String {

@@ -13,13 +13,14 @@ use super::images::open_selected;
 use super::names::{filled, in_registry};
 use super::session::Session;
 use super::subject::Subject;
+use crate::assemble::{BuiltImage, LayerTag, assemble};
 use crate::audit::RecordedImage;
-use crate::build::{BuiltImage, LayerTag, assemble};
-use crate::model::{Exit, ImageName, Plan, Reference, Selection, report};
+use crate::cache::Check;
+use crate::model::{ImageName, Plan, Reference, Selection};
 use crate::net::Push;
 use crate::net::registry::{self, BlobCounts};
 use crate::oci::{self, Image, Layer};
-use crate::store::Check;
+use crate::util::{Exit, report};
 
 #[derive(Serialize)]
 pub struct Pushed {

@@ -8,10 +8,11 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use bstr::{ByteSlice, ByteVec};
 
-use super::pins::Need;
-use crate::model::recipe::CopiedFile;
-use crate::model::{ImageRequest, Lock, RecipeFile, files, recipe, report};
+use crate::model::recipe::{self, CopiedFile};
+use crate::model::{ImageRequest, Lock, RecipeFile};
+use crate::resolve::Need;
 use crate::sources::{IGNORE_FILES, base_image};
+use crate::util::{files, report};
 
 /// Where a checkout of cudaimg keeps what the binary has built in.
 const SHIPPED_RECIPES: &str = "recipes";

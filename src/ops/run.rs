@@ -6,11 +6,11 @@ use super::config::Config;
 use super::gpus::{ChosenGpus, GpuChoice};
 use super::session::Session;
 use super::target::{Needs, TargetRequest, open_runner};
-use crate::model::{Exit, report};
-use crate::runtime::{
-    BlockedLibraries, Display, GpuRequest, InteractiveRun, Mps, RunOptions, Runner, RunnerKind, Selector,
-    Target,
+use crate::gpu::Selector;
+use crate::runner::{
+    BlockedLibraries, Display, GpuRequest, InteractiveRun, Mps, RunOptions, Runner, RunnerKind, Target,
 };
+use crate::util::{Exit, report};
 
 pub struct Run {
     pub target: TargetRequest,

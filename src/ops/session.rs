@@ -5,13 +5,14 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::config::Config;
-use super::resolver::{Resolved, resolve};
-use crate::build::{BuiltImage, assemble};
-use crate::model::{ImageName, LoadedRecipe, Plan, Selection, report};
+use crate::assemble::{BuiltImage, assemble};
+use crate::cache::{Check, Store};
+use crate::model::{ImageName, LoadedRecipe, Plan, Selection};
 use crate::net::{BuildCache, Fetcher, Network, registry};
 use crate::oci::{self, DamagedBlob, Image};
-use crate::runtime::{Engine, LoadedImage, Runner};
-use crate::store::{Check, Store};
+use crate::resolve::{Resolved, resolve};
+use crate::runner::{Engine, LoadedImage, Runner};
+use crate::util::report;
 
 pub struct Session {
     pub config: Config,

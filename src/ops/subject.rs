@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use crate::model::{Exit, ImageName, Version};
+use crate::model::{ImageName, Version};
 use crate::oci;
+use crate::util::Exit;
 
 /// The argument of a command that takes a recipe or an image.
 pub enum Subject<'a> {

@@ -2,15 +2,14 @@
 
 use anyhow::{Result, ensure};
 
-use super::resolver::Resolved;
 use super::session::Session;
 use super::subject::Subject;
-use crate::model::{
-    Exit, Flavor, ImageName, LayerForm, Plan, Platform, Selection, ToolkitLabels, Version, recipe, report,
-};
+use crate::cache::Check;
+use crate::model::{Flavor, ImageName, LayerForm, Plan, Platform, Selection, ToolkitLabels, Version, recipe};
 use crate::oci::Image;
-use crate::runtime::{ChosenRunner, ImageToolkit, LoadedImage, Runner, RunnerKind, Target};
-use crate::store::Check;
+use crate::resolve::Resolved;
+use crate::runner::{ChosenRunner, ImageToolkit, LoadedImage, Runner, RunnerKind, Target};
+use crate::util::{Exit, report};
 
 pub struct TargetRequest {
     /// A recipe or an image.

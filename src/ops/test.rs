@@ -11,12 +11,11 @@ use super::gpus::{ChosenGpus, GpuChoice};
 use super::session::Session;
 use super::subject::Subject;
 use super::target::{Needs, TargetRequest, open_runner};
-use crate::model::{Exit, report};
+use crate::gpu::{Card, Selector};
+use crate::gputest::{ImageChecks, SampleChoice, Suite, TestReport, TestRun};
 use crate::oci::{self, Image};
-use crate::runtime::{
-    Arch, Card, ImageChecks, ImageToolkit, Runner, RunnerKind, SampleChoice, Selector, Suite, Target,
-    TestReport, TestRun,
-};
+use crate::runner::{Arch, ImageToolkit, Runner, RunnerKind, Target};
+use crate::util::{Exit, report};
 
 pub struct Test {
     pub target: TargetRequest,

@@ -11,9 +11,10 @@ use super::session::Session;
 use super::subject::Subject;
 use super::target::{Needs, open_runner};
 use super::test::Test;
-use crate::model::{Exit, Reference, report};
+use crate::gputest::{Cluster, ClusterChoice, ClusterRun, Suite, TestReport};
+use crate::model::Reference;
 use crate::oci::{self, Image};
-use crate::runtime::{Cluster, ClusterChoice, ClusterRun, Suite, TestReport};
+use crate::util::{Exit, report};
 
 const TAG_DIGITS: usize = 12;
 

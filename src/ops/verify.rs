@@ -11,10 +11,11 @@ use super::config::Config;
 use super::session::Session;
 use super::subject::image_name;
 use crate::audit::{self, Side, Verdict, Verification, record};
-use crate::build::source_date_epoch;
-use crate::model::{Exit, MAX_EPOCH, Plan, Platform, Selection, recipe, text};
+use crate::cache::Check;
+use crate::model::{MAX_EPOCH, Plan, Platform, Selection, recipe};
 use crate::oci::{Image, Variant};
-use crate::store::Check;
+use crate::resolve::source_date_epoch;
+use crate::util::{Exit, text};
 
 #[derive(Serialize)]
 pub struct Verified {

@@ -7,12 +7,11 @@ use itertools::Itertools;
 
 use super::expansion;
 use super::source::{Components, Content, Inputs, Pinner, Reason, SetNeed, Sink, Source};
-use crate::model::{
-    Address, ImageRequest, Input, Lock, Pin, PinSet, Plan, Platform, Recipe, SourceKind, Table, lock,
-};
+use crate::cache::Store;
+use crate::model::{ImageRequest, Input, Lock, Pin, PinSet, Plan, Platform, Recipe, SourceKind, Table, lock};
 use crate::net::Fetcher;
 use crate::oci::tarball;
-use crate::store::Store;
+use crate::util::Address;
 
 pub struct Archives;
 

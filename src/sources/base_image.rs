@@ -9,12 +9,11 @@ use oci_spec::image::{Descriptor, ImageConfiguration, MediaType, Os};
 use rayon::prelude::*;
 use serde_json::Value;
 
-use crate::model::{
-    BaseImage, ImageName, ImagePath, Local, Lock, Plan, Platform, Sha256, files, locked, report,
-};
+use crate::cache::{Check, Store};
+use crate::model::{BaseImage, ImageName, ImagePath, Local, Lock, Plan, Platform, Sha256};
 use crate::net::{BuildCache, Network, RecordKind, registry};
 use crate::oci::{self, Blobs, Image, Layer, Variant, layer};
-use crate::store::{Check, Store};
+use crate::util::{files, locked, report};
 
 /// The OCI layout inside a mirror folder.
 const MIRROR_LAYOUT: &str = "images";

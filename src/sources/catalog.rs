@@ -9,8 +9,9 @@ use super::redist::Redist;
 use super::runfile::Runfiles;
 use super::source::Source;
 use super::wheels::Wheels;
-use crate::model::{Address, Input, Pin, Plan, SourceKind};
+use crate::model::{Input, Pin, Plan, SourceKind};
 use crate::net::Download;
+use crate::util::Address;
 
 pub const SYSTEM_PACKAGES: &dyn PackageResolver = &DebianPackages;
 /// The package sets that are resolved after the toolkit, since they prefer its versions.

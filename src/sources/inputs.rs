@@ -5,9 +5,9 @@ use itertools::Itertools;
 
 use super::base_image;
 use super::catalog::all_downloads;
+use crate::cache::Check;
 use crate::model::Plan;
 use crate::net::{Checked, Download, Missing, Network};
-use crate::store::Check;
 
 /// The inputs of some plans, checked and on disk.
 pub struct Fetched {

@@ -11,11 +11,10 @@ use serde::Deserialize;
 use super::listing::Listing;
 use super::runfile::version_in;
 use super::source::{Components, Inputs, Pinner, Sink, Source};
-use crate::model::{
-    ImagePath, ImageRequest, Input, Local, Lock, Plan, Platform, SourceKind, Version, report,
-};
+use crate::cache::Store;
+use crate::model::{ImagePath, ImageRequest, Input, Local, Lock, Plan, Platform, SourceKind, Version};
 use crate::oci::Kind;
-use crate::store::Store;
+use crate::util::report;
 
 /// The conda packages that belong to the toolkit. The prefix `libcu` alone would match libcurl.
 static CUDA_PACKAGE: LazyLock<Regex> = LazyLock::new(|| {

@@ -11,9 +11,9 @@ use rayon::prelude::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::cache::Store;
 use crate::model::{ImagePath, LinkTarget, Local, Plan, Sha256};
 use crate::oci::{Body, Entry, Kind, Meta, Visit};
-use crate::store::Store;
 
 /// A sorted list of files on disk. Owners and modes are normalised, so that neither the user nor the umask
 /// affects an image.

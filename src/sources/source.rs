@@ -6,12 +6,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 
+use crate::cache::Store;
 use crate::model::{
-    Address, Component, ImageRequest, Input, Lock, Pin, PinSet, Plan, Platform, Recipe, Sha256, Table,
+    Component, ImageRequest, Input, Lock, Pin, PinSet, Plan, Platform, Recipe, Sha256, Table,
 };
 use crate::net::{Download, Fetcher};
 use crate::oci::Entry;
-use crate::store::Store;
+use crate::util::Address;
 
 /// Components by their names.
 pub type Components = [(String, Component)];

@@ -8,13 +8,14 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use super::recorded_image::RecordedImage;
-use crate::build::{LayerKind, LayerTag};
+use crate::assemble::{LayerKind, LayerTag};
 use crate::model::python::PackageList;
-use crate::model::{Address, BaseImage, Pin, PinnedReference, Plan, Sha256};
+use crate::model::{BaseImage, Pin, PinnedReference, Plan, Sha256};
 use crate::net::BuildCache;
 use crate::oci;
 use crate::sources::debian::copyright;
 use crate::sources::{InstalledPackage, Inventory, address_of};
+use crate::util::Address;
 use spdx::{DOCUMENT_ID, OPERATING_SYSTEM, SpdxDocument, SpdxPackage, purl};
 
 const NVIDIA: &str = "NVIDIA Corporation";

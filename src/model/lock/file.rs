@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::Lock;
-use crate::model::files;
+use crate::util::files;
 
 const FORMAT: u32 = 1;
 const MAX_BYTES: u64 = 16 << 20;
@@ -94,7 +94,7 @@ mod tests {
     use super::*;
     use crate::model::digest::Sha256;
     use crate::model::lock::pins::{Pin, PinSet};
-    use crate::model::seeded;
+    use crate::util::seeded;
 
     fn failure(text: &str) -> String {
         Lock::parse(text).unwrap_err().to_string()

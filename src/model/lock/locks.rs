@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use super::{Lock, PinSets, release_set, runfile_set};
 use crate::model::platform::Platform;
 use crate::model::recipe::{self, LoadedRecipe};
-use crate::model::report;
 use crate::model::source_kind::SourceKind;
 use crate::model::version::Version;
+use crate::util::report;
 
 /// The user's lock of first-use pins, under the shipped lock, under the recipe's own.
 pub struct Locks {

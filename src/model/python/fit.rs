@@ -7,8 +7,9 @@ use itertools::Itertools;
 use regex::Regex;
 
 use crate::model::lock::Pin;
+use crate::model::recipe;
 use crate::model::version::Version;
-use crate::model::{recipe, report};
+use crate::util::report;
 
 /// The wheels whose versions name the CUDA release, most reliable first. nvJitLink is often newer than the rest.
 const RELEASE_WHEELS: [&str; 3] = ["nvidia-cuda-runtime", "nvidia-cuda-nvrtc", "nvidia-cuda-nvcc"];

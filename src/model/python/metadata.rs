@@ -7,8 +7,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::syntax::{Requirement, requirement};
-
-use crate::model::files;
+use crate::util::files;
 
 /// A longer `License` field is the licence's text, and a longer author a list.
 const MAX_NAME_BYTES: usize = 100;

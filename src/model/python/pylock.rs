@@ -17,10 +17,9 @@ use super::indexes::path_of;
 use super::syntax::{marker, package_name};
 use super::target::PythonTarget;
 use super::wheel_name::{WheelName, file_name};
-use crate::model::address::Address;
 use crate::model::digest::Sha256;
-use crate::model::files;
 use crate::model::lock::Pin;
+use crate::util::{Address, files};
 
 const MAX_BYTES: u64 = 16 << 20;
 
@@ -257,7 +256,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::model::seeded(1000))]
+        #![proptest_config(crate::util::seeded(1000))]
 
         #[test]
         fn no_marker_range_or_file_name_panics(

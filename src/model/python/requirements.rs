@@ -14,9 +14,8 @@ use super::indexes::{Indexes, path_of};
 use super::line::{self, Options, logical_lines, variables};
 use super::syntax::{Requirement, package_name};
 use super::wheel_name::file_name;
-use crate::model::address::without_secrets;
 use crate::model::digest::Sha256;
-use crate::model::{files, text};
+use crate::util::{files, text, without_secrets};
 
 const MAX_BYTES: u64 = 4 << 20;
 const MAX_FILES: usize = 100;
@@ -331,7 +330,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::model::seeded(2000))]
+        #![proptest_config(crate::util::seeded(2000))]
 
         #[test]
         fn no_line_panics(

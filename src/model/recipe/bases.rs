@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::address::Address;
 use crate::model::platform::Platform;
 use crate::model::version::Version;
+use crate::util::Address;
 
 /// What a toolkit needs of any base.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

@@ -9,9 +9,8 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::schema::Recipe;
-use crate::model::address::without_secrets;
-use crate::model::nearest::unknown_name;
-use crate::model::{files, secrets};
+use crate::util::nearest::unknown_name;
+use crate::util::{files, secrets, without_secrets};
 
 const FORMAT: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
@@ -156,7 +155,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::seeded;
+    use crate::util::seeded;
 
     fn parse(text: &str) -> Result<Document> {
         Document::parse("r.toml", text.into(), None)

@@ -7,9 +7,9 @@ use serde::Deserialize;
 
 use super::flavor::Flavor;
 use super::layout::Layout;
-use crate::model::address::Address;
 use crate::model::lock::role;
 use crate::model::platform::Platform;
+use crate::util::Address;
 
 /// A toolkit as wheels.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

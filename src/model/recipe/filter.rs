@@ -6,10 +6,9 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::load;
-use super::load::LoadedRecipe;
-use crate::model::exit::Exit;
+use super::load::{self, LoadedRecipe};
 use crate::model::version::Version;
+use crate::util::Exit;
 
 /// Longer operators come first, because the shorter ones are their prefixes.
 const OPERATORS: [(&str, &[Ordering]); 7] = [

@@ -12,10 +12,10 @@ use super::catalog;
 use super::document::Document;
 use super::nvidia_tag::NvidiaTag;
 use super::schema::{Component, CopiedFile, Recipe, Support};
-use crate::model::nearest::unknown_name;
 use crate::model::reference::Reference;
-use crate::model::text;
 use crate::model::version::Version;
+use crate::util::nearest::unknown_name;
+use crate::util::text;
 
 const MAX_DEPTH: usize = 16;
 const MAX_DOCUMENTS: usize = 64;
@@ -151,7 +151,7 @@ fn merged(top: Document) -> Result<(Recipe, Vec<Document>)> {
     recipe.files = documents.iter().flat_map(|document| document.own.files.clone()).collect();
     if let Some(python) = &mut recipe.python {
         let sections = documents.iter().filter_map(|document| document.own.python.as_ref());
-        let last = sections.filter(|own| own.requirements.is_some() || own.lock.is_some()).next_back();
+        let last = sections.rfind(|own| own.requirements.is_some() || own.lock.is_some());
         python.folder = last.map(|own| own.folder.clone()).unwrap_or_default();
     }
     Ok((recipe, documents))

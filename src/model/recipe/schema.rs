@@ -11,10 +11,10 @@ use super::downloads::{RedistSection, RunfileSection, WheelsSection};
 use super::flavor::Flavor;
 use super::layout::{Layout, OneOrMany};
 use super::python::PythonSection;
-use crate::model::address::Address;
 use crate::model::platform::Platform;
 use crate::model::source_kind::SourceKind;
 use crate::model::version::Version;
+use crate::util::Address;
 
 /// A cudaimg recipe.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

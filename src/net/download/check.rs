@@ -8,7 +8,8 @@ use itertools::Itertools;
 use md5::{Digest, Md5};
 
 use super::origin::Download;
-use crate::model::{Pin, Sha256, files};
+use crate::model::{Pin, Sha256};
+use crate::util::files;
 
 /// A file that matches its pin.
 #[derive(Clone, Debug)]

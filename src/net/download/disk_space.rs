@@ -2,7 +2,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use crate::model::text;
+use crate::util::text;
 
 /// Fails unless `folder` has `bytes` free. `flag` is the option that chooses the folder.
 pub fn require(folder: &Path, bytes: u64, flag: &str) -> Result<()> {

@@ -6,8 +6,8 @@ use anyhow::{Error, Result, anyhow};
 use itertools::Itertools;
 
 use super::origin::Download;
-use crate::model::{report, text};
 use crate::net::registry::Offline;
+use crate::util::{report, text};
 
 /// Why one place did not supply a file. Any other error is this machine's, and ends the search.
 #[derive(Debug, thiserror::Error)]

@@ -17,8 +17,9 @@ use super::partial::Partial;
 use super::progress::DownloadProgress;
 use super::schedule::{self, PARALLEL_DOWNLOADS};
 use super::transfer::{Http, Transfer};
-use crate::model::{Address, Sha256, report};
-use crate::store::Store;
+use crate::cache::Store;
+use crate::model::Sha256;
+use crate::util::{Address, report};
 
 /// The limit for a download whose size no pin gives.
 const MAX_UNPINNED_BYTES: u64 = 32 << 30;

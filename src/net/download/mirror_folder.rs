@@ -10,7 +10,8 @@ use tempfile::TempPath;
 use super::check::Checked;
 use super::disk_space;
 use super::origin::Download;
-use crate::model::{Sha256, report};
+use crate::model::Sha256;
+use crate::util::report;
 
 /// The temporary name of a copy. A fixed name lets the next run replace what a killed run left.
 const UNFINISHED: &str = ".cudaimg.part";

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use reqwest::Url;
 
 use super::origin::{Download, Place, url_below};
-use crate::model::{Address, Exit};
+use crate::util::{Address, Exit};
 
 #[derive(Default)]
 pub struct Mirrors {

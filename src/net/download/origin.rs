@@ -8,8 +8,9 @@ use anyhow::{Context, Result, anyhow};
 use reqwest::Url;
 
 use super::progress::DownloadProgress;
-use crate::model::{Address, Pin};
+use crate::model::Pin;
 use crate::net::http;
+use crate::util::Address;
 
 #[derive(Clone)]
 pub struct Download {

@@ -9,8 +9,9 @@ use std::sync::Mutex;
 use anyhow::Result;
 
 use super::origin::Download;
-use crate::model::{HashingWriter, Sha256, locked, report};
-use crate::store::Store;
+use crate::cache::Store;
+use crate::model::{HashingWriter, Sha256};
+use crate::util::{locked, report};
 
 /// Holds a file lock, so that only one of the builds sharing a cache downloads a file.
 pub struct Partial {

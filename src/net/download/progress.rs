@@ -1,6 +1,6 @@
 use indicatif::ProgressBar;
 
-use crate::model::report;
+use crate::util::report;
 
 /// Smaller files get no bar of their own: a base system has over a hundred of them.
 const OWN_BAR_BYTES: u64 = 10_000_000;

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::thread;
 
 use super::origin::Download;
-use crate::model::locked;
+use crate::util::locked;
 
 /// Independent of `-j`, because downloads wait on the network.
 pub const PARALLEL_DOWNLOADS: usize = 6;

@@ -10,10 +10,11 @@ use super::disk_space;
 use super::errors::PlaceError;
 use super::partial::Partial;
 use super::progress::DownloadProgress;
-use crate::model::locked;
-use crate::net::http;
-use crate::net::http::{Peer, Request, Response, ResumableBody, RetriesExhausted, StatusError, Transport};
-use crate::store::Store;
+use crate::cache::Store;
+use crate::net::http::{
+    self, Peer, Request, Response, ResumableBody, RetriesExhausted, StatusError, Transport,
+};
+use crate::util::locked;
 
 pub struct Http {
     transport: Transport,

@@ -12,7 +12,7 @@ use rustls::CertificateError::{BadSignature, UnknownIssuer};
 
 use super::errors::{BadCertificate, Transient};
 use super::{Peer, is_loopback, server};
-use crate::model::locked;
+use crate::util::locked;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 

@@ -9,7 +9,7 @@ use backon::{BlockingRetryable, ExponentialBuilder};
 use super::Peer;
 use super::errors::{RetriesExhausted, StatusError, Transient};
 use super::throttle::{MAX_RETRY_AFTER, MAX_TOTAL_WAIT, Throttle};
-use crate::model::report;
+use crate::util::report;
 
 pub struct RetryPolicy<'a> {
     pub peer: Peer,

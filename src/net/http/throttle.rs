@@ -5,7 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::errors::StatusError;
-use crate::model::{locked, report};
+use crate::util::{locked, report};
 
 /// A longer `Retry-After` fails the request: a pull quota can take hours to refill.
 pub const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);

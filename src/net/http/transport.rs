@@ -20,7 +20,7 @@ use super::request::{Request, RequestBody, Upload};
 use super::response::Response;
 use super::throttle::Throttle;
 use super::{Peer, server};
-use crate::model::locked;
+use crate::util::locked;
 
 const MAX_REDIRECTS: usize = 10;
 const IDLE_TIMEOUT_SECONDS: u64 = 60;

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use docker_credential::{CredentialRetrievalError as LookupError, DockerCredential};
 
-use crate::model::{DOCKER_HUB, Reference, files, registry_name, report};
+use crate::model::{DOCKER_HUB, Reference, registry_name};
+use crate::util::{files, report};
 
 const REGISTRY_VARIABLE: &str = "CUDAIMG_REGISTRY";
 const USERNAME_VARIABLE: &str = "CUDAIMG_REGISTRY_USERNAME";

@@ -17,8 +17,8 @@ use std::path::PathBuf;
 use indicatif::ProgressBar;
 use oci_spec::image::Descriptor;
 
-use crate::model::{report, text};
 use crate::oci;
+use crate::util::{report, text};
 #[cfg(any(test, fuzzing))]
 pub use challenge::Challenge;
 pub use mount_sources::remember;

@@ -1,7 +1,7 @@
 //! Remembers which repositories hold a blob, so that a later push can mount it instead of uploading.
 
+use crate::cache::Store;
 use crate::model::{Reference, Sha256};
-use crate::store::Store;
 
 const KIND: &str = "places";
 const MAX_PLACES: usize = 16;

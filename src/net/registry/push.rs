@@ -17,9 +17,10 @@ use super::referrers::Referrer;
 use super::repository::{Access, Repository, is_manifest_type};
 use super::upload::{BlobOutcome, explain_push_error};
 use super::{Client, mount_sources};
-use crate::model::{Reference, locked};
+use crate::cache::Store;
+use crate::model::Reference;
 use crate::oci::{self, Blobs, Image};
-use crate::store::Store;
+use crate::util::locked;
 
 /// Independent of the number of cores, because uploads wait on the network.
 const PARALLEL_UPLOADS: usize = 5;

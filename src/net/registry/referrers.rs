@@ -12,9 +12,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::repository::Repository;
-use crate::model::{Sha256, report};
+use crate::model::Sha256;
 use crate::net::http::{Response, StatusError};
 use crate::oci::{self, Blobs};
+use crate::util::report;
 
 const EMPTY_CONFIG: &[u8] = b"{}";
 

@@ -8,8 +8,9 @@ use reqwest::{Method, StatusCode};
 use super::Options;
 use super::auth::Auth;
 use super::endpoint::Endpoint;
-use crate::model::{Reference, locked};
+use crate::model::Reference;
 use crate::net::http::{Peer, Request, Response, RetryPolicy};
+use crate::util::locked;
 
 const MANIFEST_TYPES: [&str; 4] = [
     "application/vnd.oci.image.index.v1+json",

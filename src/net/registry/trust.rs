@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use reqwest::{Certificate, Url};
 
-use crate::model::files;
 use crate::net::http::{ip_address, is_loopback};
+use crate::util::files;
 
 /// The authorities in `given`, and those that Docker and Podman trust for this registry.
 pub fn authorities(given: &[PathBuf], registry: &str) -> Result<Vec<Certificate>> {

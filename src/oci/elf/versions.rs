@@ -66,7 +66,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::seeded;
+    use crate::util::seeded;
 
     /// A file with only sections: it defines `V1`, and needs `V2` and, weakly, `V3` of `libc`.
     fn file() -> Vec<u8> {

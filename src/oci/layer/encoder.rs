@@ -10,10 +10,10 @@ use oci_spec::image::MediaType;
 use super::description::{Encoding, Layer};
 use super::pipeline::{Pipeline, Written};
 use super::{compress, header};
+use crate::cache::Store;
 use crate::model::{Compression, ImagePath, LayerForm};
 use crate::oci::elf::{ElfInfo, ElfStreamReader};
 use crate::oci::entry::{Body, Meta};
-use crate::store::Store;
 
 /// The size of the pieces in which a deflate stream passes. It does not affect the layer.
 const PIECE: u64 = 256 << 10;

@@ -10,8 +10,9 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::compress;
 use super::unpack::Unpacker;
-use crate::model::{Compression, HashingWriter, Sha256, locked};
-use crate::store::{BlobWriter, NewTree, TreeContents};
+use crate::cache::{BlobWriter, NewTree, TreeContents};
+use crate::model::{Compression, HashingWriter, Sha256};
+use crate::util::locked;
 
 /// The bytes that may wait in all pipelines together, whatever `-j` is.
 const BUDGET: usize = 48 << 20;

@@ -8,12 +8,12 @@ use oci_spec::image::Descriptor;
 
 use super::description::Layer;
 use super::tree::{Node, Tree};
+use crate::cache::{Store, StoredTree};
 use crate::model::{HashingReader, ImagePath, Sha256};
 use crate::oci::elf::ElfStreamReader;
 use crate::oci::entry::{Body, Entry, Kind, Visit};
 use crate::oci::image::digest_of;
 use crate::oci::tarball;
-use crate::store::{Store, StoredTree};
 
 /// Indexes a layer that another tool made. The index is kept for the next time.
 pub fn index(store: &Store, blob: &Descriptor) -> Result<Layer> {

@@ -11,10 +11,10 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 
 use super::tree::{Tree, Whiteout};
+use crate::cache::{self, Checksums, Store, StoredTree, TreeContents};
 use crate::model::{HashingReader, ImagePath, LinkTarget, Sha256};
 use crate::oci::entry::{Kind, Meta};
 use crate::oci::tarball;
-use crate::store::{self, Checksums, Store, StoredTree, TreeContents};
 
 /// Links are followed in memory, as if the folder were the root, so the kernel never follows one.
 /// All is made anew, and fails if the disk has what the memory lacks, as when it ignores letter case.
@@ -181,10 +181,10 @@ impl Unpacker {
 
     fn remove(&mut self, real: &ImagePath) -> Result<()> {
         if real.is_root() {
-            store::remove(&self.root)?;
+            cache::remove(&self.root)?;
             fs_err::create_dir(&self.root)?;
         } else if self.tree.get(real).is_some() {
-            store::remove(&self.place(real))?;
+            cache::remove(&self.place(real))?;
         }
         self.tree.remove(real);
         Ok(())
@@ -205,7 +205,7 @@ mod tests {
 
     use super::super::header;
     use super::*;
-    use crate::model::seeded;
+    use crate::util::seeded;
 
     /// `outside` stands for the absolute path of a folder beside the tree.
     fn entry() -> impl Strategy<Value = (String, u8, String)> {

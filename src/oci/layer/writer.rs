@@ -4,12 +4,11 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::description::{Encoding, Layer};
 use super::encoder::Encoder;
-use super::tree;
-use super::tree::{Node, Tree, WHITEOUT};
+use super::tree::{self, Node, Tree, WHITEOUT};
+use crate::cache::Store;
 use crate::model::ImagePath;
 use crate::oci::driver_guard;
 use crate::oci::entry::{Body, Entry, Kind, Meta};
-use crate::store::Store;
 
 /// Streams entries into one layer that stacks safely on `lower`: paths follow the links
 /// that are there already, and parent folders keep their owner and mode.

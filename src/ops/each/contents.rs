@@ -7,8 +7,9 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::model::{Pin, Plan, printable, report};
-use crate::runtime::{Job, Runner, Target};
+use crate::model::{Pin, Plan};
+use crate::runner::{Job, Runner, Target};
+use crate::util::{printable, report};
 
 /// A runfile is one pin, and a base image may bring gcc, so the image itself is asked too.
 const QUESTION: &str = r#"

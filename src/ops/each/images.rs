@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 
-use crate::model::{LoadedRecipe, Plan, Selection, report};
+use crate::model::{LoadedRecipe, Plan, Selection};
 use crate::ops::session::Session;
 use crate::ops::target::{Needs, load_resolved};
-use crate::runtime::{Runner, Target};
+use crate::runner::{Runner, Target};
+use crate::util::report;
 
 pub struct Images<'a> {
     pub session: &'a Session,

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::model::{LoadedRecipe, files};
+use crate::model::LoadedRecipe;
 use crate::ops::matrix::stem;
-use crate::runtime::Output;
+use crate::runner::Output;
+use crate::util::files;
 
 /// Names the logs that cudaimg has written in a folder, one a line.
 const LIST_FILE: &str = ".cudaimg-logs";

@@ -47,7 +47,7 @@ mod tests {
 
     use super::Outcome::{Failed, NotTried, Passed};
     use super::*;
-    use crate::model::seeded;
+    use crate::util::seeded;
 
     fn bisect(truth: &[Outcome]) -> Vec<Option<Outcome>> {
         let mut outcomes = vec![None; truth.len()];

@@ -10,8 +10,9 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use serde::Serialize;
 
 use super::contents::Difference;
-use crate::model::{Version, text};
-use crate::runtime::one_line;
+use crate::gputest::one_line;
+use crate::model::Version;
+use crate::util::text;
 
 #[derive(Serialize)]
 pub struct EachReport {

@@ -10,9 +10,10 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::superseded;
-use crate::model::{Address, PackageArchive, Pin};
+use crate::model::{PackageArchive, Pin};
 use crate::net::download::client;
 use crate::net::{Download, DownloadProgress, Origin, PackageClient, Place, http, url_below};
+use crate::util::Address;
 
 /// The suites that apt is set up for, each with its archive's address. Empty where there is no apt.
 static SOURCES: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {

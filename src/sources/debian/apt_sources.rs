@@ -3,7 +3,8 @@
 use deb822_fast::Deb822;
 use itertools::Itertools;
 
-use crate::model::{Address, PackageArchive};
+use crate::model::PackageArchive;
+use crate::util::Address;
 
 /// Other files there name third parties.
 pub const FILES: [&str; 3] = [
@@ -97,7 +98,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::seeded;
+    use crate::util::seeded;
 
     #[test]
     fn both_forms_give_the_systems_archive_and_no_other() {

@@ -8,8 +8,9 @@ use der::{Decode, Encode, Reader, SliceReader, Tag, Tagged};
 use sha1::{Digest, Sha1};
 
 use super::deb::SmallFiles;
-use crate::model::{ImagePath, LinkTarget, files};
+use crate::model::{ImagePath, LinkTarget};
 use crate::oci::{Kind, LayerWriter, Meta, RootFs, Tree};
+use crate::util::files;
 
 /// Other packages' roots stay untrusted until an administrator enables them.
 const SHIPPED: &[u8] = b"usr/share/ca-certificates/mozilla/";

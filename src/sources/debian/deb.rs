@@ -74,7 +74,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::seeded;
+    use crate::util::seeded;
 
     fn package(name: &str, content: &[u8]) -> Vec<u8> {
         let mut archive = ar::Builder::new(Vec::new());

@@ -202,8 +202,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::seeded;
     use crate::sources::debian::deb::ControlFile;
+    use crate::util::seeded;
 
     fn package(control: &str) -> Result<UnpackedPackage> {
         let file = ControlFile { content: control.into(), executable: false };

@@ -13,9 +13,10 @@ use serde::{Deserialize, Serialize};
 use super::copyright;
 use super::dpkg::STATUS;
 use crate::model::python::PackageList;
-use crate::model::{HashingReader, ImagePath, Sha256, files};
+use crate::model::{HashingReader, ImagePath, Sha256};
 use crate::net::{BuildCache, RecordKind};
 use crate::oci::{self, Image, Kind, Node, Tree, tarball};
+use crate::util::files;
 
 /// Where an image with no dpkg, such as an `--app` one, has a file for each package.
 const STATUS_FOLDER: &str = "var/lib/dpkg/status.d";

@@ -19,7 +19,7 @@ mod scripts;
 pub mod solver;
 mod superseded;
 pub mod system;
-mod unpack;
+pub mod unpack;
 
 pub use apt::package_download;
 pub use dpkg::UnpackedPackage;

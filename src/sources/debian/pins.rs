@@ -13,13 +13,14 @@ use super::system::ImageSystem;
 use super::{dpkg, solver};
 use crate::model::{
     BaseImage, Flavor, ImageName, ImagePath, ImageRequest, Lock, OWN_PACKAGES, PYTHON_HEADERS,
-    PackageArchive, PackageGroup, Pin, PinSet, Platform, Table, files, recipe, report,
+    PackageArchive, PackageGroup, Pin, PinSet, Platform, Table, recipe,
 };
 use crate::net::{Fetcher, Network, NotFound, Signed};
 use crate::oci::{layer, tarball};
 use crate::sources::base_image;
 use crate::sources::package_set::PackageNeed;
 use crate::sources::source::Reason;
+use crate::util::{files, report};
 
 /// Debian's largest index unpacks to a fifth of this.
 const MAX_INDEX_BYTES: u64 = 256 << 20;

@@ -6,7 +6,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 
-use crate::model::locked;
+use crate::util::locked;
 
 /// Each holds an xz dictionary: 8 MiB in Debian's packages.
 const MAX_DECODERS: usize = 4;

@@ -246,7 +246,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::{Sha256, seeded};
+    use crate::model::Sha256;
+    use crate::util::seeded;
 
     /// Each entry is `name version`, then `; Field: value` for each further field.
     fn index(entries: &[impl AsRef<str>]) -> Index {

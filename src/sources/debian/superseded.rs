@@ -5,8 +5,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use crate::model::{Address, PackageArchive, Pin};
+use crate::model::{PackageArchive, Pin};
 use crate::net::{Place, url_below};
+use crate::util::Address;
 
 /// The snapshot service's list of the files of one version of a package.
 #[derive(Deserialize)]

@@ -10,10 +10,11 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::{apt_sources, dpkg};
-use crate::model::{BaseImage, Globs, ImagePath, PackageArchive, Platform, Sha256, Version, recipe, text};
+use crate::model::{BaseImage, Globs, ImagePath, PackageArchive, Platform, Sha256, Version, recipe};
 use crate::net::{Network, RecordKind};
 use crate::oci::RootFs;
 use crate::sources::base_image;
+use crate::util::text;
 
 #[derive(Serialize, Deserialize)]
 pub struct ImageSystem {

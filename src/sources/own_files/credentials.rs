@@ -7,8 +7,8 @@ use anyhow::Result;
 use globset::{GlobBuilder, GlobSet};
 use serde::{Deserialize, Serialize};
 
-use crate::model::files;
-use crate::model::secrets::{self, pattern};
+use crate::util::files;
+use crate::util::secrets::{self, pattern};
 
 /// A larger file is taken for data, and is not searched.
 const MAX_SEARCHED_BYTES: u64 = 1 << 20;

@@ -6,7 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use regex::bytes::Regex;
 
-use crate::model::{ImagePath, files};
+use crate::model::ImagePath;
+use crate::util::files;
 
 pub const IGNORE_FILES: [&str; 2] = [".dockerignore", ".containerignore"];
 const MAX_BYTES: u64 = 1 << 20;
@@ -115,7 +116,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::seeded;
+    use crate::util::seeded;
 
     proptest! {
         #![proptest_config(seeded(128))]

@@ -13,10 +13,11 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::listing::{Listing, Step};
+use crate::cache::Store;
 use crate::model::recipe::CopiedFile;
-use crate::model::{ImagePath, Local, Plan, files, text};
+use crate::model::{ImagePath, Local, Plan};
 use crate::oci::{self, Kind};
-use crate::store::Store;
+use crate::util::{files, text};
 use credentials::Secret;
 pub use credentials::is_credential;
 use dockerignore::DockerIgnore;

@@ -8,9 +8,10 @@ use itertools::Itertools;
 use pep508_rs::pep440_rs::Operator;
 use pep508_rs::{MarkerEnvironment, VersionOrUrl};
 
+use crate::model::Pin;
 use crate::model::python::{Headers, OWN_WHEEL, Required, Requirements};
-use crate::model::{Pin, report};
 use crate::sources::wheels::metadata;
+use crate::util::report;
 
 /// The requirements and constraints whose markers hold in the image.
 pub fn applying<'a>(

@@ -11,11 +11,11 @@ use itertools::Itertools;
 use sha2::Digest;
 
 use super::scripts;
-use crate::model::python::Headers;
-use crate::model::python::package_name;
-use crate::model::{ImagePath, Pin, Python, VENV, first_bytes};
+use crate::model::python::{Headers, package_name};
+use crate::model::{ImagePath, Pin, Python, VENV};
 use crate::oci::{Body, Entry, Meta};
 use crate::sources::wheels::wheel::{self, Archive};
+use crate::util::first_bytes;
 
 /// Takes each file with the CRC-32 of its content.
 pub type VisitFile<'v> = &'v mut dyn FnMut(Entry<'_>, u32) -> Result<()>;

@@ -14,10 +14,11 @@ use super::uv::Uv;
 use crate::model::python::{
     Indexes, OWN_WHEEL, Pylock, PythonRequest, PythonTarget, Requirement, Requirements,
 };
-use crate::model::{Address, Pin, Platform, report, text, without_secrets};
+use crate::model::{Pin, Platform};
 use crate::net::download::client::private_file;
 use crate::net::{ClientError, Download, Fetcher};
 use crate::sources::wheels::pip;
+use crate::util::{Address, report, text, without_secrets};
 
 const MAX_QUOTED_LINES: usize = 12;
 

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 
-use crate::model::{VENV, files};
+use crate::model::VENV;
+use crate::util::files;
 
 /// The start of a script whose first line the installer replaces.
 pub const PLACEHOLDER: &[u8] = b"#!python";

@@ -10,8 +10,9 @@ use pep508_rs::VersionOrUrl;
 
 use super::checks::{applying, has_listed_hash};
 use crate::model::python::{LocalWheel, PythonRequest, Required, machine, markers, short_digest};
-use crate::model::{ImageRequest, Lock, PinSet, Version, files, without_secrets};
+use crate::model::{ImageRequest, Lock, PinSet, Version};
 use crate::sources::base_image;
+use crate::util::{files, without_secrets};
 
 /// The line of a set that holds the interpreter's version, and then the inputs.
 const HEADER: &str = "?python";

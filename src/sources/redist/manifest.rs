@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value, json};
 
-use crate::model::{Pin, PinSet, Platform, Version, files};
+use crate::model::{Pin, PinSet, Platform, Version};
+use crate::util::files;
 
 /// The pins of the archives with these `keys`. Keys that the release lacks go in `without_file`.
 pub fn pins<'a>(
@@ -61,7 +62,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::seeded;
+    use crate::util::seeded;
 
     proptest! {
         #![proptest_config(seeded(256))]

@@ -4,13 +4,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::manifest;
-use crate::model::{
-    Address, ImageRequest, Input, Lock, Pin, PinSet, Plan, Platform, Recipe, SourceKind, Table, lock,
-};
+use crate::cache::Store;
+use crate::model::{ImageRequest, Input, Lock, Pin, PinSet, Plan, Platform, Recipe, SourceKind, Table, lock};
 use crate::net::{Download, Fetcher};
 use crate::sources::archive::read_archives;
 use crate::sources::source::{Components, Inputs, Pinner, Reason, SetNeed, Sink, Source, pins_named};
-use crate::store::Store;
+use crate::util::Address;
 
 /// A source in which each component has its own archives.
 pub struct Redist;

@@ -5,8 +5,9 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::reader::Runfile;
-use crate::model::{Address, Lock, Pin, Sha256, Version};
+use crate::model::{Lock, Pin, Sha256, Version};
 use crate::net::{Origin, Place};
+use crate::util::Address;
 
 /// With NVIDIA's address, which a user's own file lacks.
 pub struct RunfileOrigin(pub Option<Address>);

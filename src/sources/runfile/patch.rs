@@ -4,7 +4,8 @@ use anyhow::{Result, bail};
 use globset::{GlobBuilder, GlobMatcher};
 use itertools::Itertools;
 
-use crate::model::{ImagePath, files};
+use crate::model::ImagePath;
+use crate::util::files;
 
 pub const MANIFEST: &str = "payload/install_manifest";
 /// The manifests' name for the toolkit's root. What a patch installs appears in a folder of this name.
@@ -99,7 +100,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::seeded;
+    use crate::util::seeded;
 
     fn destination(manifest: &str, member: &str) -> Result<Option<String>> {
         let members = [ImagePath::new(member)?];

@@ -9,12 +9,12 @@ use bstr::ByteSlice;
 use indicatif::ProgressBar;
 use regex::Regex;
 
-use super::makeself::Expansion;
-use super::patch::PatchManifest;
-use super::{makeself, patch};
+use super::makeself::{self, Expansion};
+use super::patch::{self, PatchManifest};
 use crate::model::lock::role;
-use crate::model::{Globs, ImagePath, Version, files};
+use crate::model::{Globs, ImagePath, Version};
 use crate::oci::{Body, Entry, Kind, Meta, Visit};
+use crate::util::files;
 
 /// NVIDIA nests one deep.
 const MAX_NESTING: usize = 3;

@@ -9,15 +9,15 @@ use super::origin::RunfileOrigin;
 use super::own_files::{has_own_runfiles, pair_with_pins};
 use super::patch::UnusablePatch;
 use super::reader::Runfile;
-use crate::model::Address;
-use crate::model::lock::role;
+use crate::cache::Store;
+use crate::model::lock::{self, role};
 use crate::model::{
     Flavor, ImageRequest, Input, Lock, Pin, PinSet, Plan, Platform, Recipe, RunfileUrls, SAMPLES, SourceKind,
-    Strength, Table, lock, report,
+    Strength, Table,
 };
 use crate::net::{Download, Fetcher};
 use crate::sources::source::{Components, Content, Inputs, Pinner, Reason, SetNeed, Sink, Source};
-use crate::store::Store;
+use crate::util::{Address, report};
 
 /// One runfile holds the whole toolkit. Patches, tools and an SDK may come beside it.
 pub struct Runfiles;

@@ -6,8 +6,9 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::pip;
+use crate::model::Platform;
 use crate::model::python::{Headers, markers};
-use crate::model::{Platform, files};
+use crate::util::files;
 
 const MAX_METADATA_BYTES: u64 = 4 << 20;
 
@@ -41,7 +42,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::seeded;
+    use crate::util::seeded;
 
     #[test]
     fn markers_are_evaluated_for_the_asked_platform() {

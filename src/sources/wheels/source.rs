@@ -3,9 +3,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
-use super::pip::WheelOrigin;
-use super::{metadata, pip, wheel};
-use crate::model::Address;
+use super::pip::{self, WheelOrigin};
+use super::{metadata, wheel};
+use crate::cache::Store;
 use crate::model::{
     Component, ImageRequest, Input, Lock, Pin, PinSet, Plan, Platform, SourceKind, Table, lock,
 };
@@ -13,7 +13,7 @@ use crate::net::{Download, Fetcher, in_parallel};
 use crate::sources::source::{
     Components, Content, Inputs, Pinner, Reason, SetNeed, Sink, Source, pins_named,
 };
-use crate::store::Store;
+use crate::util::Address;
 
 /// Each component has wheels of its own.
 pub struct Wheels;

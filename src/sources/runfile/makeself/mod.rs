@@ -12,10 +12,9 @@ use bstr::ByteSlice;
 use md5::{Digest, Md5};
 use regex::Regex;
 
-use crate::model::files;
 use crate::oci::{Entry, Visit, tarball};
-use crate::sources::expansion;
-use crate::sources::expansion::MAX_FACTOR;
+use crate::sources::expansion::{self, MAX_FACTOR};
+use crate::util::files;
 #[cfg(any(test, fuzzing))]
 pub use tests::runfile;
 

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 
-use crate::model::seeded;
+use crate::util::seeded;
 
 pub fn tar(files: &[(&str, &[u8])]) -> Vec<u8> {
     let mut builder = tar::Builder::new(Vec::new());

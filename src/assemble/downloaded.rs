@@ -1,0 +1,161 @@
+//! The layers that come from downloads: found in the cache, or made on all cores.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use anyhow::Result;
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::builder::{Builder, CachedLayer};
+use super::schedule::{self, Arrivals, Task};
+use super::sizes;
+use super::toolkit::{Notes, Part, Pass};
+use crate::model::{Plan, Sha256};
+use crate::net::Download;
+use crate::oci::{Encoding, Layer, LayerWriter, layer};
+use crate::sources::{DebianPackages, PackageLayer, PackageSet, PythonPackages, downloads_of};
+use crate::util::{locked, report};
+
+/// A package set's layers, by their position among its `layers`.
+pub type PackageLayers<S> = BTreeMap<usize, CachedLayer<<S as PackageSet>::Installed>>;
+pub type ToolkitLayers = BTreeMap<Part, CachedLayer<Notes>>;
+
+pub struct Downloaded {
+    pub system: PackageLayers<DebianPackages>,
+    pub toolkit: ToolkitLayers,
+    pub wheels: PackageLayers<PythonPackages>,
+}
+
+impl Builder<'_> {
+    pub(super) fn downloaded_layers(&self, plan: &Plan, base: &[Layer]) -> Result<Downloaded> {
+        let (system, toolkit, wheels) = Default::default();
+        let mut tasks = self.package_tasks::<DebianPackages>(plan, base, &system)?;
+        tasks.extend(self.toolkit_tasks(plan, base, &toolkit)?);
+        tasks.extend(self.package_tasks::<PythonPackages>(plan, &[], &wheels)?);
+        schedule::run(self.network.fetcher, tasks)?;
+        Ok(Downloaded { system: taken(&system), toolkit: taken(&toolkit), wheels: taken(&wheels) })
+    }
+
+    /// One layer of a set that is not stacked, outside the schedule.
+    pub(super) fn package_layer<S: PackageSet>(
+        &self,
+        plan: &Plan,
+        layer: &PackageLayer,
+    ) -> Result<CachedLayer<S::Installed>> {
+        if let Some(made) = self.cached_layer(package_key::<S>(plan, layer, &[])?, &layer.name) {
+            return Ok(made);
+        }
+        let files = self.network.fetcher.fetch(&package_downloads::<S>(plan, layer)?)?;
+        self.install::<S>(plan, layer, &[], &files)
+    }
+
+    /// Puts the cached layers into `done`, and gives the tasks that add the others.
+    fn package_tasks<'a, S: PackageSet>(
+        &'a self,
+        plan: &'a Plan,
+        base: &[Layer],
+        done: &'a Mutex<PackageLayers<S>>,
+    ) -> Result<Vec<Task<'a>>> {
+        let layers = S::layers(plan).into_iter().enumerate();
+        let chains = if S::IS_STACKED { vec![layers.collect()] } else { layers.map(|it| vec![it]).collect() };
+        let mut tasks = Vec::new();
+        for chain in chains {
+            let (mut lower, mut to_make) = (base.to_vec(), Vec::new());
+            for (position, layer) in chain {
+                // A layer's key covers those below it, so it is unknown until they are made.
+                if to_make.is_empty()
+                    && let Some(made) =
+                        self.cached_layer(package_key::<S>(plan, &layer, &lower)?, &layer.name)
+                {
+                    lower.extend(made.layer.clone());
+                    locked(done).insert(position, made);
+                } else {
+                    to_make.push((position, package_downloads::<S>(plan, &layer)?, layer));
+                }
+            }
+            let Some((_, first, _)) = to_make.first() else { continue };
+            let needed_first = first.len();
+            let downloads = to_make.iter().flat_map(|(_, downloads, _)| downloads.clone()).collect();
+            let work = move |arrivals: &Arrivals| {
+                for (position, downloads, layer) in to_make {
+                    let Some(files) = arrivals.wait_for(&downloads) else { break };
+                    let made = self.install::<S>(plan, &layer, &lower, &files)?;
+                    lower.extend(made.layer.clone());
+                    locked(done).insert(position, made);
+                }
+                Ok(())
+            };
+            tasks.push(Task { downloads, needed_first, cost_per_byte: S::COST, work: Box::new(work) });
+        }
+        Ok(tasks)
+    }
+
+    fn install<S: PackageSet>(
+        &self,
+        plan: &Plan,
+        layer: &PackageLayer,
+        lower: &[Layer],
+        files: &[PathBuf],
+    ) -> Result<CachedLayer<S::Installed>> {
+        let _busy = report::busy(format!("installing {}", layer.name));
+        let tree = layer::stack(lower);
+        let mut writer = LayerWriter::new(self.store, Encoding::of(plan), &tree)?;
+        let installed = S::install(plan, layer, files, &mut writer)?;
+        self.keep(package_key::<S>(plan, layer, lower)?, &layer.name, Some(writer.finish()?), installed)
+    }
+
+    /// Puts the cached layers into `done`, and gives a task for each input that must be read.
+    fn toolkit_tasks<'a>(
+        &'a self,
+        plan: &'a Plan,
+        base: &[Layer],
+        done: &'a Mutex<ToolkitLayers>,
+    ) -> Result<Vec<Task<'a>>> {
+        let mut tasks = Vec::new();
+        for mut pass in Pass::all(plan, &layer::stack(base))? {
+            let keys: Vec<_> =
+                pass.parts.iter().map(|part| anyhow::Ok((part.clone(), pass.key(part)?))).try_collect()?;
+            let cached = ToolkitLayers::from_par_iter(keys.into_par_iter().filter_map(|(part, key)| {
+                self.cached_layer(key, &part.to_string()).map(|made| (part, made))
+            }));
+            pass.parts.retain(|part| !cached.contains_key(part));
+            locked(done).extend(cached);
+            if pass.parts.is_empty() {
+                continue;
+            }
+            let own = downloads_of(plan, pass.input);
+            let (needed_first, downloads) = (own.len(), own.clone());
+            let work = move |arrivals: &Arrivals| {
+                let Some(files) = arrivals.wait_for(&own) else { return Ok(()) };
+                let _busy = report::busy(format!("packing {}", pass.label()));
+                for (part, (layer, notes)) in pass.run(self.store, &files)? {
+                    // With Python packages, a component's layer may hold only links to them.
+                    if plan.python.is_none() {
+                        sizes::note(self.store, plan, &part, layer.as_ref().map_or(0, |layer| layer.size))?;
+                    }
+                    let made = self.keep(pass.key(&part)?, &part.to_string(), layer, notes)?;
+                    locked(done).insert(part, made);
+                }
+                Ok(())
+            };
+            tasks.push(Task { downloads, needed_first, cost_per_byte: 1, work: Box::new(work) });
+        }
+        Ok(tasks)
+    }
+}
+
+fn package_downloads<S: PackageSet>(plan: &Plan, layer: &PackageLayer) -> Result<Vec<Download>> {
+    layer.pins.iter().map(|pin| S::download(plan, pin)).collect()
+}
+
+fn package_key<S: PackageSet>(plan: &Plan, layer: &PackageLayer, lower: &[Layer]) -> Result<Sha256> {
+    let pins = layer.pins.iter().map(|pin| (&pin.name, pin.sha256)).collect_vec();
+    let lower = lower.iter().map(|layer| layer.diff_id).collect_vec();
+    Encoding::of(plan).key(&(S::cache_key(plan), pins, &layer.only, lower))
+}
+
+fn taken<T: Default>(results: &Mutex<T>) -> T {
+    std::mem::take(&mut locked(results))
+}

@@ -1,0 +1,114 @@
+//! The environment of NVIDIA's own images, which the container toolkit and Kubernetes rely on.
+
+use std::sync::LazyLock;
+
+use anyhow::{Result, bail};
+use itertools::Itertools;
+use oci_spec::image::ImageConfiguration;
+use regex::{Captures, Regex};
+
+use crate::model::{ImagePath, Plan, Platform, VENV};
+use crate::oci::Tree;
+use crate::util::nearest;
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// The base's variables, then the toolkit's, then the recipe's.
+pub fn of(plan: &Plan, base: Option<&ImageConfiguration>, tree: &Tree) -> Result<Vec<(String, String)>> {
+    let inherited = base.and_then(|base| base.config().as_ref()?.env().as_ref());
+    let mut env = Environment(vec![("PATH".into(), DEFAULT_PATH.into())]);
+    for (name, value) in inherited.into_iter().flatten().filter_map(|pair| pair.split_once('=')) {
+        env.set(name, value);
+    }
+
+    let native = format!("/usr/local/cuda/{}", plan.platform.cuda_lib());
+    let real = |path: &str| anyhow::Ok(tree.open(&ImagePath::new(path)?).map(|(real, _)| real));
+    // GKE mounts the driver under /usr/local/nvidia, with no container toolkit to announce it.
+    let mut libraries = vec!["/usr/local/nvidia/lib", "/usr/local/nvidia/lib64", &native];
+    let lib32 = real("usr/local/cuda/lib")?;
+    if lib32.is_some() && lib32 != real(&native)? {
+        libraries.push("/usr/local/cuda/lib");
+    }
+    env.prepend("PATH", &["/usr/local/nvidia/bin", "/usr/local/cuda/bin"]);
+    env.prepend("LD_LIBRARY_PATH", &libraries);
+    let stubs = [format!("{native}/stubs"), "/usr/local/cuda/lib/stubs".to_owned()];
+    let stubs = stubs.iter().filter_map(|folder| Some((folder.as_str(), real(folder).ok()??)));
+    env.prepend("LIBRARY_PATH", &stubs.unique_by(|(_, real)| *real).map(|(folder, _)| folder).collect_vec());
+
+    let needs_32_bit_driver = plan.platform == Platform::I386;
+    // PyTorch and CuPy would otherwise work it out from the first nvcc on PATH, which may be a launcher.
+    for name in ["CUDA_HOME", "CUDA_PATH"] {
+        env.set(name, "/usr/local/cuda");
+    }
+    env.set("CUDA_VERSION", &plan.version.to_string());
+    env.set("NVIDIA_REQUIRE_CUDA", &format!("cuda>={}", plan.support.cuda_min));
+    env.set("NVIDIA_VISIBLE_DEVICES", "all");
+    env.set(
+        "NVIDIA_DRIVER_CAPABILITIES",
+        if needs_32_bit_driver { "compute,utility,compat32" } else { "compute,utility" },
+    );
+
+    if plan.python.is_some() {
+        env.prepend("PATH", &[&format!("{VENV}/bin")]);
+        env.set("VIRTUAL_ENV", VENV);
+    }
+
+    let own = plan.settings.env.iter().map(|(name, value)| Ok((name, env.expand(name, value)?)));
+    let own = own.collect::<Result<Vec<_>>>()?;
+    own.iter().for_each(|(name, value)| env.set(name, value));
+    Ok(env.0)
+}
+
+struct Environment(Vec<(String, String)>);
+
+impl Environment {
+    fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(other, _)| other == name).map(|(_, value)| value.as_str())
+    }
+
+    fn set(&mut self, name: &str, value: &str) {
+        match self.0.iter_mut().find(|(other, _)| other == name) {
+            Some((_, old)) => *old = value.to_owned(),
+            None => self.0.push((name.to_owned(), value.to_owned())),
+        }
+    }
+
+    fn prepend(&mut self, name: &str, folders: &[&str]) {
+        let old = self.get(name).unwrap_or_default().split(':');
+        let joined =
+            folders.iter().copied().chain(old).filter(|folder| !folder.is_empty()).unique().join(":");
+        if !joined.is_empty() {
+            self.set(name, &joined);
+        }
+    }
+
+    /// Fills in the image's own variables; `$$` is a dollar sign.
+    fn expand(&self, variable: &str, value: &str) -> Result<String> {
+        static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?-u)\$(?:\$|([A-Za-z_]\w*)|\{(\w+)\})").expect("the pattern is valid")
+        });
+        // In `PYTHONPATH = "/app:$PYTHONPATH"`, an empty part would mean the working folder.
+        let is_unset_self = |part: &str| {
+            part != value
+                && self.get(variable).is_none()
+                && [format!("${variable}"), format!("${{{variable}}}")].iter().any(|own| own == part)
+        };
+        let value = value.split(':').filter(|part| !is_unset_self(part)).join(":");
+        let mut unknown = None;
+        let expanded = VARIABLE.replace_all(&value, |found: &Captures| {
+            let Some(name) = found.get(1).or(found.get(2)).map(|name| name.as_str()) else { return "$" };
+            self.get(name).unwrap_or_else(|| {
+                unknown = unknown.take().or((name != variable || found[0] == value).then(|| name.to_owned()));
+                ""
+            })
+        });
+        let Some(name) = unknown else { return Ok(expanded.into_owned()) };
+        let hint = match nearest::nearest(&name, self.0.iter().map(|(name, _)| name.as_str())) {
+            Some(near) => format!("did you mean ${near}?"),
+            None => {
+                "write its value, pass it with `cudaimg run -e NAME`, or write `$$` for a dollar sign".into()
+            }
+        };
+        bail!("{variable} in `env` uses ${name}, which neither the base nor the toolkit sets; {hint}")
+    }
+}

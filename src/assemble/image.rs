@@ -1,0 +1,156 @@
+//! An image from its layers: the configuration, the manifests, and the report.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+use oci_spec::image::{Descriptor, ImageIndexBuilder, ImageManifestBuilder, MediaType, Os, PlatformBuilder};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::app::{self, AppReport};
+use super::builder::Builder;
+use super::layers::stack_of;
+use super::stack::LayerReport;
+use super::toolkit::Notes;
+use super::{config, start};
+use crate::model::{LayerForm, Plan, Platform, Sha256};
+use crate::oci::{self, Encoding, Image, Layer};
+use crate::sources::UnusablePatch;
+
+/// Docker's classic store stops at 125, and users want to build on top.
+const MAX_LAYERS: usize = 100;
+
+pub struct BuiltImage {
+    pub image: Image,
+    /// One for each platform.
+    pub reports: Vec<BuildReport>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct BuildReport {
+    pub platform: Platform,
+    pub manifest: Descriptor,
+    pub config: Sha256,
+    pub layers: Vec<LayerReport>,
+    pub notes: Notes,
+    /// Where the image keeps NVIDIA's licence.
+    pub licence: Option<String>,
+    pub app: Option<AppReport>,
+}
+
+impl Builder<'_> {
+    /// The image of one plan, or an index of several platforms' plans.
+    pub(super) fn build(&self, plans: &[Plan]) -> Result<BuiltImage> {
+        let mut reports: Vec<_> =
+            plans.iter().map(|plan| self.build_platform(plan)).collect::<Result<_>>()?;
+        reports
+            .iter_mut()
+            .zip(plans)
+            .for_each(|(report, plan)| report.notes.warnings.extend(plan.warnings.clone()));
+        let root = match reports.as_slice() {
+            [only] => only.manifest.clone(),
+            several => {
+                let manifests: Vec<_> = several.iter().map(|report| report.manifest.clone()).collect();
+                let index =
+                    ImageIndexBuilder::default().schema_version(2_u32).media_type(MediaType::ImageIndex);
+                self.put(MediaType::ImageIndex, &index.manifests(manifests).build()?)?
+            }
+        };
+        Ok(BuiltImage { image: Image { root, blobs: Arc::new(self.network.cache.clone()) }, reports })
+    }
+
+    fn build_platform(&self, plan: &Plan) -> Result<BuildReport> {
+        let selected = plan.components.iter().filter(|(name, _)| plan.toolkit.selected.contains_key(*name));
+        let checks = Vec::from_iter(selected.map(|(_, it)| (&it.expect, &it.main_files, &it.plugins)));
+        let key = Encoding::of(plan).key(&(&plan.record, checks, &plan.named))?;
+        // The layers' own records are noted only as each is looked up.
+        if !self.network.cache.notes_records()
+            && let Some(report) = self.cached(key)?
+        {
+            return Ok(report);
+        }
+        let report = self.assemble(plan).or_else(|error| self.build_without(plan, &error.downcast()?))?;
+        if !self.network.cache.has_borrowed() {
+            self.store.put_record(self.record_kind(), key, &report)?;
+        }
+        Ok(report)
+    }
+
+    /// The patch leaves the record too, so that neither `inspect` nor the SBOM claims it.
+    fn build_without(&self, plan: &Plan, patch: &UnusablePatch) -> Result<BuildReport> {
+        let mut plan = plan.clone();
+        for input in &mut plan.record.toolkit.inputs {
+            input.pins.retain(|pin| pin.file_name() != patch.name);
+        }
+        let mut report = self.build_platform(&plan)?;
+        report.notes.warnings.insert(patch.to_string());
+        Ok(report)
+    }
+
+    fn assemble(&self, plan: &Plan) -> Result<BuildReport> {
+        let (mut stack, app) = match &plan.app {
+            Some(program) => app::stack(self, plan, program).map(|(stack, report)| (stack, Some(report)))?,
+            None => (stack_of(self, plan)?, None),
+        };
+        let count = stack.layers.len();
+        ensure!(
+            count <= MAX_LAYERS,
+            "the image would have {count} layers, over the limit of {MAX_LAYERS}; gather `files` into folders"
+        );
+
+        let config = config::of(plan, &stack)?;
+        let settings = serde_json::from_value(config["config"].clone())?;
+        let warnings = start::check(plan, &stack, &settings, self.network.cache)?;
+        stack.notes.warnings.extend(warnings);
+        let config = self.put(MediaType::ImageConfig, &config)?;
+        let manifest = ImageManifestBuilder::default()
+            .schema_version(2_u32)
+            .media_type(MediaType::ImageManifest)
+            .config(config.clone())
+            .layers(stack.layers.iter().map(Layer::descriptor).collect::<Vec<_>>());
+        let mut manifest = self.put(MediaType::ImageManifest, &manifest.build()?)?;
+        let platform = PlatformBuilder::default().os(Os::Linux).architecture(plan.platform.oci_arch());
+        manifest.set_platform(Some(platform.build()?));
+
+        Ok(BuildReport {
+            platform: plan.platform,
+            manifest,
+            config: oci::digest_of(&config)?,
+            licence: stack.licence(plan)?,
+            layers: stack.reports(),
+            notes: stack.notes,
+            app,
+        })
+    }
+
+    fn cached(&self, key: Sha256) -> Result<Option<BuildReport>> {
+        let Some(mut report) = self.store.record::<BuildReport>(self.record_kind(), key) else {
+            return Ok(None);
+        };
+        let documents = [report.config, oci::digest_of(&report.manifest)?];
+        report.layers.iter_mut().for_each(|layer| layer.cached = true);
+        let holds = |blobs: &[Sha256]| {
+            blobs.par_iter().with_max_len(1).all(|&blob| self.store.holds(blob, self.check))
+        };
+        let is_whole = match self.form {
+            LayerForm::Blob => {
+                holds(&report.layers.iter().map(|layer| layer.digest).chain(documents).collect_vec())
+            }
+            LayerForm::Tree => {
+                let image = Image { root: report.manifest.clone(), blobs: self.store.clone() };
+                let diff_ids = image.variant(&image.root).and_then(|variant| variant.diff_ids());
+                diff_ids
+                    .is_ok_and(|all| all.into_par_iter().all(|diff_id| self.store.tree(diff_id).is_some()))
+            }
+        };
+        Ok(is_whole.then_some(report))
+    }
+
+    fn record_kind(&self) -> &'static str {
+        match self.form {
+            LayerForm::Blob => "images",
+            LayerForm::Tree => "tree-images",
+        }
+    }
+}

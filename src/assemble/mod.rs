@@ -1,0 +1,73 @@
+//! Turns plans into an image.
+
+mod app;
+mod builder;
+mod check;
+mod config;
+mod downloaded;
+mod environment;
+mod executor;
+pub mod export;
+mod files;
+mod image;
+mod layers;
+mod libraries;
+mod python;
+mod role;
+mod schedule;
+mod sizes;
+mod stack;
+mod start;
+pub mod system;
+mod toolkit;
+
+use anyhow::Result;
+
+use crate::cache::Check;
+use crate::model::Plan;
+use crate::net::{Missing, Network};
+use crate::oci::Layer;
+use crate::sources::fetch_inputs;
+use crate::util::{report, text};
+pub use app::AppReport;
+use builder::Builder;
+pub use export::{Environment, NewFolder};
+pub use image::{BuildReport, BuiltImage};
+pub use role::{LayerKind, LayerTag};
+pub use sizes::last_size;
+pub use stack::LayerReport;
+#[cfg(any(test, fuzzing))]
+pub use toolkit::link_stub;
+pub use toolkit::{Owners, Placement, Rules, UNPLACED};
+
+/// Makes the image of one plan, or an index of several platforms' plans. `on_layer` gets each layer and its
+/// name as soon as the layer is in the cache.
+pub fn assemble(
+    plans: &[Plan],
+    network: Network,
+    check: Check,
+    on_layer: &(dyn Fn(&Layer, &str) + Sync),
+) -> Result<BuiltImage> {
+    let builder = Builder { store: network.store, network, check, form: plans[0].form, on_layer };
+    let mut missing = Missing::default();
+    let Some(built) = missing.note(builder.build(plans))? else {
+        // The build stopped at the first platform or base image that lacks a file, but the error lists all.
+        if plans.len() > 1 || plans[0].system.image.is_some() {
+            missing.note(fetch_inputs(plans, network))?;
+        }
+        return Err(missing.into());
+    };
+    plans.iter().zip(&built.reports).for_each(|(plan, report)| report_notes(plan, report));
+    Ok(built)
+}
+
+fn report_notes(plan: &Plan, report: &BuildReport) {
+    report.notes.overlaps.iter().for_each(|note| report::note(text::printable(note)));
+    report.notes.warnings.iter().for_each(|warning| report::warn(text::printable(warning)));
+    if !report.notes.unplaced.is_empty() {
+        let (paths, root) = (text::listed(&report.notes.unplaced), plan.root());
+        report::warn(format_args!(
+            "the recipe has no rule for {paths}; the devel flavour keeps them in {root}/unplaced"
+        ));
+    }
+}

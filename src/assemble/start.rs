@@ -1,0 +1,94 @@
+//! Whether a container of the image can start.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use oci_spec::image::Config;
+
+use super::stack::Stack;
+use crate::model::{ImagePath, Plan};
+use crate::oci::layer::LayerFiles;
+use crate::oci::{Kind, RootFs};
+use crate::util::printable;
+
+/// A larger file is not read for its first line.
+const MAX_SCRIPT_BYTES: u64 = 1 << 20;
+
+/// Fails if no container can start. A missing path only gives a warning, since a mount may supply it.
+pub fn check(plan: &Plan, stack: &Stack, config: &Config, files: &dyn LayerFiles) -> Result<Vec<String>> {
+    let own = &plan.settings;
+    let is_own_program = own.entrypoint.is_some() || own.cmd.is_some();
+    if own.user.is_none() && own.workdir.is_none() && !is_own_program {
+        return Ok(Vec::new());
+    }
+    let root = RootFs::new(files, &stack.layers, BTreeMap::new());
+    let folder = config.working_dir().as_deref().unwrap_or("/");
+    let (mut obstacles, mut missing) = (Vec::new(), None);
+    let names = own.user.iter().flat_map(|user| user.split(':')).zip(["/etc/passwd", "/etc/group"]);
+    for (name, list) in names.filter(|(name, _)| !name.is_empty() && name.parse::<u32>().is_err()) {
+        if !root.read(list)?.lines().any(|line| line.split(':').next() == Some(name)) {
+            obstacles.push(format!(
+                "{list} has no `{}`; a new account's name has only letters, digits and `._-`",
+                printable(name)
+            ));
+        }
+    }
+    let mut on_the_way = ImagePath::lexical(folder).prefixes().collect::<Vec<_>>().into_iter();
+    if let Some(file) =
+        on_the_way.find(|path| root.tree.open(path).is_some_and(|(_, node)| node.meta.kind != Kind::Dir))
+    {
+        obstacles.push(format!("its working folder is {folder}, but /{file} is a file"));
+    }
+    if let Some(program) =
+        config.entrypoint().iter().chain(config.cmd()).flatten().next().filter(|_| is_own_program)
+    {
+        let search = stack.env.iter().find(|(name, _)| name == "PATH").map_or("", |(_, value)| value);
+        let candidates = match program {
+            path if path.starts_with('/') => vec![path.clone()],
+            path if path.contains('/') => vec![format!("{folder}/{path}")],
+            name => search.split(':').map(|folder| format!("{folder}/{name}")).collect(),
+        };
+        obstacles.extend(match candidates.iter().find(|path| root.exists(path)) {
+            Some(path) => program_fault(plan, &root, path)?.map(|fault| format!("{path} {fault}")),
+            None if program.contains(' ') => {
+                Some(format!("it has no program {program:?}; write each word as an item of the list"))
+            }
+            None if program.contains('/') => {
+                missing = Some(format!(
+                    "the image has no program {program:?}, and starts only where a mount supplies it"
+                ));
+                None
+            }
+            None => {
+                Some(format!("it has no program {program:?} on its PATH; add the program, or give its path"))
+            }
+        });
+    }
+    ensure!(obstacles.is_empty(), "the image would not start: {}", obstacles.join("; and "));
+    Ok(Vec::from_iter(missing))
+}
+
+fn program_fault(plan: &Plan, root: &RootFs, path: &str) -> Result<Option<String>> {
+    let Some((real, node)) = root.tree.open(&ImagePath::lexical(path)) else { return Ok(None) };
+    if node.meta.kind == Kind::Dir || node.meta.mode & 0o111 == 0 {
+        return Ok(Some("is not executable; run `chmod +x` on your copy".into()));
+    }
+    let interpreter = match node.elf.as_deref() {
+        Some(elf) if elf.platform() != Some(plan.platform) && elf.is_64 => {
+            return Ok(Some(format!("is not a program for {}", plan.platform)));
+        }
+        Some(elf) => elf.interpreter.clone(),
+        None if node.meta.size() > MAX_SCRIPT_BYTES => None,
+        None => match root.read_path(real)?.split('\n').next().unwrap_or_default() {
+            line if line.starts_with("#!") && line.ends_with('\r') => {
+                return Ok(Some("has Windows line ends; save it with LF".into()));
+            }
+            line if line.starts_with("#!") => line[2..].split_whitespace().next().map(str::to_owned),
+            line if line.starts_with("\x7fELF") => None,
+            _ => return Ok(Some("is no program, and does not begin with `#!`".into())),
+        },
+    };
+    Ok(interpreter
+        .filter(|path| !root.exists(path))
+        .map(|path| format!("needs {path}, which the image lacks")))
+}

@@ -1,0 +1,134 @@
+//! The passes over inputs that a plan's toolkit takes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+
+use super::owner::{Half, Part};
+use super::packer::{Notes, Packer};
+use super::patches::Patches;
+use crate::cache::Store;
+use crate::model::{ImagePath, Input, Pin, Plan, Python, Sha256};
+use crate::oci::{Encoding, Entry, Kind, Layer, Meta, Tree};
+use crate::sources::{Content, Sink, UnusablePatch, source_of};
+
+/// One input, and the parts that the image takes from it.
+pub struct Pass<'a> {
+    plan: &'a Plan,
+    pub input: &'a Input,
+    /// What the layers can feel of the base.
+    lower: Tree,
+    pub parts: BTreeSet<Part>,
+}
+
+impl<'a> Pass<'a> {
+    pub fn all(plan: &'a Plan, base: &Tree) -> Result<Vec<Self>> {
+        let lower = around_toolkit(plan, base)?;
+        let pass = |input| {
+            let parts =
+                plan.toolkit.components_of(input).flat_map(|component| Part::selected(plan, component));
+            let is_own = |part: &Part| {
+                let comes_apart =
+                    part.half == Half::Runtime && plan.toolkit.libraries_input(&part.component).is_some();
+                comes_apart == input.libraries_only
+            };
+            Self { plan, input, lower: lower.clone(), parts: parts.filter(is_own).collect() }
+        };
+        Ok(plan.toolkit.inputs.iter().map(pass).collect())
+    }
+
+    pub fn label(&self) -> String {
+        self.input.component.clone().unwrap_or_else(|| format!("CUDA {}", self.plan.version))
+    }
+
+    /// The cache key of one part's layer, which is the same whatever else is selected.
+    pub fn key(&self, part: &Part) -> Result<Sha256> {
+        let (Input { source, pins, folder, component, .. }, toolkit) = (self.input, &self.plan.toolkit);
+        let feeds =
+            |pin: &&Pin| source_of(*source).contributes_to(pin, &part.component, part.half == Half::Runtime);
+        let files = Vec::from_iter(pins.iter().filter(feeds).map(|pin| (&pin.name, pin.sha256)));
+        let place = (self.plan.root(), self.plan.platform, Vec::from_iter(self.lower.iter()));
+        let claims = component.is_none().then(|| toolkit.claims_on([&part.component]));
+        let selected = &toolkit.selected[&part.component];
+        let rules =
+            (toolkit.layout(*source), toolkit.links(), claims, selected.flavor, &selected.runtime_files);
+        let key = Encoding::of(self.plan).key(&(part, source, files, folder, place, rules))?;
+        let linked = Vec::from_iter(
+            pins.iter().filter_map(|pin| Some((&pin.name, self.plan.installing(pin)?.site_packages()))),
+        );
+        if linked.is_empty() { Ok(key) } else { Sha256::of_json(&(key, linked)) }
+    }
+
+    /// Makes the layers of `self.parts` from the input's downloads.
+    pub fn run(&self, store: &Store, files: &[PathBuf]) -> Result<BTreeMap<Part, (Option<Layer>, Notes)>> {
+        let layout = self.plan.toolkit.layout(self.input.source);
+        let packer = Packer::new(self.plan, layout, store, &self.lower, &self.parts)?;
+        let mut sink = PatchingSink {
+            packer,
+            patches: Patches::default(),
+            input: self.input,
+            content: Content::Toolkit,
+        };
+        source_of(self.input.source).read(self.plan, self.input, files, store, &mut sink)?;
+        sink.begin(Content::Toolkit)?;
+        sink.patches.finish(&mut sink.packer)?;
+        sink.packer.finish()
+    }
+}
+
+struct PatchingSink<'a> {
+    packer: Packer<'a>,
+    patches: Patches,
+    input: &'a Input,
+    content: Content<'a>,
+}
+
+impl<'a> Sink<'a> for PatchingSink<'a> {
+    fn begin(&mut self, content: Content<'a>) -> Result<()> {
+        if let Content::Patch(name) = std::mem::replace(&mut self.content, content)
+            && !self.patches.end_patch()
+        {
+            let cause = "neither a manifest nor a rule gives its files a place. `cudaimg inspect` shows them";
+            bail!(UnusablePatch { name: name.to_owned(), cause: cause.to_owned() });
+        }
+        self.packer.whole =
+            if let Content::Component { name, package } = content { Some((package, name)) } else { None };
+        let pin = self
+            .input
+            .pins
+            .iter()
+            .find(|pin| self.packer.whole.is_some_and(|(package, _)| pin.name == package));
+        self.packer.installed_in =
+            pin.and_then(|pin| self.packer.plan.installing(pin)).map(Python::site_packages);
+        Ok(())
+    }
+
+    fn add(&mut self, entry: Entry) -> Result<()> {
+        match self.content {
+            Content::Patch(name) => self.patches.add(&mut self.packer, name, entry),
+            _ => self.patches.add_beneath(&mut self.packer, entry),
+        }
+    }
+
+    fn warn(&mut self, message: String) {
+        self.packer.warn(message);
+    }
+}
+
+/// The base's links, and its unusual folders, on the way to the toolkit. On nearly every base
+/// there are none, so the toolkit's layers are the same on all of those.
+fn around_toolkit(plan: &Plan, base: &Tree) -> Result<Tree> {
+    let mut around = Tree::default();
+    for passed in base.way_to(&ImagePath::new(plan.root())?)? {
+        let unusual = base.get(&passed).filter(|node| node.meta != Meta::dir());
+        if let Some(node) = unusual {
+            anyhow::ensure!(
+                !matches!(node.meta.kind, Kind::File { .. }),
+                "the base has a file at /{passed}, where the toolkit needs a folder"
+            );
+            around.insert(passed, node.clone());
+        }
+    }
+    Ok(around)
+}

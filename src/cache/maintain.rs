@@ -1,0 +1,203 @@
+//! Lists, checks and prunes the cache.
+//!
+//! A file's access time says when it was last used. cudaimg sets that time itself, since most disks are
+//! mounted not to.
+
+use std::cmp::Reverse;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::blobs::{Store, note_use, unseal};
+use super::names;
+use super::scratch::remove;
+use super::trees::{CONTENTS, StoredTree};
+use crate::model::Sha256;
+use crate::util::{files, report};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CacheFileKind {
+    Runfiles,
+    Wheels,
+    Packages,
+    Layers,
+    /// Unpacked layers, each of which counts as one file.
+    Trees,
+    /// Manifests, configurations and the indexes of package archives.
+    Documents,
+    Records,
+    Unfinished,
+}
+
+/// A file in the cache.
+#[derive(Clone, Debug)]
+pub struct CacheFile {
+    pub path: PathBuf,
+    pub kind: CacheFileKind,
+    pub size: u64,
+    pub last_used: SystemTime,
+    /// Whether a layout has a hard link to the file, so that removing it frees no space.
+    pub linked: bool,
+}
+
+/// The size and age beyond which files are pruned.
+#[derive(Clone, Copy, Default)]
+pub struct Limits {
+    pub max_size: Option<u64>,
+    pub max_age: Option<Duration>,
+}
+
+impl Store {
+    /// Every file, the most recently used first.
+    pub fn items(&self) -> Result<Vec<CacheFile>> {
+        let mut found = vec![(self.blob_dir(), &names::BLOB, None)];
+        let record_kinds = std::fs::read_dir(self.root.join("records")).into_iter().flatten().flatten();
+        found.extend(record_kinds.map(|kind| (kind.path(), &names::RECORD, Some(CacheFileKind::Records))));
+        found.extend(
+            [&names::SCRATCH, &names::DOWNLOAD]
+                .map(|name| (self.temp_dir(), name, Some(CacheFileKind::Unfinished))),
+        );
+        let mut items = Vec::new();
+        for (folder, name, kind) in found {
+            for path in names::entries(&folder, name) {
+                match item(path, kind) {
+                    // A running build has renamed the file.
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    item => items.extend(item?),
+                }
+            }
+        }
+        items.extend(names::entries(&self.tree_dir(), &names::TREE).into_iter().map(tree_item));
+        items.sort_by_key(|item| (Reverse(item.last_used), item.path.clone()));
+        Ok(items)
+    }
+
+    /// Waits until no other command has the cache open, and keeps them out until it is dropped.
+    pub fn take_alone(&self) -> Result<()> {
+        let lock = self.writing(self.lock.as_ref().ok_or(io::ErrorKind::ReadOnlyFilesystem.into()))?;
+        if lock.try_lock().is_err() {
+            report::note("waiting for the other cudaimg commands that use this cache");
+            self.writing(lock.lock())?;
+        }
+        Ok(())
+    }
+
+    /// Prunes to a size in the middle of a command, sparing the trees of these layers.
+    /// Gives false, and removes nothing, if another command has the cache open.
+    pub fn shrink(&self, max_size: u64, spared: &[Sha256]) -> Result<bool> {
+        let lock = self.writing(self.lock.as_ref().ok_or(io::ErrorKind::ReadOnlyFilesystem.into()))?;
+        let spared: Vec<_> = spared.iter().map(|&diff_id| self.tree_folder(diff_id)).collect();
+        let prune = || {
+            let mut items = self.items()?;
+            items.sort_by_key(|item| !spared.contains(&item.path));
+            let limits = Limits { max_size: Some(max_size), max_age: None };
+            let (_, mut excess) = limits.split(items, SystemTime::now());
+            excess.retain(|item| !spared.contains(&item.path));
+            self.remove(&excess)
+        };
+        let pruned = lock.try_lock().is_ok().then(prune).transpose();
+        // Even a refused attempt gives up the shared lock.
+        self.writing(lock.lock_shared())?;
+        Ok(pruned?.is_some())
+    }
+
+    /// Removes these items, and the scratch files of killed commands. Call `take_alone` first.
+    pub fn remove(&self, items: &[CacheFile]) -> Result<()> {
+        self.clear_abandoned();
+        for item in items.iter().filter(|item| item.path.symlink_metadata().is_ok()) {
+            if item.kind == CacheFileKind::Trees {
+                remove(&item.path.join(CONTENTS)).context("cannot prune the cache")?;
+            }
+            remove(&item.path).context("cannot prune the cache")?;
+        }
+        Ok(())
+    }
+}
+
+/// With no `kind`, the file is a blob, whose first bytes tell its kind.
+fn item(path: PathBuf, kind: Option<CacheFileKind>) -> io::Result<Option<CacheFile>> {
+    let file = fs_err::symlink_metadata(&path)?;
+    let last_used = file.accessed()?.max(file.modified()?);
+    let kind = match kind {
+        Some(CacheFileKind::Unfinished) => CacheFileKind::Unfinished,
+        _ if !file.is_file() => return Ok(None),
+        Some(kind) => kind,
+        None => kind_of_blob(&path).inspect(|_| note_use(&path, last_used))?,
+    };
+    let size = if file.is_dir() { size_of_folder(&path) } else { file.len() };
+    Ok(Some(CacheFile { path, kind, size, last_used, linked: file.is_file() && file.nlink() > 1 }))
+}
+
+/// A job may have closed parts of its scratch folder, which then count for nothing.
+fn size_of_folder(folder: &Path) -> u64 {
+    let entries = walkdir::WalkDir::new(folder).into_iter().flatten();
+    entries
+        .filter_map(|entry| entry.metadata().ok())
+        .filter(|file| file.is_file())
+        .map(|file| file.len())
+        .sum()
+}
+
+impl CacheFile {
+    /// Reads the whole file to see that it still has its hash. This does not count as using it.
+    pub fn is_intact(&self) -> bool {
+        let intact = match self.kind {
+            CacheFileKind::Unfinished => return true,
+            CacheFileKind::Trees => return tree_is_intact(&self.path, self.last_used),
+            CacheFileKind::Records => {
+                std::fs::read(&self.path).is_ok_and(|stored| unseal(&stored, &self.path).is_some())
+            }
+            _ => Sha256::of_file(&self.path).is_ok_and(|(found, _)| self.path.ends_with(found.to_string())),
+        };
+        note_use(&self.path, self.last_used);
+        intact
+    }
+}
+
+impl Limits {
+    /// Splits items, the most recently used first, into those that stay and those that go.
+    pub fn split(self, items: Vec<CacheFile>, now: SystemTime) -> (Vec<CacheFile>, Vec<CacheFile>) {
+        let mut total = 0;
+        items.into_iter().partition(|item| {
+            let age = now.duration_since(item.last_used).unwrap_or_default();
+            if item.kind == CacheFileKind::Unfinished || self.max_age.is_some_and(|max| age > max) {
+                return false;
+            }
+            total += item.size;
+            self.max_size.is_none_or(|max| total <= max)
+        })
+    }
+}
+
+fn tree_item(path: PathBuf) -> CacheFile {
+    let contents = path.join(CONTENTS);
+    let last_used = contents.metadata().and_then(|file| Ok(file.accessed()?.max(file.modified()?)));
+    let last_used = last_used.unwrap_or(SystemTime::UNIX_EPOCH);
+    let size = StoredTree::at(&path).map(|tree| tree.contents.bytes);
+    note_use(&contents, last_used);
+    let kind = size.map_or(CacheFileKind::Unfinished, |_| CacheFileKind::Trees);
+    CacheFile { path, kind, size: size.unwrap_or(0), last_used, linked: false }
+}
+
+/// Another user's tree cannot be read, and counts as intact.
+fn tree_is_intact(folder: &Path, last_used: SystemTime) -> bool {
+    let is_anothers = folder.metadata().is_ok_and(|it| it.uid() != rustix::process::geteuid().as_raw());
+    let intact = StoredTree::at(folder).is_some_and(|tree| tree.is_intact().unwrap_or(is_anothers));
+    note_use(&folder.join(CONTENTS), last_used);
+    intact
+}
+
+fn kind_of_blob(path: &Path) -> io::Result<CacheFileKind> {
+    Ok(match files::first_bytes(fs_err::File::open(path)?, 4)?[..] {
+        [b'#', b'!', ..] => CacheFileKind::Runfiles,
+        [b'P', b'K', ..] => CacheFileKind::Wheels,
+        [b'!', b'<', ..] => CacheFileKind::Packages,
+        [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd] => CacheFileKind::Layers,
+        _ => CacheFileKind::Documents,
+    })
+}

@@ -1,0 +1,188 @@
+//! Layers unpacked into folders, for the runners that have no store of their own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, BufReader};
+use std::os::unix::ffi::OsStrExt;
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::SystemTime;
+
+use anyhow::Result;
+use rustix::process::{getegid, geteuid};
+use serde::{Deserialize, Serialize};
+use walkdir::os::unix::MetadataExt;
+
+use super::blobs::{Store, note_use};
+use super::scratch::Scratch;
+use crate::model::{ImagePath, Sha256};
+use crate::util::{files, locked};
+
+/// Written last and removed first, so a tree that has it is whole.
+pub(super) const CONTENTS: &str = "contents.json";
+const FILES: &str = "files";
+
+/// The trees whose stamps this command has checked or made.
+static CHECKED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
+/// An unpacked layer in the cache.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoredTree {
+    pub files: PathBuf,
+    pub contents: TreeContents,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TreeContents {
+    pub bytes: u64,
+    /// The paths that the layer deletes from lower ones. Whiteouts are not kept as files, since NFS has no form for them.
+    pub deletions: BTreeSet<ImagePath>,
+    /// The hash of the tree's `Checksums`.
+    pub fingerprint: Sha256,
+    /// The hash of each file's name, mode, size and time, taken when the tree enters the cache.
+    pub stamp: Option<Sha256>,
+}
+
+/// The CRC-32 of each file's content and each link's target, and zero for a folder.
+pub type Checksums = BTreeMap<ImagePath, u32>;
+
+/// A tree being written. Dropped unfinished, it leaves nothing behind.
+pub struct NewTree(Scratch);
+
+impl NewTree {
+    pub fn files(&self) -> PathBuf {
+        self.0.join("tree").join(FILES)
+    }
+}
+
+impl Store {
+    /// The tree of the layer with this diff ID, unless a file of it has been added, changed or removed.
+    /// Asking counts as using the tree, when the cache is pruned.
+    pub fn tree(&self, diff_id: Sha256) -> Option<StoredTree> {
+        let folder = self.tree_folder(diff_id);
+        let tree = StoredTree::at(&folder)?;
+        if !locked(&CHECKED).contains(&folder) {
+            match tree.contents.stamp {
+                Some(stamp) => tree.stamp().ok().filter(|found| *found == stamp)?,
+                None => tree.stamp_if_intact()?,
+            };
+            locked(&CHECKED).insert(folder.clone());
+        }
+        note_use(&folder.join(CONTENTS), SystemTime::now());
+        Some(tree)
+    }
+
+    /// Reads every file of a tree, if there is one, and has a damaged tree unpacked again at its next use.
+    pub fn discard_damaged_tree(&self, diff_id: Sha256) -> Result<()> {
+        match self.tree(diff_id) {
+            Some(tree) if !tree.is_intact().unwrap_or(false) => {
+                self.writing(fs_err::remove_file(self.tree_folder(diff_id).join(CONTENTS)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn new_tree(&self) -> Result<NewTree> {
+        let tree = NewTree(self.scratch()?);
+        self.writing(fs_err::create_dir_all(tree.files()))?;
+        // A layer's /tmp is open to all, and must not be so to this machine's other users.
+        self.writing(rustix::fs::chmod(tree.files(), rustix::fs::Mode::RWXU).map_err(Into::into))?;
+        Ok(tree)
+    }
+
+    /// Publishes a tree, unless another command has been quicker.
+    pub fn commit_tree(
+        &self,
+        NewTree(scratch): NewTree,
+        diff_id: Sha256,
+        contents: &TreeContents,
+    ) -> Result<()> {
+        let _open = self.gate.read();
+        let (made, folder) = (scratch.join("tree"), self.tree_folder(diff_id));
+        let stamp = Some(StoredTree { files: made.join(FILES), contents: contents.clone() }.stamp()?);
+        let contents = serde_json::to_vec(&TreeContents { stamp, ..contents.clone() })?;
+        self.writing(fs_err::write(made.join(CONTENTS), contents))?;
+        self.writing(fs_err::create_dir_all(self.tree_dir()))?;
+        if folder.exists() && self.tree(diff_id).is_none() {
+            // Another command may be moving the damaged tree too.
+            let _ = std::fs::rename(&folder, scratch.join("damaged"));
+        }
+        match fs_err::rename(made, &folder) {
+            Err(_) if self.tree(diff_id).is_some() => Ok(()),
+            renamed => self.writing(renamed).map(|()| locked(&CHECKED).extend([folder])),
+        }
+    }
+
+    /// The folders in which the cache keeps its files.
+    pub fn folders(&self) -> [PathBuf; 2] {
+        [self.root.clone(), self.root.with_file_name("trees")]
+    }
+
+    /// Beside `v1`, since the `cache prune` of 0.1.0 would remove some of a tree's files and leave others.
+    pub(super) fn tree_dir(&self) -> PathBuf {
+        self.root.with_file_name("trees").join("v1")
+    }
+
+    /// A user namespace knows one user and one group, and cannot change the files of another.
+    pub(super) fn tree_folder(&self, diff_id: Sha256) -> PathBuf {
+        self.tree_dir().join(format!("{diff_id}.{}.{}", geteuid().as_raw(), getegid().as_raw()))
+    }
+}
+
+impl StoredTree {
+    pub(super) fn at(folder: &Path) -> Option<Self> {
+        let contents = serde_json::from_slice(&std::fs::read(folder.join(CONTENTS)).ok()?).ok()?;
+        Some(Self { files: folder.join(FILES), contents })
+    }
+
+    /// Every path in the tree, each folder before what it holds.
+    pub fn walk(&self) -> impl Iterator<Item = Result<(ImagePath, walkdir::DirEntry)>> {
+        walkdir::WalkDir::new(&self.files).min_depth(1).into_iter().map(|entry| {
+            let entry = entry.map_err(io::Error::from)?;
+            Ok((ImagePath::new(entry.path().strip_prefix(&self.files)?.as_os_str().as_bytes())?, entry))
+        })
+    }
+
+    /// Folders count by their mode alone, since file systems differ in the sizes that they give them.
+    fn stamp(&self) -> Result<Sha256> {
+        let mut found = BTreeMap::new();
+        for item in self.walk() {
+            let (path, entry) = item?;
+            let file = entry.metadata()?;
+            found.insert(path, (file.mode(), (!file.is_dir()).then(|| (file.len(), file.mtime()))));
+        }
+        Sha256::of_json(&(found, &self.contents.deletions))
+    }
+
+    /// For a tree of cudaimg 0.1.0, which has no stamp.
+    fn stamp_if_intact(&self) -> Option<Sha256> {
+        let stamp = self.stamp().ok().filter(|_| self.is_intact().unwrap_or(false))?;
+        let contents =
+            serde_json::to_vec(&TreeContents { stamp: Some(stamp), ..self.contents.clone() }).ok()?;
+        // In a read-only cache, the next command reads the files again.
+        let _ = files::replace(&self.files.with_file_name(CONTENTS), &contents);
+        Some(stamp)
+    }
+
+    /// Reads every file to see that the tree is as it was unpacked.
+    pub(super) fn is_intact(&self) -> Result<bool> {
+        if self.contents.stamp.is_some() && self.contents.stamp != Some(self.stamp()?) {
+            return Ok(false);
+        }
+        let mut checksums = Checksums::new();
+        for found in self.walk() {
+            let (path, entry) = found?;
+            let mut checksum = flate2::CrcWriter::new(io::sink());
+            if entry.file_type().is_symlink() {
+                io::copy(&mut entry.path().read_link()?.as_os_str().as_bytes(), &mut checksum)?;
+            } else if entry.file_type().is_file() {
+                io::copy(
+                    &mut BufReader::with_capacity(256 << 10, std::fs::File::open(entry.path())?),
+                    &mut checksum,
+                )?;
+            }
+            checksums.insert(path, checksum.crc().sum());
+        }
+        Ok(Sha256::of_json(&checksums)? == self.contents.fingerprint)
+    }
+}

@@ -1,0 +1,30 @@
+//! What this machine has: its cards, its driver, and whether a toolkit fits them.
+
+pub mod card;
+mod cuda;
+mod doctor;
+mod errors;
+mod files;
+pub mod fit;
+mod host;
+mod nvml;
+mod pci;
+mod probe;
+mod root;
+mod selector;
+#[cfg(any(test, fuzzing))]
+pub mod testing;
+mod visible;
+mod wrong_libraries;
+
+pub use card::{Card, Driver};
+pub use doctor::{Finding, Level, Requirements};
+pub use errors::CudaError;
+pub use files::DriverFile;
+pub use fit::{Fit, fit, runnable, target};
+pub use host::Host;
+pub use selector::Selector;
+#[cfg(any(test, fuzzing))]
+pub use testing::{card, driver, support, version};
+pub use visible::{VISIBLE_DEVICES, Visible};
+pub use wrong_libraries::WrongLibrary;

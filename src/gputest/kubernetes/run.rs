@@ -1,0 +1,116 @@
+//! Starting the Jobs, and following them to their end.
+
+use std::hash::{BuildHasher, RandomState};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::cluster::Cluster;
+use super::job::{KubernetesJob, Limits};
+use super::kinds::{CardKind, Node};
+use super::manifest::Manifest;
+use super::pod::Pod;
+use super::script::Script;
+use crate::gputest::results::TestReport;
+use crate::gputest::suite::Suite;
+use crate::model::{Platform, Reference};
+use crate::runner::BlockedLibraries;
+use crate::util::report;
+
+const POLL: Duration = Duration::from_secs(1);
+/// How long the API server may fail to answer, as it does while it restarts.
+const OUTAGE: Duration = Duration::from_secs(60);
+
+pub struct ClusterRun<'a> {
+    pub cluster: &'a Cluster,
+    pub suite: &'a Suite,
+    /// The test image, in a registry.
+    pub image: &'a Reference,
+    pub platform: Platform,
+    pub user: Option<&'a str>,
+    /// For each sample.
+    pub time_limit: Duration,
+    pub start_limit: Duration,
+    pub allow_wrong_results: bool,
+}
+
+impl ClusterRun<'_> {
+    pub fn run(&self) -> Result<TestReport> {
+        let run_name = format!("cudaimg-test-{:08x}", RandomState::new().hash_one(()) as u32);
+        let script = Script {
+            samples: self.suite.runs_without_display().collect(),
+            time_limit: self.time_limit,
+            mark: &run_name,
+        };
+        let mut jobs = Vec::new();
+        for kind in &self.cluster.kinds {
+            jobs.push(match self.obstacle(kind) {
+                Some(why) => Err(why),
+                None => Ok(self.start(&format!("{run_name}-{}", kind.card.index), kind, &script)?),
+            });
+        }
+        self.follow(jobs.iter_mut().flatten().collect());
+        Ok(self.cluster.gather(self.suite, &jobs, &script, |kind| self.blocked_on(kind)))
+    }
+
+    fn blocked_on(&self, kind: &CardKind) -> BlockedLibraries {
+        self.suite.toolkit.blocked_on(std::slice::from_ref(&kind.card), self.allow_wrong_results)
+    }
+
+    /// Why the image cannot run on any node of the kind.
+    fn obstacle(&self, kind: &CardKind) -> Option<String> {
+        let on_each = kind.nodes.iter().map(|node| match node.runs(self.platform) {
+            true => self.suite.toolkit.obstacle(&kind.card, &node.driver()),
+            false => Some(format!(
+                "its nodes do not run {} images; test them with another --platform",
+                self.platform
+            )),
+        });
+        on_each.collect::<Option<Vec<_>>>()?.pop()
+    }
+
+    fn start(&self, name: &str, kind: &CardKind, script: &Script) -> Result<KubernetesJob> {
+        let caveat = |node: &Node| self.suite.toolkit.caveat(&kind.card, &node.driver());
+        kind.nodes.iter().find_map(caveat).into_iter().for_each(report::warn);
+        let blocked = self.blocked_on(kind);
+        blocked.announce();
+        let limits = Limits { to_start: self.start_limit, to_run: script.longest() };
+        let manifest = self.cluster.patched(&Manifest {
+            name,
+            image: &self.image.to_string(),
+            platform: self.platform,
+            ids: self.cluster.ids(self.user),
+            command: &script.command(&blocked.stand_ins(self.platform)?),
+            node_labels: &self.cluster.node_labels,
+            kind,
+            // Later than our own limits, whose verdicts say more.
+            deadline: limits.to_start + limits.to_run + OUTAGE,
+        })?;
+        report::note(format_args!("Starting the Job {name} for {}", kind.card.name));
+        KubernetesJob::create(&self.cluster.kubectl, name, &kind.card.name, &manifest, limits)
+    }
+
+    fn follow(&self, mut jobs: Vec<&mut KubernetesJob>) {
+        let mut last_answer = Instant::now();
+        loop {
+            jobs.retain(|job| !job.has_ended());
+            if jobs.is_empty() {
+                return;
+            }
+            thread::sleep(POLL);
+            let selector = format!("--selector=job-name in ({})", jobs.iter().map(|job| &job.name).join(","));
+            match self.cluster.kubectl.list::<Pod>(&["pods", &selector]) {
+                Ok(pods) => {
+                    jobs.iter_mut().for_each(|job| job.follow(&pods));
+                    last_answer = Instant::now();
+                }
+                Err(refusal) if refusal.is_for_a_right() || last_answer.elapsed() > OUTAGE => {
+                    jobs.iter_mut().for_each(|job| job.give_up(&refusal));
+                }
+                Err(_) => {}
+            }
+        }
+    }
+}

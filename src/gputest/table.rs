@@ -1,0 +1,64 @@
+//! The results of a test as tables.
+
+use std::fmt;
+
+use itertools::Itertools;
+
+use super::job_result::{JobResult, Verdict};
+use super::results::{Outcome, TestReport, TestResult, one_line};
+use crate::util::text;
+
+impl fmt::Display for TestReport {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for (name, value) in self.heading() {
+            writeln!(f, "{name:8}{}", one_line(&value))?;
+        }
+        let tables = if self.jobs.is_empty() {
+            vec![self.table_of(self.findings())]
+        } else {
+            let details = self.table_of(self.findings().filter(|finding| self.is_news(finding)));
+            vec![details, self.table_of_jobs(), self.samples_by_card()]
+        };
+        writeln!(f, "\n{}\n", tables.join("\n\n"))?;
+        let tally = |findings: &[TestResult]| {
+            let outcomes = findings.iter().map(|finding| finding.outcome).sorted().dedup_with_count();
+            outcomes.map(|(count, outcome)| format!("{count} {outcome}")).join(", ")
+        };
+        write!(f, "Checks: {}. Samples: {}.", tally(&self.checks), tally(&self.samples))
+    }
+}
+
+impl TestReport {
+    fn table_of<'a>(&self, findings: impl Iterator<Item = &'a TestResult>) -> String {
+        let row = |finding: &TestResult| {
+            let time = finding.seconds.map(|seconds| format!("{seconds:.1} s")).unwrap_or_default();
+            [one_line(&self.title(finding)), finding.outcome.to_string(), time, one_line(&finding.detail)]
+        };
+        text::table(["TEST", "RESULT", "TIME", "DETAIL"], findings.map(row))
+    }
+
+    /// Whether the result has details that the tables of Jobs and cards leave out.
+    fn is_news(&self, finding: &TestResult) -> bool {
+        let Some(job) = self.jobs.iter().find(|job| Some(job.gpu) == finding.gpu) else { return true };
+        finding.outcome != Outcome::Passed && (job.verdict == Verdict::Ran || finding.seconds.is_some())
+    }
+
+    fn table_of_jobs(&self) -> String {
+        let row = |job: &JobResult| {
+            let node = job.node.as_deref().unwrap_or_default();
+            [self.card_name(job.gpu), node, &job.verdict.to_string(), &job.detail].map(one_line)
+        };
+        text::table(["CARD", "NODE", "JOB", "DETAIL"], self.jobs.iter().map(row))
+    }
+
+    fn samples_by_card(&self) -> String {
+        let heading = ["SAMPLE"].into_iter().chain(self.gpus.iter().map(|card| card.name.as_str()));
+        let row = |results: &[TestResult]| {
+            // What did not compile has one result, for all cards.
+            let cells = results.iter().cycle().take(self.gpus.len()).map(|result| result.outcome.to_string());
+            [one_line(&results[0].name)].into_iter().chain(cells).collect()
+        };
+        let rows = self.samples.chunk_by(|one, next| one.name == next.name).map(row);
+        text::grid([heading.map(one_line).collect()].into_iter().chain(rows))
+    }
+}

@@ -1,0 +1,17 @@
+//! Turns a recipe, a selection and a lock into plans.
+
+pub mod advice;
+mod base;
+mod default_name;
+mod pinning;
+mod pins;
+pub mod planner;
+mod program;
+mod python_toolkit;
+mod resolved;
+mod search_path;
+mod secrets;
+
+pub use pins::{MissingPins, Need, Relock};
+pub use planner::{make_plan, source_date_epoch};
+pub use resolved::{Resolved, resolve};

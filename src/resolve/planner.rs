@@ -1,0 +1,193 @@
+//! Looks up the pins of a request. Nothing is resolved here.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::program::library_inputs;
+use super::python_toolkit::{overruled_releases, take_over};
+use super::secrets;
+use crate::cache::Store;
+use crate::model::{
+    App, BaseImage, Component, DEFAULT_EPOCH, ImagePath, ImageRequest, LAYER_FORMAT, Local, Locations, Lock,
+    MAX_EPOCH, Plan, PlannedFile, Platform, RECORD_FORMAT, Recipe, Record, Settings, SourceKind, System,
+    Toolkit, Version, toolkit_root,
+};
+use crate::sources::{
+    OwnFiles, base_image, chosen_compiler, listed_packages, package_groups, python, source_of,
+};
+
+pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<Plan> {
+    let request = &request.with_python_components(lock)?;
+    let ImageRequest { loaded, platform, base, .. } = request;
+    let components: BTreeMap<String, Component> = filled(&loaded.components(), request)?;
+    let mut local = BTreeMap::new();
+    let system = system(request, lock)?;
+    local.extend(
+        system
+            .image
+            .as_ref()
+            .map(BaseImage::digest)
+            .zip(base_image::path_of(&base.image).map(Path::to_owned)),
+    );
+
+    let (mut inputs, mut layouts) = (Vec::new(), BTreeMap::new());
+    for (kind, given) in request.components_by_source() {
+        let found = source_of(kind).inputs(request, &given, lock, store)?;
+        let mut layout = filled(loaded.recipe.layout(kind), request)?;
+        layout.links.extend(found.links);
+        layouts.insert(kind, layout);
+        inputs.extend(found.inputs);
+        local.extend(found.local);
+    }
+
+    let mut warnings = Vec::new();
+    let (python, mut selected) = (python::pinned(request, lock)?, request.components.clone());
+    if let Some(python) = &python {
+        selected = take_over(&mut inputs, python, request, &components, lock);
+        layouts
+            .entry(SourceKind::Wheels)
+            .or_insert(filled(loaded.recipe.layout(SourceKind::Wheels), request)?);
+        warnings.extend(overruled_releases(python, request, &components));
+    }
+    let output = request.output.as_deref();
+    let mut on_disk = |own: OwnFiles, path: &Path, to: &ImagePath| {
+        let sha256 = own.listing.fingerprint(store)?;
+        local.insert(sha256, path.to_owned());
+        warnings.extend(own.warnings(to));
+        anyhow::Ok(Local { sha256 })
+    };
+    let files = loaded.recipe.files.iter().map(|file| {
+        let to = ImagePath::new(&file.to)?;
+        let from = on_disk(OwnFiles::list(file, output, store)?, file.from.as_ref(), &to)?;
+        Ok(PlannedFile { from, to, exclude: file.exclude.clone() })
+    });
+    let files = files.collect::<Result<_>>()?;
+    let (mut settings, mut app) = (settings(&loaded.recipe)?, None);
+    if let Some((program, opens)) = &request.app {
+        let loads = components.values().flat_map(|component| component.loads.clone()).collect();
+        settings = program.settings(settings, *platform)?;
+        app = Some(App {
+            from: on_disk(OwnFiles::of_app(&program.path, output, store)?, &program.path, &program.to)?,
+            to: program.to.clone(),
+            opens: opens.clone(),
+            loads,
+            libraries: library_inputs(program, store, &mut local)?,
+            packages: listed_packages(request, lock),
+        });
+    }
+    // An installed toolkit need not be the update that the recipe pins.
+    let is_installed = inputs.iter().any(|input| input.folder.is_some());
+    let record = Record {
+        format: RECORD_FORMAT,
+        layer_format: LAYER_FORMAT,
+        version: if is_installed { loaded.version.series().parse()? } else { loaded.version.clone() },
+        platform: *platform,
+        flavor: request.flavor,
+        compression: request.compression,
+        epoch: source_date_epoch()?.unwrap_or(DEFAULT_EPOCH),
+        support: request.support(lock),
+        system,
+        toolkit: Toolkit::new(request.source, inputs, layouts, &components, (&selected, &request.headers)),
+        python,
+        files,
+        settings,
+        app,
+    };
+    let archive = base.spec.archive.clone().unwrap_or_default();
+    let locations = Locations {
+        recipe: Some(loaded.clone()),
+        archive,
+        python: request.python.clone(),
+        local,
+        output: request.output.clone(),
+    };
+    Ok(Plan {
+        record,
+        locations,
+        components,
+        named: request.named.clone(),
+        warnings,
+        form: Default::default(),
+    })
+}
+
+pub fn source_date_epoch() -> Result<Option<u64>> {
+    let Some(text) = std::env::var_os("SOURCE_DATE_EPOCH").filter(|text| !text.is_empty()) else {
+        return Ok(None);
+    };
+    let seconds = text.to_str().and_then(|text| text.parse().ok()).filter(|&seconds| seconds <= MAX_EPOCH);
+    seconds.map(Some).with_context(|| {
+        format!("SOURCE_DATE_EPOCH is {text:?}; it must be a whole number of seconds since 1970")
+    })
+}
+
+fn system(request: &ImageRequest, lock: &Lock) -> Result<System> {
+    let base = &request.base;
+    let pinned = |image| {
+        base_image::pinned(image, lock)?
+            .with_context(|| request.not_pinned(format_args!("the image {image}")))
+    };
+    let versioned = chosen_compiler(request, lock).and_then(|package| package.strip_prefix("g++-"));
+    let links =
+        BTreeMap::from_iter(versioned.into_iter().flat_map(compiler_links).chain(base.spec.links.clone()));
+    Ok(System {
+        name: base.name.clone(),
+        package_groups: package_groups(request, lock)?,
+        image: base.image.as_ref().map(pinned).transpose()?,
+        suites: base.spec.archive.iter().flat_map(|archive| archive.suites.clone()).collect(),
+        links: filled(&links, request)?,
+    })
+}
+
+/// nvcc and PATH prefer the links in the toolkit, so they hold beside a newer compiler too.
+fn compiler_links(version: &str) -> impl Iterator<Item = (String, String)> {
+    let names = [("gcc", "gcc"), ("g++", "g++"), ("cc", "gcc"), ("c++", "g++")];
+    let links = ["{root}/bin", "/usr/bin"].into_iter().cartesian_product(names);
+    links.map(move |(folder, (name, target))| {
+        (format!("{folder}/{name}"), format!("/usr/bin/{target}-{version}"))
+    })
+}
+
+fn settings(recipe: &Recipe) -> Result<Settings> {
+    for (name, value) in &recipe.env {
+        ensure!(
+            !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0'),
+            "{name:?} in `env` cannot be an environment variable"
+        );
+    }
+    let Recipe { env, labels, user, workdir, entrypoint, cmd, .. } = recipe.clone();
+    ensure!(workdir.as_ref().is_none_or(|folder| folder.starts_with('/')), "`workdir` must start with /");
+    let settings = Settings { env, labels, user, workdir, entrypoint, cmd };
+    secrets::check_settings(&settings)?;
+    Ok(settings)
+}
+
+/// A part of the recipe with its placeholders filled in.
+fn filled<T: Serialize + DeserializeOwned>(part: &T, request: &ImageRequest) -> Result<T> {
+    filled_for(part, &request.loaded.version, request.platform)
+}
+
+pub fn filled_for<T: Serialize + DeserializeOwned>(
+    part: &T,
+    version: &Version,
+    platform: Platform,
+) -> Result<T> {
+    let values = [
+        ("{version}", version.series()),
+        ("{release}", version.to_string()),
+        ("{major}", version.major().to_string()),
+        ("{root}", toolkit_root(version)),
+        ("{target}", platform.cuda_target().to_owned()),
+        ("{lib}", platform.cuda_lib().to_owned()),
+    ];
+    // No value needs escaping, and in JSON these braces can only stand inside strings.
+    let json = values
+        .iter()
+        .fold(serde_json::to_string(part)?, |json, (placeholder, value)| json.replace(placeholder, value));
+    Ok(serde_json::from_str(&json)?)
+}

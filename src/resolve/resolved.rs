@@ -1,0 +1,86 @@
+//! From a recipe to its plans, in one pass: choose, pin, and look the pins up.
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::default_name::DefaultName;
+use super::pins::first_use;
+use super::planner::make_plan;
+use super::program::read_program;
+use super::{advice, pinning};
+use crate::cache::Store;
+use crate::model::{ImageName, ImageRequest, LoadedRecipe, Lock, Locks, Plan, Platform, Selection};
+use crate::net::{Missing, Network};
+use crate::sources::{base_image, fetch_inputs};
+use crate::util::report;
+
+/// A recipe with a selection, pinned.
+pub struct Resolved {
+    /// `9.1`, or the path of a user's file.
+    pub recipe: String,
+    /// What the image is called unless `-t` says otherwise: `cudaimg:9.1-devel`.
+    pub name: DefaultName,
+    /// One for each platform; never empty.
+    pub plans: Vec<Plan>,
+    /// What another machine would need as `--lock`, if any pin came from this user's own lock.
+    pub private_pins: Option<Lock>,
+    /// What the image lacks that users may expect, a sentence each.
+    pub lacking: Vec<String>,
+}
+
+impl Resolved {
+    /// The plan that an engine gets: this machine's, or else the first.
+    pub fn native(&self) -> &Plan {
+        self.plans.iter().find(|plan| plan.platform == Platform::host()).unwrap_or(&self.plans[0])
+    }
+}
+
+pub fn resolve(
+    recipe: &LoadedRecipe,
+    selection: &Selection,
+    mut locks: Locks,
+    network: Network,
+) -> Result<Resolved> {
+    let read = |app| read_program(app, selection.output.as_deref(), network.store);
+    let program = selection.app.as_deref().map(read).transpose()?;
+    let selection = &Selection { preferred_sources: locks.preferred_sources(recipe), ..selection.clone() };
+    let mut requests = ImageRequest::for_program(recipe, selection, program.as_ref())?;
+    let mut missing = Missing::default();
+    for request in &mut requests {
+        missing.0.extend(pinning::pin(&mut locks, request, network)?.0);
+    }
+    let lock = locks.merged();
+    if !missing.0.is_empty() {
+        // Offline, the error lists the missing files beside the missing pins.
+        let plans: Vec<_> = requests.iter().map(|it| partial_plan(it, lock, network.store)).try_collect()?;
+        missing.note(fetch_inputs(&plans, network))?;
+        return Err(missing.into());
+    }
+    let narrowings = requests.iter().flat_map(|request| request.narrowings(lock));
+    narrowings.map(|narrowing| narrowing.to_string()).unique().for_each(report::warn);
+    let first = &requests[0];
+    let lacking = [advice::what_is_lacking(first), advice::missing_security_updates(first, &locks)];
+    Ok(Resolved {
+        name: DefaultName::of(first, selection),
+        recipe: recipe.name.clone(),
+        plans: requests.iter().map(|request| make_plan(request, lock, network.store)).try_collect()?,
+        lacking: lacking.into_iter().flatten().collect(),
+        private_pins: first_use::private_pins(&locks, &requests),
+    })
+}
+
+/// The plan of a request, without the parts whose first-use pins could not be made.
+fn partial_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<Plan> {
+    let is_pinned = |image: &ImageName| matches!(base_image::pinned(image, lock), Ok(Some(_)));
+    let mut request = request.clone();
+    // Only packages that are added to an image are left to first use.
+    if let Some(image) = request.base.image.take() {
+        request.base.package_groups.clear();
+        request.base.image = Some(image).filter(is_pinned);
+    }
+    make_plan(&request, lock, store).or_else(|_| {
+        // The archives of a later release are pinned on first use too.
+        request.components.clear();
+        make_plan(&request, lock, store)
+    })
+}

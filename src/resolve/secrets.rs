@@ -1,0 +1,35 @@
+//! Keeps passwords and tokens out of an image's settings.
+
+use anyhow::{Result, bail};
+use itertools::Itertools;
+
+use crate::model::Settings;
+use crate::util::secrets::{holds_secret, is_secret};
+use crate::util::text::{printable, quoted};
+
+/// Stops at a password or token in an image's settings. The message names its place and never shows it.
+pub fn check_settings(settings: &Settings) -> Result<()> {
+    let tables = [("env", &settings.env), ("labels", &settings.labels)];
+    let named = tables.into_iter().flat_map(|(table, values)| {
+        let secret = values.iter().filter(|(name, value)| is_secret(name, value) || holds_secret(value));
+        secret.map(move |(name, _)| format!("{} in `{table}`", printable(name)))
+    });
+    // An option may end the entry point, and its value start the command.
+    let has_secret = |lists: &[&Option<Vec<String>>]| {
+        let words = lists.iter().copied().flatten().flatten().collect_vec();
+        words.iter().any(|word| holds_secret(word))
+            || words.len() > 1 && holds_secret(&words.iter().map(quoted).join(" "))
+    };
+    let command = match has_secret(&[&settings.entrypoint]) {
+        true => Some("`entrypoint`"),
+        false => has_secret(&[&settings.entrypoint, &settings.cmd]).then_some("`cmd`"),
+    };
+    let places = named.chain(command.map(str::to_owned)).join(", ");
+    if !places.is_empty() {
+        bail!(
+            "anyone with the image could read the password or token of {places}; take it out of the recipe, \
+             and pass it when the container starts, as in `cudaimg run -e NAME`"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! Keeping a program from a library that gives wrong results on its card.
+//!
+//! An empty library of the same name is preloaded. The loader then takes that one whatever the search path, so
+//! the first call ends the program. Linking, and every other library, work as before.
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::files::Files;
+use super::job::Job;
+use crate::gpu::{Card, WrongLibrary};
+use crate::model::{Platform, Version};
+use crate::oci::elf::write_stub;
+use crate::util::report;
+
+const FOLDER: &str = "/cudaimg-blocked";
+
+#[derive(Default)]
+pub struct BlockedLibraries(Vec<Blocked>);
+
+struct Blocked {
+    library: &'static WrongLibrary,
+    toolkit: Version,
+    card: String,
+}
+
+impl BlockedLibraries {
+    /// The toolkit's libraries that are wrong on one of the cards.
+    pub fn on(toolkit: &Version, cards: &[Card]) -> Self {
+        let on_card = |card: &Card| {
+            let blocked = |library| Blocked { library, toolkit: toolkit.clone(), card: card.name.clone() };
+            WrongLibrary::on(toolkit, card).map(blocked).collect_vec()
+        };
+        Self(cards.iter().flat_map(on_card).unique_by(|blocked| blocked.library.name.as_str()).collect())
+    }
+
+    pub fn announce(&self) {
+        self.0.iter().map(Blocked::reason).for_each(report::warn);
+    }
+
+    /// Why a program failed, if its output shows that it called a blocked library.
+    pub fn explain(&self, output: &str) -> Option<String> {
+        let was_called =
+            |blocked: &&Blocked| output.contains(&format!("undefined symbol: {}", blocked.library.prefix));
+        self.0.iter().find(was_called).map(Blocked::reason)
+    }
+
+    /// The libraries to preload, each with its file name.
+    pub fn stand_ins(&self, platform: Platform) -> Result<Vec<(String, Vec<u8>)>> {
+        let sonames = self.0.iter().flat_map(Blocked::sonames);
+        sonames
+            .map(|soname| Ok((format!("blocked-{soname}"), write_stub(&soname, &[], 0, platform)?)))
+            .collect()
+    }
+
+    pub fn apply(&self, job: &mut Job) -> Result<()> {
+        for (name, content) in self.stand_ins(job.image.platform)? {
+            let (mut files, path) = (Files::default(), format!("{FOLDER}/{name}"));
+            files.add_folder(FOLDER)?;
+            files.add(&path, content, true)?;
+            job.archives.push(files.tar()?);
+            job.search_first("LD_PRELOAD", &path);
+        }
+        Ok(())
+    }
+}
+
+impl Blocked {
+    /// Toolkits before 5.0 name their libraries by the major version, and `dlopen` may name none.
+    fn sonames(&self) -> [String; 3] {
+        let versions =
+            [format!(".{}", self.toolkit.series()), format!(".{}", self.toolkit.major()), String::new()];
+        versions.map(|version| format!("lib{}.so{version}", self.library.prefix))
+    }
+
+    fn reason(&self) -> String {
+        let Self { library: WrongLibrary { name, prefix, .. }, toolkit, card } = self;
+        format!(
+            "{name} of CUDA {} gives wrong results on {card}, so it is blocked, and a call ends the program with \
+             \"undefined symbol: {prefix}…\"; use a newer CUDA, or give --allow-wrong-results",
+            toolkit.series()
+        )
+    }
+}

@@ -1,0 +1,82 @@
+//! Choosing a runner.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::apptainer::Apptainer;
+use super::daemonless::Daemonless;
+use super::engine::{Engine, NoEngine};
+use super::interface::Runner;
+use super::sandbox::Sandbox;
+use crate::cache::Store;
+use crate::util::Exit;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum RunnerKind {
+    /// Docker or Podman
+    Engine,
+    /// User namespaces over the cache; needs no daemon and no root
+    Sandbox,
+    /// Apptainer or Singularity, as clusters have
+    Apptainer,
+}
+
+pub struct ChosenRunner {
+    pub runner: Box<dyn Runner>,
+    pub fallback: Option<Fallback>,
+}
+
+/// No runner was asked for, and it is not the engine.
+pub struct Fallback {
+    pub news: &'static str,
+    /// Why no engine answers.
+    pub cause: String,
+}
+
+/// The cache is opened only for a runner that needs it.
+type OpenStore<'a> = &'a dyn Fn() -> Result<Arc<Store>>;
+
+impl ChosenRunner {
+    /// The one that was asked for, or else the first that works here.
+    pub fn open(wanted: Option<RunnerKind>, store: OpenStore) -> Result<Self> {
+        let not_tried = |why: anyhow::Error| Exit::NotTried(format!("{why:#}"));
+        let runner: Box<dyn Runner> = match wanted {
+            None => return Self::first_that_works(store),
+            Some(RunnerKind::Engine) => Box::new(Engine::connect()?),
+            Some(RunnerKind::Sandbox) => sandbox(store()?).map_err(not_tried)?,
+            Some(RunnerKind::Apptainer) => apptainer(store()?).map_err(not_tried)?,
+        };
+        Ok(Self { runner, fallback: None })
+    }
+
+    fn first_that_works(store: OpenStore) -> Result<Self> {
+        let no_engine = match Engine::connect() {
+            Ok(engine) => return Ok(Self { runner: Box::new(engine), fallback: None }),
+            Err(NoEngine(cause)) => cause,
+        };
+        let store = store()?;
+        let (runner, news) = match sandbox(store.clone()) {
+            Ok(runner) => (runner, "No container engine answers, so the sandbox is used"),
+            Err(no_sandbox) => match apptainer(store) {
+                Ok(runner) => (
+                    runner,
+                    "No container engine answers and the sandbox does not start, so Apptainer is used",
+                ),
+                Err(no_apptainer) => anyhow::bail!(Exit::NotTried(format!(
+                    "no runner works here.\n- {no_engine}\n- {no_sandbox:#}.\n- {no_apptainer:#}.\n\
+                     With none, `cudaimg export RECIPE DIR` gives the toolkit as a plain folder"
+                ))),
+            },
+        };
+        Ok(Self { runner, fallback: Some(Fallback { news, cause: no_engine }) })
+    }
+}
+
+fn sandbox(store: Arc<Store>) -> Result<Box<dyn Runner>> {
+    Ok(Box::new(Daemonless::new(Sandbox::probe(&store)?, store)))
+}
+
+fn apptainer(store: Arc<Store>) -> Result<Box<dyn Runner>> {
+    Ok(Box::new(Daemonless::new(Apptainer::find()?, store)))
+}

@@ -1,0 +1,186 @@
+//! Running jobs through a launcher.
+
+use std::fmt;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use crossbeam_channel::RecvTimeoutError;
+
+use super::process::{CannotExecute, Launcher, Process, Spawner};
+use super::spec::Spec;
+use super::{images, ports, prepare};
+use crate::cache::Store;
+use crate::model::Platform;
+use crate::oci::Image;
+use crate::runner::caller::Caller;
+use crate::runner::console::{Console, RawMode};
+use crate::runner::engine::Engine;
+use crate::runner::interface::{Collect, Finished, RunError, Runner};
+use crate::runner::job::{AttachMethod, Job, LoadedImage};
+use crate::runner::output::Output;
+use crate::runner::port::Port;
+use crate::util::report;
+
+/// A runner that keeps the cache open, so that no tree is pruned under a job.
+pub struct Daemonless<L> {
+    store: Arc<Store>,
+    launcher: L,
+    /// The first job's ports are relayed until the program ends, and serve the later jobs too.
+    published: OnceLock<()>,
+}
+
+impl<L: Launcher> Runner for Daemonless<L> {
+    fn load(&self, image: &Image, platform: Platform, _names: &[String]) -> Result<LoadedImage> {
+        images::load(&self.store, image, &image.for_platform(platform)?)
+    }
+
+    fn image(&self, name: &str) -> Result<LoadedImage> {
+        let image = Engine::connect()?.save(name, &self.store)?;
+        let variants = image.variants()?;
+        images::load(&self.store, &image, variants.first().context("the engine gave no image")?)
+    }
+
+    fn sees_host_files(&self) -> bool {
+        true
+    }
+
+    fn runs_from_trees(&self) -> bool {
+        true
+    }
+
+    fn occupies(&self, image: &LoadedImage, path: &Path) -> Result<bool> {
+        Ok(images::trees(&self.store, image)?.iter().any(|tree| images::occupies(tree, path)))
+    }
+
+    fn check_options(&self, network: Option<&str>, ipc: Option<&str>, ports: &[Port]) -> Result<()> {
+        prepare::own_namespaces(network, ipc)?;
+        ports.iter().try_for_each(|port| port.check_on_host_network(true, "use --runner engine"))
+    }
+
+    fn run(&self, job: &Job, limit: Duration, collect: Option<Collect>) -> Result<Finished, RunError> {
+        let scratch = self.store.scratch().map_err(RunError::NotStarted)?;
+        let start = || {
+            let spec =
+                prepare::spec_of(job.clone(), images::trees(&self.store, job.image)?, &self.store, &scratch)?;
+            let spec = Spec { collect: collect.as_ref().map(|collect| collect.path.into()), ..spec };
+            let (printed, pipe) = io::pipe()?;
+            let streams = Spawner([Stdio::null(), pipe.try_clone()?.into(), pipe.into()]);
+            anyhow::Ok((self.launcher.start(&spec, streams)?, spec, printed))
+        };
+        let (process, spec, printed) = start().map_err(RunError::NotStarted)?;
+        let started = Instant::now();
+        let (status, output) = finish(&process, printed, limit).map_err(RunError::Broken)?;
+        let took = started.elapsed();
+        if let Some(Collect { path, into }) = collect.filter(|_| status == Some(0)) {
+            let collected = self.launcher.collect(&spec, path.as_ref(), into);
+            collected
+                .with_context(|| format!("cannot copy {path} out of the job"))
+                .map_err(RunError::Broken)?;
+        }
+        Ok(Finished { status, output: output.text(), took, attached: job.gpus.map(|_| AttachMethod::Direct) })
+    }
+
+    fn interact(&self, job: &Job, on_start: &dyn Fn(Option<AttachMethod>)) -> Result<i64> {
+        let (console, scratch) = (Console::of_this_process(), self.store.scratch()?);
+        let spec = self.prepare_as_caller(job, console, &scratch)?;
+
+        // The command writes to this process's own streams, so the note must come first.
+        on_start(job.gpus.map(|_| AttachMethod::Direct));
+        let stdin = if console.stdin { Stdio::inherit() } else { Stdio::null() };
+        let process = match self.launcher.start(&spec, Spawner([stdin, Stdio::inherit(), Stdio::inherit()])) {
+            Ok(process) => process,
+            Err(error) => {
+                let CannotExecute { status, why } = error.downcast()?;
+                report::note(format_args!("error: {why}"));
+                return Ok(status);
+            }
+        };
+        process.take_signals();
+        let _raw = (console.terminal && process.detached).then(RawMode::enter).transpose()?;
+        Ok(process.wait()?)
+    }
+
+    fn run_logged(&self, job: &Job, log: &mut (dyn Write + Send)) -> Result<i64> {
+        let status = self.run_into(job, log)?;
+        if self.launcher.own_failure() == Some(status) {
+            // The command may end with that status too, but an empty script does not.
+            let shell = ["/bin/sh", "-c", ":"].map(String::from).to_vec();
+            let empty = Job { entrypoint: Some(shell), command: None, ..job.clone() };
+            let mut output = Output::default();
+            let starts = self.run_into(&empty, &mut output)? == 0;
+            ensure!(starts, "{} does not start the container: {}", self.launcher, output.text().trim());
+        }
+        Ok(status)
+    }
+}
+
+impl<L: Launcher> Daemonless<L> {
+    pub fn new(launcher: L, store: Arc<Store>) -> Self {
+        Self { store, launcher, published: OnceLock::new() }
+    }
+
+    fn run_into(&self, job: &Job, log: &mut (dyn Write + Send)) -> Result<i64> {
+        let scratch = self.store.scratch()?;
+        let spec = self.prepare_as_caller(job, Console::NONE, &scratch)?;
+        let (mut printed, pipe) = io::pipe()?;
+        let streams = Spawner([Stdio::null(), pipe.try_clone()?.into(), pipe.into()]);
+        let process = match self.launcher.start(&spec, streams) {
+            Ok(process) => process,
+            Err(error) => {
+                let CannotExecute { status, why } = error.downcast()?;
+                writeln!(log, "error: {why}")?;
+                return Ok(status);
+            }
+        };
+        let mut copied = Ok(0);
+        let status = thread::scope(|scope| {
+            scope.spawn(|| copied = io::copy(&mut printed, log).inspect_err(|_| process.kill()));
+            let status = process.wait();
+            // Whatever is left of a job that has ended would keep its output open.
+            process.kill();
+            status
+        });
+        Ok(copied.and(status)?)
+    }
+
+    fn prepare_as_caller(&self, job: &Job, console: Console, scratch: &Path) -> Result<Spec> {
+        let (caller, mut own) = (Caller::of_this_process()?, job.clone());
+        let layers = images::trees(&self.store, job.image)?;
+        caller.become_user(&mut own, console.terminal, &|path| images::read_text(&layers, path))?;
+        let spec = prepare::spec_of(own, layers, &self.store, scratch)?;
+        if self.published.get().is_none() {
+            ports::publish(&job.ports)?;
+            self.published.get_or_init(|| ());
+        }
+        Ok(Spec { terminal: console.terminal, privileged: caller.uid == 0, ..spec })
+    }
+}
+
+impl<L: Launcher> fmt::Display for Daemonless<L> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.launcher.fmt(f)
+    }
+}
+
+/// The status, or `None` if the job was stopped at the time limit, and the output.
+fn finish(process: &Process, mut printed: io::PipeReader, limit: Duration) -> Result<(Option<i64>, Output)> {
+    let (mut output, mut late) = (Output::default(), false);
+    let (ended, ending) = crossbeam_channel::bounded::<()>(0);
+    let status = thread::scope(|scope| {
+        scope.spawn(|| io::copy(&mut printed, &mut output));
+        scope.spawn(|| {
+            late = ending.recv_timeout(limit) == Err(RecvTimeoutError::Timeout);
+            // Whatever is left of a job that has ended would keep its output open.
+            process.kill();
+        });
+        let status = process.wait();
+        drop(ended);
+        status
+    });
+    Ok((Some(status?).filter(|_| !late), output))
+}

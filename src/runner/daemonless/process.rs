@@ -1,0 +1,108 @@
+//! The process that holds a job, and what starts it.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result};
+use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
+use serde::{Deserialize, Serialize};
+
+use super::spec::Spec;
+use crate::cache;
+use crate::runner::signals::{Signalled, Tracked};
+use crate::util::locked;
+
+/// A way to start jobs. `Display` gives the launcher's name.
+pub trait Launcher: Display + Sync {
+    fn start(&self, spec: &Spec, spawner: Spawner) -> Result<Tracked<Process>>;
+
+    /// The launcher's exit status when it cannot start a job, if `start` gives no error for that.
+    fn own_failure(&self) -> Option<i64> {
+        None
+    }
+
+    /// Writes `archive_of` a path in a job that has ended.
+    fn collect(&self, spec: &Spec, path: &Path, into: &mut dyn Write) -> Result<()>;
+}
+
+/// The job was set up, but its command is missing or is no program.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{why}")]
+pub struct CannotExecute {
+    /// The exit status, as a shell would give it.
+    pub status: i64,
+    pub why: String,
+}
+
+/// A job's stdin, stdout and stderr.
+pub struct Spawner(pub [Stdio; 3]);
+
+pub struct Process {
+    pub pid: Pid,
+    /// Whether the process has its own session, where the keys of this process's terminal send no signal.
+    pub detached: bool,
+    /// `None` once the process is reaped, and its pid may be reused.
+    child: Mutex<Option<Child>>,
+    scratch: PathBuf,
+}
+
+impl Spawner {
+    /// The process dies with the calling thread, so `kill -9` leaves no job running.
+    #[expect(unsafe_code, reason = "std has no other way to start a session")]
+    pub fn spawn(self, mut command: Command, spec: &Spec, detached: bool) -> Result<Tracked<Process>> {
+        let Self([stdin, stdout, stderr]) = self;
+        command.stdin(stdin).stdout(stdout).stderr(stderr);
+        // SAFETY: these are plain system calls, which take no lock and no memory.
+        unsafe {
+            command.pre_exec(move || {
+                detached.then(process::setsid).transpose()?;
+                Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)
+            })
+        };
+        Tracked::new(|| {
+            let child = command
+                .spawn()
+                .with_context(|| format!("cannot start {}", command.get_program().display()))?;
+            let (pid, scratch) = (Pid::from_child(&child), spec.scratch.clone());
+            Ok(Process { pid, detached, child: Mutex::new(Some(child)), scratch })
+        })
+    }
+}
+
+impl Process {
+    /// Waits for the exit status, as a shell would give it. The process is not reaped, so its pid stays safe to signal.
+    pub fn wait(&self) -> io::Result<i64> {
+        let wait = || process::waitid(WaitId::Pid(self.pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+        let ended = rustix::io::retry_on_intr(wait)?;
+        let status =
+            ended.and_then(|it| it.exit_status().or(it.terminating_signal().map(|signal| 128 + signal)));
+        status.map(i64::from).ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    /// Kills the process and its group.
+    pub fn kill(&self) {
+        if let Some(child) = &mut *locked(&self.child) {
+            let _ = process::kill_process_group(self.pid, Signal::KILL).or_else(|_| child.kill());
+        }
+    }
+}
+
+impl Signalled for Process {
+    fn signal(&self, signal: i32) {
+        let from_terminal = [Signal::INT, Signal::QUIT, Signal::WINCH];
+        let signal = Signal::from_named_raw(signal).filter(|it| self.detached || !from_terminal.contains(it));
+        if let (Some(signal), Some(_)) = (signal, &*locked(&self.child)) {
+            let _ = process::kill_process(self.pid, signal);
+        }
+    }
+
+    fn remove(&self) {
+        self.kill();
+        let _ = locked(&self.child).take().map(|mut child| child.wait());
+        let _ = cache::remove(&self.scratch);
+    }
+}

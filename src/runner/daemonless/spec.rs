@@ -1,0 +1,59 @@
+//! A job in which all defaults, users and paths are resolved.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::cache::StoredTree;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Spec {
+    /// The job's scratch folder, which holds only the archives. The path has no link in it.
+    pub scratch: PathBuf,
+    /// Lowest first.
+    pub layers: Vec<StoredTree>,
+    /// Tar files to unpack at the root before the start.
+    pub archives: Vec<PathBuf>,
+    /// Sorted so that each mount comes before the mounts inside it.
+    pub mounts: Vec<Bind>,
+    pub devices: Vec<PathBuf>,
+    /// With an empty command, the job ends as soon as it is set up.
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub folder: PathBuf,
+    /// The uid that the caller has in the job.
+    pub uid: u32,
+    pub gid: u32,
+    /// Whether the caller is root, and keeps root's rights over other users' files.
+    pub privileged: bool,
+    pub own_network: bool,
+    pub own_ipc: bool,
+    pub shm_size: Option<u64>,
+    pub hostname: Option<String>,
+    pub terminal: bool,
+    /// What is copied out if the command succeeds.
+    pub collect: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bind {
+    /// A path with no link in it; `None` for an empty folder.
+    pub source: Option<PathBuf>,
+    pub target: PathBuf,
+    pub read_only: bool,
+}
+
+/// Writes a tar archive of a file or folder, in which it has its last name.
+pub fn archive_of(path: &Path, into: &mut dyn Write) -> io::Result<()> {
+    let (mut archive, name) = (tar::Builder::new(into), path.file_name().unwrap_or_default());
+    archive.follow_symlinks(false);
+    archive.sparse(false);
+    if fs_err::symlink_metadata(path)?.is_dir() {
+        archive.append_dir_all(name, path)?;
+    } else {
+        archive.append_path_with_name(path, name)?;
+    }
+    archive.into_inner()?.flush()
+}

@@ -1,0 +1,71 @@
+//! Joining a container to this process's stdin, stdout, terminal and signals.
+
+use std::io::{self, Read, Write};
+use std::pin::Pin;
+use std::thread;
+
+use anyhow::{Context, Result};
+use bollard::container::LogOutput;
+use bollard::models::ContainerCreateBody;
+use futures_util::TryStreamExt;
+use rustix::termios::tcgetwinsize;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use super::Engine;
+use super::container::Running;
+use crate::runner::console::{Console, RawMode};
+
+pub fn configure(console: Console, body: &mut ContainerCreateBody) {
+    body.tty = Some(console.terminal);
+    (body.open_stdin, body.attach_stdin, body.stdin_once) =
+        (Some(console.stdin), Some(console.stdin), Some(console.stdin));
+    (body.attach_stdout, body.attach_stderr) = (Some(true), Some(true));
+    // Resizing comes too late for a program that asks at once; engines before API 1.42 have only that.
+    let size = tcgetwinsize(io::stdout()).ok().filter(|_| console.terminal);
+    body.host_config.get_or_insert_default().console_size =
+        size.map(|size| vec![size.ws_row.into(), size.ws_col.into()]);
+}
+
+impl Running {
+    /// Lets the container stand in for this process until it ends, and gives its exit status.
+    pub fn interact(self, console: Console) -> Result<i64> {
+        let Self { container, mut streams } = self;
+        let (engine, id) = (&container.engine, &container.id);
+        container.take_signals();
+        let _raw = console.terminal.then(RawMode::enter).transpose()?;
+        if console.terminal {
+            engine.resize(id);
+        }
+        if console.stdin {
+            let engine = engine.clone();
+            thread::spawn(move || feed(&engine, streams.input));
+        }
+        let mut reader_left = false;
+        while let Some(chunk) = engine.call(streams.output.try_next())? {
+            let written = match &chunk {
+                LogOutput::StdErr { message } => io::stderr().write_all(message),
+                other => io::stdout().write_all(other.as_ref()).and_then(|()| io::stdout().flush()),
+            };
+            match written {
+                // The program ends as it would under `| head`.
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                    let signal =
+                        if reader_left { signal_hook::consts::SIGTERM } else { signal_hook::consts::SIGPIPE };
+                    engine.signal(id, signal);
+                    reader_left = true;
+                }
+                other => other.context("cannot pass on the command's output")?,
+            }
+        }
+        engine.call(container.status())
+    }
+}
+
+/// Copies stdin to the container, and then closes the container's.
+fn feed(engine: &Engine, mut input: Pin<Box<dyn AsyncWrite + Send>>) -> io::Result<()> {
+    let mut buffer = vec![0; 64 << 10];
+    while let Ok(count @ 1..) = io::stdin().read(&mut buffer) {
+        engine.runtime.block_on(input.write_all(&buffer[..count]))?;
+    }
+    engine.runtime.block_on(input.shutdown())
+}

@@ -1,0 +1,43 @@
+//! Runs commands in images: in an engine, the sandbox or Apptainer.
+
+mod apptainer;
+mod arch;
+mod blocked;
+mod caller;
+mod choice;
+mod console;
+mod daemonless;
+mod display;
+mod driver;
+mod engine;
+mod files;
+mod hosts;
+mod interactive;
+mod interface;
+mod job;
+mod mps;
+mod options;
+mod output;
+mod port;
+mod sandbox;
+mod signals;
+mod target;
+mod view;
+
+pub use arch::Arch;
+pub use blocked::BlockedLibraries;
+pub use choice::{ChosenRunner, RunnerKind};
+pub use display::Display;
+pub use engine::Engine;
+pub use files::Files;
+pub use interactive::{InteractiveRun, ROOT_MARKER, RunOptions, shared_folder};
+pub use interface::{Collect, RunError, Runner};
+pub use job::{AttachMethod, GpuRequest, Job, LoadedImage, Mount};
+pub use mps::Mps;
+pub use options::{EnvOption, ipc_mode, shm_size};
+pub use output::Output;
+pub use port::Ports;
+pub use sandbox::serve_if_helper;
+pub use signals::{Signalled, Tracked, on_fatal_signal};
+pub use target::{ImageToolkit, Target};
+pub use view::{Sources, View};

@@ -1,0 +1,71 @@
+//! The image that `test` and `run` work on.
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::blocked::BlockedLibraries;
+use super::job::LoadedImage;
+use crate::gpu::{self, Card, Driver, Fit};
+use crate::model::{Support, Version};
+
+/// An image that a runner holds.
+pub struct Target {
+    pub name: String,
+    pub digest: String,
+    pub image: LoadedImage,
+    /// `None` if the image names no CUDA version that has a recipe.
+    pub toolkit: Option<ImageToolkit>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ImageToolkit {
+    pub version: Version,
+    pub support: Support,
+    /// Empty for an image that cudaimg did not build.
+    pub components: Vec<String>,
+}
+
+impl ImageToolkit {
+    pub fn has_nvcc(&self) -> bool {
+        self.components.iter().any(|name| name == "nvcc")
+    }
+
+    /// What must not run on these cards, unless the user allows wrong results.
+    pub fn blocked_on(&self, cards: &[Card], allow_wrong_results: bool) -> BlockedLibraries {
+        BlockedLibraries::on(&self.version, if allow_wrong_results { &[] } else { cards })
+    }
+
+    /// What to beware of on a card that takes only the toolkit's PTX.
+    pub fn caveat(&self, card: &Card, driver: &Driver) -> Option<String> {
+        let fit = gpu::fit(&self.support, card, driver);
+        (fit == Fit::ThroughPtx).then(|| fit.explain(&self.support, card, driver))
+    }
+
+    /// Why none of the toolkit's programs can run on the card, and which version's can.
+    pub fn obstacle(&self, card: &Card, driver: &Driver) -> Option<String> {
+        let fit = gpu::fit(&self.support, card, driver);
+        (!fit.runs()).then(|| {
+            let others = gpu::runnable(card, driver).unwrap_or_default();
+            let remedy = match others.iter().map(Version::series).take(1).join("") {
+                none if none.is_empty() => "no version of CUDA runs on it with this driver".to_owned(),
+                newest => format!("CUDA {newest} runs on it"),
+            };
+            format!("{}; {remedy}", fit.explain(&self.support, card, driver))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gpu::{card, driver, support, version};
+
+    #[test]
+    fn a_card_newer_than_the_toolkit_has_a_caveat_and_no_obstacle() {
+        let toolkit = ImageToolkit { version: version("12.4"), support: support(), components: Vec::new() };
+        let driver = driver("580.65.06");
+        assert!(toolkit.caveat(&card("12.0"), &driver).unwrap().contains("wrong numbers"));
+        assert_eq!(toolkit.obstacle(&card("12.0"), &driver), None);
+        assert_eq!(toolkit.caveat(&card("9.0"), &driver), None);
+    }
+}
