@@ -150,7 +150,7 @@ fn merged(top: Document) -> Result<(Recipe, Vec<Document>)> {
     let mut recipe: Recipe = merged.try_into().context("merging the recipe with what it extends")?;
     recipe.files = documents.iter().flat_map(|document| document.own.files.clone()).collect();
     if let Some(python) = &mut recipe.python {
-        let sections = documents.iter().filter_map(|document| document.own.python.as_ref());
+        let mut sections = documents.iter().filter_map(|document| document.own.python.as_ref());
         let last = sections.rfind(|own| own.requirements.is_some() || own.lock.is_some());
         python.folder = last.map(|own| own.folder.clone()).unwrap_or_default();
     }
