@@ -1,4 +1,4 @@
-//! A card and its driver, as far as they tell of themselves.
+//! The properties of a card and of its driver.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::model::Version;
 
-/// What is known of a card; old drivers tell little.
+/// Most fields are optional, since old drivers report little.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Card {
     pub index: u32,
@@ -18,14 +18,14 @@ pub struct Card {
     pub capability: Option<Version>,
     pub free_memory: Option<u64>,
     pub total_memory: Option<u64>,
-    /// Set for a MIG instance, whose index, minor and address are those of the whole card.
+    /// A MIG instance has the index, minor and address of its whole card.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mig: Option<Mig>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Mig {
-    /// The instance's place among the card's instances, as `nvidia-smi -L` shows it.
+    /// The instance's index on its card, as `nvidia-smi -L` shows it.
     pub device: u32,
     pub gpu_instance: u32,
     pub compute_instance: u32,
@@ -35,26 +35,30 @@ pub struct Mig {
 pub struct Driver {
     /// The version of the kernel module, such as 580.65.06.
     pub version: Option<Version>,
-    /// The newest CUDA whose PTX it compiles.
+    /// The newest CUDA version whose PTX the driver compiles.
     pub cuda: Option<Version>,
 }
 
 impl Card {
-    /// `0`, or `0:1` for a MIG instance.
+    /// Returns `0` for a card, or `0:1` for a MIG instance.
     pub fn number(&self) -> String {
         self.mig.map_or(self.index.to_string(), |mig| format!("{}:{}", self.index, mig.device))
     }
 
-    /// The UUID where the driver has one, since indexes differ from tool to tool.
+    /// Prefers the UUID, since indexes differ from tool to tool.
     pub fn id(&self) -> String {
         self.uuid.clone().unwrap_or_else(|| self.number())
     }
 
-    pub(super) fn node(&self) -> String {
-        format!("/dev/nvidia{}", self.minor.unwrap_or(self.index))
+    pub(super) fn device_minor(&self) -> u32 {
+        self.minor.unwrap_or(self.index)
     }
 
-    /// CUDA numbers cards in its own order, so its answers are matched by address.
+    pub(super) fn node(&self) -> String {
+        format!("/dev/nvidia{}", self.device_minor())
+    }
+
+    /// CUDA numbers cards in its own order, so cards are matched by PCI address.
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
         match (&self.pci, &other.pci) {
             (Some(ours), Some(theirs)) => ours == theirs,
@@ -69,11 +73,11 @@ impl fmt::Display for Card {
     }
 }
 
-/// `13.0` for the 13000 that the driver reports.
+/// Converts the driver's 13000 to `13.0`.
 pub fn cuda_version(number: i32) -> Option<Version> {
-    dotted(number / 1000, number % 1000 / 10).filter(|version| version.major() > 0)
+    major_minor(number / 1000, number % 1000 / 10).filter(|version| version.major() > 0)
 }
 
-pub fn dotted(major: i32, minor: i32) -> Option<Version> {
+pub fn major_minor(major: i32, minor: i32) -> Option<Version> {
     format!("{major}.{minor}").parse().ok()
 }

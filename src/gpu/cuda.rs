@@ -1,5 +1,5 @@
-//! The CUDA driver, loaded through cudarc. cudarc panics on a missing library or function, so
-//! each is looked up before its first call, and only calls that old drivers have are used.
+//! The CUDA driver API, through cudarc. cudarc panics on a missing library or function, so each
+//! symbol is looked up before the call. Only functions that old drivers have are used.
 #![expect(unsafe_code, reason = "cudarc's safe layer needs functions that old drivers lack")]
 
 use std::ffi::{CStr, CString};
@@ -8,7 +8,7 @@ use std::fmt;
 use cudarc::driver::sys::{self, CUdevice, CUdevice_attribute as Attribute};
 use cudarc::driver::{DriverError, result};
 
-use super::card::{Card, cuda_version, dotted};
+use super::card::{Card, cuda_version, major_minor};
 use super::pci;
 use crate::model::Version;
 
@@ -19,14 +19,9 @@ const KERNEL: &str = include_str!("squares.ptx");
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Failure {
-    /// The loader finds no `libcuda` that it can load.
     NoLibrary,
-    /// The driver is older than this function.
-    Lacks(&'static str),
-    Call {
-        function: &'static str,
-        code: u32,
-    },
+    MissingFunction(&'static str),
+    Call { function: &'static str, code: u32 },
     WrongResult,
 }
 
@@ -34,14 +29,14 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::NoLibrary => write!(f, "libcuda.so.1 cannot be loaded"),
-            Self::Lacks(function) => write!(f, "the driver has no {function}"),
+            Self::MissingFunction(function) => write!(f, "the driver has no {function}"),
             Self::Call { function, code } => write!(f, "{function} gave error {code}"),
             Self::WrongResult => write!(f, "the kernel computed wrong numbers"),
         }
     }
 }
 
-/// Proof that `libcuda` is loaded.
+/// An `Api` exists only once `libcuda` is loaded.
 pub struct Api(());
 
 impl Api {
@@ -58,7 +53,7 @@ impl Api {
         cuda_version(number)
     }
 
-    /// The cards that CUDA sees, numbered in its own order.
+    /// Lists the visible cards in CUDA's own order.
     pub fn cards(&self) -> Result<Vec<Card>, Failure> {
         self.call("cuInit", result::init)?;
         let count = self.call("cuDeviceGetCount", result::device::get_count)?;
@@ -69,12 +64,14 @@ impl Api {
     pub fn run_kernel(&self, card: &Card) -> Result<(), Failure> {
         let device = self.device(card.index)?;
         let mut context = std::ptr::null_mut();
-        // SAFETY: the call writes one handle. Destroying it frees all that was made in it.
+        // SAFETY: the call writes one handle. Destroying the context frees all its resources.
         self.call("cuCtxCreate_v2", || unsafe { sys::cuCtxCreate_v2(&raw mut context, 0, device) }.result())?;
         let squares = self.squares(card);
         let destroyed = self.call("cuCtxDestroy_v2", || unsafe { sys::cuCtxDestroy_v2(context) }.result());
-        let right = squares?.into_iter().eq((0..THREADS).map(|thread| thread * thread));
-        right.then_some(()).ok_or(Failure::WrongResult).and(destroyed)
+        if squares?.into_iter().ne((0..THREADS).map(|thread| thread * thread)) {
+            return Err(Failure::WrongResult);
+        }
+        destroyed
     }
 
     fn squares(&self, card: &Card) -> Result<[u32; THREADS as usize], Failure> {
@@ -110,22 +107,20 @@ impl Api {
         let minor = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
         let memory = self.call("cuDeviceTotalMem_v2", || unsafe { result::device::total_mem(device) });
         let mut address = [0u8; 32];
-        let located = self.call("cuDeviceGetPCIBusId", || {
-            unsafe { sys::cuDeviceGetPCIBusId(address.as_mut_ptr().cast(), 32, device) }.result()
-        });
+        let bus_id = || unsafe { sys::cuDeviceGetPCIBusId(address.as_mut_ptr().cast(), 32, device) }.result();
+        let has_address = self.call("cuDeviceGetPCIBusId", bus_id).is_ok();
+        let address = CStr::from_bytes_until_nul(&address).ok().filter(|_| has_address);
         Ok(Card {
             index,
             name: self.call("cuDeviceGetName", || result::device::get_name(device))?,
-            pci: located
-                .ok()
-                .and_then(|()| pci::address(CStr::from_bytes_until_nul(&address).ok()?.to_str().ok()?)),
-            capability: major.zip(minor).and_then(|(major, minor)| dotted(major, minor)),
+            pci: address.and_then(|address| pci::address(address.to_str().ok()?)),
+            capability: major.zip(minor).and_then(|(major, minor)| major_minor(major, minor)),
             total_memory: memory.ok().map(|bytes| bytes as u64),
             ..Card::default()
         })
     }
 
-    /// Makes a call that uses `function`, if the driver has it.
+    /// Runs `call` only if the driver exports `function`.
     fn call<T>(
         &self,
         function: &'static str,
@@ -133,12 +128,12 @@ impl Api {
     ) -> Result<T, Failure> {
         // SAFETY: `self` shows that the library loads, and the symbol is not used.
         unsafe { sys::culib().get::<*const ()>(function.as_bytes()) }
-            .map_err(|_| Failure::Lacks(function))?;
+            .map_err(|_| Failure::MissingFunction(function))?;
         call().map_err(|error| Failure::Call { function, code: error.0 as u32 })
     }
 }
 
-/// The kernel in the oldest dialect that the card's drivers compile.
+/// Returns the kernel in the oldest PTX version that the card's drivers compile.
 fn ptx_for(card: &Card) -> String {
     let dialect = match card.capability.as_ref().map_or(1, Version::major) {
         ..=1 => ".version 1.4\n.target sm_10",

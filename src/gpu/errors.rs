@@ -1,9 +1,9 @@
-//! The CUDA errors that tell of the machine rather than of the program.
+//! The CUDA errors that the machine causes, rather than the program.
 
 pub struct CudaError {
     /// The error's number in the driver API, and in the runtime from CUDA 10.1 on.
     pub code: u32,
-    /// The error's names and messages in the runtimes and the driver. Unlike the number, these hold in every version.
+    /// The error's names and messages, which unlike its number are the same in every version.
     pub texts: &'static [&'static str],
     pub cause: &'static str,
     pub remedy: &'static str,
@@ -100,11 +100,11 @@ const ERRORS: &[CudaError] = &[
 ];
 
 impl CudaError {
-    pub fn numbered(code: u32) -> Option<&'static Self> {
+    pub fn from_code(code: u32) -> Option<&'static Self> {
         ERRORS.iter().find(|error| error.code == code)
     }
 
-    /// The error that a program's output tells of, if it is one of these.
+    /// Finds the first known error that a program's output mentions.
     pub fn named_in(output: &str) -> Option<&'static Self> {
         ERRORS.iter().find(|error| error.texts.iter().any(|text| output.contains(text)))
     }

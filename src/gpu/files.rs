@@ -11,7 +11,7 @@ use crate::model::{Platform, Version};
 use crate::oci::machine_of;
 use crate::util::first_bytes;
 
-/// Where drivers lie without the loader's cache knowing: on managed clusters, NixOS and WSL.
+/// Managed clusters, NixOS and WSL keep the driver in these folders, outside the loader's cache.
 const LIBRARY_FOLDERS: [&str; 5] = [
     "/usr/local/nvidia/lib64",
     "/usr/local/nvidia/lib",
@@ -42,9 +42,9 @@ const COMPUTE: &[&str] = &[
     "libnvidia-ptxjitcompiler",
     "libnvidia-tileiras",
 ];
-/// NVDEC, NVENC, optical flow and VDPAU.
+/// These serve NVDEC, NVENC, optical flow and VDPAU.
 const VIDEO: &[&str] = &["libnvcuvid", "libnvidia-encode", "libnvidia-opticalflow", "libvdpau_nvidia"];
-/// OptiX and NGX, which need no display.
+/// OptiX and NGX need no display.
 const RENDERING: &[&str] = &["libnvidia-ngx", "libnvidia-rtcore", "libnvoptix"];
 const GRAPHICS: &[&str] = &[
     "libEGL_nvidia",
@@ -60,7 +60,7 @@ const GRAPHICS: &[&str] = &[
     "libnvidia-ifr",
     "libnvidia-tls",
 ];
-/// Old drivers bring their own; otherwise these are vendor-neutral, and the image has them.
+/// Old drivers have their own copies of these libraries. The vendor-neutral ones come from the image.
 const GRAPHICS_OF_OLD_DRIVERS: &[&str] = &["libGL", "libGLcore"];
 
 /// Programs link these libraries with `-l`, or open them with no version, but some packages leave that name out.
@@ -68,28 +68,28 @@ const OPENED_BY_PLAIN_NAME: [&str; 4] =
     ["libcuda", "libnvcuvid", "libnvidia-encode", "libnvidia-opticalflow"];
 
 const DATA_FOLDERS: [&str; 4] = ["/usr/share", "/etc", "/usr/local/share", "/run/opengl-driver/share"];
-/// Each file's folder in a container, and its path below that: the weights of OptiX's denoiser, and OpenCL's driver.
+/// OptiX's denoiser weights and OpenCL's driver entry, each as a folder in the container and a path below it.
 const DATA: [(&str, &str); 2] = [("/usr/share", "nvidia/nvoptix.bin"), ("/etc", "OpenCL/vendors/nvidia.icd")];
-/// The files by which EGL and Vulkan find the driver.
+/// EGL and Vulkan find the driver through these files.
 const GRAPHICS_DATA: [(&str, &str); 3] = [
     ("/usr/share", "glvnd/egl_vendor.d/10_nvidia.json"),
     ("/etc", "vulkan/icd.d/nvidia_icd.json"),
     ("/etc", "vulkan/implicit_layer.d/nvidia_layers.json"),
 ];
 
-/// No library's own version is as high as a driver's.
+/// A lower number in a file name is the library's own version, not a driver's.
 const OLDEST_DRIVER: u32 = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct DriverFile {
-    /// The real file, with no link on the way.
+    /// The path is canonical, with every symlink resolved.
     pub path: PathBuf,
-    /// Every name that programs open it by.
+    /// Programs open the file by any of these names.
     pub names: Vec<String>,
 }
 
 impl DriverFile {
-    /// The driver version that ends the real file's name.
+    /// Reads the driver version from the end of the file's name.
     pub(super) fn version(&self) -> Option<Version> {
         let (_, suffix) = self.path.file_name()?.to_str()?.split_once(".so.")?;
         suffix.parse().ok().filter(|version: &Version| version.major() >= OLDEST_DRIVER)
@@ -97,7 +97,7 @@ impl DriverFile {
 }
 
 impl Host {
-    /// One driver's libraries; those for OpenGL and Vulkan only with `graphics`.
+    /// Lists the libraries of one driver version. OpenGL's and Vulkan's are listed only with `graphics`.
     /// The list is empty if there is no `libcuda` for the platform.
     pub fn libraries(&self, platform: Platform, graphics: bool) -> Vec<DriverFile> {
         let found = self.find_libraries(platform);
@@ -106,14 +106,14 @@ impl Host {
         let pick = |stem: &&str| {
             let mut files = found.get(*stem)?.iter();
             let same = files.clone().find(|file| version.is_some() && file.version() == version);
-            let unmarked = || files.find(|file| file.version().is_none() || version.is_none());
-            if GRAPHICS_OF_OLD_DRIVERS.contains(stem) { same } else { same.or_else(unmarked) }
+            let unversioned = || files.find(|file| file.version().is_none() || version.is_none());
+            if GRAPHICS_OF_OLD_DRIVERS.contains(stem) { same } else { same.or_else(unversioned) }
         };
-        let drawing = GRAPHICS.iter().chain(GRAPHICS_OF_OLD_DRIVERS).filter(|_| graphics);
-        COMPUTE.iter().chain(VIDEO).chain(RENDERING).chain(drawing).filter_map(pick).cloned().collect()
+        let graphics_stems = GRAPHICS.iter().chain(GRAPHICS_OF_OLD_DRIVERS).filter(|_| graphics);
+        COMPUTE.iter().chain(VIDEO).chain(RENDERING).chain(graphics_stems).filter_map(pick).cloned().collect()
     }
 
-    /// The driver's other files, each with its path in a container.
+    /// Lists the driver's data files, each with its path in a container.
     pub fn data_files(&self, graphics: bool) -> Vec<(PathBuf, String)> {
         let find = |(target, name): (&str, &str)| {
             let path = DATA_FOLDERS.iter().find_map(|folder| self.root.real(Path::new(folder).join(name)))?;
@@ -132,15 +132,14 @@ impl Host {
         folders.into_iter().find_map(|folder| self.root.real(folder.join(name)))
     }
 
-    /// The copy of a library that matches the kernel module, or else the one that the loader takes.
+    /// Finds the copy of a library that matches the kernel module, or else the loader's first choice.
     pub(super) fn library(&self, platform: Platform, stem: &str) -> Option<DriverFile> {
         self.best(self.find_libraries(platform).get(stem)).cloned()
     }
 
-    /// The `libcuda` that a program on the host gets.
+    /// Finds the `libcuda` that the loader gives to programs on the host.
     pub(super) fn first_libcuda(&self, platform: Platform) -> Option<DriverFile> {
-        let files = self.find_libraries(platform).remove("libcuda")?;
-        files.into_iter().next()
+        self.find_libraries(platform).remove("libcuda")?.into_iter().next()
     }
 
     fn best<'a>(&self, files: Option<&'a Vec<DriverFile>>) -> Option<&'a DriverFile> {
@@ -149,16 +148,15 @@ impl Host {
         files?.iter().find(matches).or(files?.first())
     }
 
-    /// Every copy of each driver library, in the loader's order, by its name before `.so`.
+    /// Finds every copy of each driver library, in the loader's order. The key is the name before `.so`.
     fn find_libraries(&self, platform: Platform) -> BTreeMap<String, Vec<DriverFile>> {
         let mut found = BTreeMap::<String, Vec<DriverFile>>::new();
         for folder in self.library_folders() {
             for name in self.root.names(&folder) {
                 let Some(stem) = driver_stem(&name) else { continue };
                 let Some(path) = self.root.real(folder.join(&name)) else { continue };
-                if path.parent().is_some_and(|folder| folder.ends_with("stubs"))
-                    || !self.is_for(platform, &path)
-                {
+                let is_stub = path.parent().is_some_and(|folder| folder.ends_with("stubs"));
+                if is_stub || !self.is_for(platform, &path) {
                     continue;
                 }
                 let copies = found.entry(stem.to_owned()).or_default();
@@ -178,15 +176,12 @@ impl Host {
         // Whichever format the loader's cache has, its paths are strings that end in NUL.
         let cache = std::fs::read(self.root.join("/etc/ld.so.cache")).unwrap_or_default();
         let paths = cache.split_str("\0").filter_map(|text| text.to_path().ok());
-        let of_driver =
+        let is_driver_file =
             |path: &&Path| path.file_name().and_then(|name| driver_stem(name.to_str()?)).is_some();
-        let cached = paths.filter(|path| path.is_absolute()).filter(of_driver).filter_map(Path::parent);
+        let cached = paths.filter(|path| path.is_absolute()).filter(is_driver_file).filter_map(Path::parent);
         let folders = self.search.libraries.iter().map(PathBuf::as_path).chain(cached);
-        folders
-            .chain(LIBRARY_FOLDERS.map(Path::new))
-            .filter_map(|folder| self.root.real(folder))
-            .unique()
-            .collect()
+        let folders = folders.chain(LIBRARY_FOLDERS.map(Path::new));
+        folders.filter_map(|folder| self.root.real(folder)).unique().collect()
     }
 
     fn is_for(&self, platform: Platform, library: &Path) -> bool {
@@ -200,13 +195,11 @@ impl Host {
 
 fn driver_stem(name: &str) -> Option<&str> {
     let (stem, _) = name.split_once(".so")?;
-    [COMPUTE, VIDEO, RENDERING, GRAPHICS, GRAPHICS_OF_OLD_DRIVERS]
-        .iter()
-        .any(|stems| stems.contains(&stem))
-        .then_some(stem)
+    let groups = [COMPUTE, VIDEO, RENDERING, GRAPHICS, GRAPHICS_OF_OLD_DRIVERS];
+    groups.iter().any(|stems| stems.contains(&stem)).then_some(stem)
 }
 
-/// Some libraries are opened by their full name.
+/// Adds the versioned and unversioned names that programs may open, even where the host lacks the links.
 fn complete_names(stem: &str, file: &mut DriverFile) {
     let mut names: BTreeSet<String> = file.names.drain(..).collect();
     names.extend(file.path.file_name().map(|name| name.to_string_lossy().into_owned()));
@@ -268,9 +261,7 @@ mod tests {
         machine.library("/opt/driver", "libcuda.so.580.65.06", Platform::host()).remove("/etc/ld.so.cache");
         let mut host = machine.host();
         host.search.libraries = ["/cuda/stubs", "/cuda/compat", "/opt/driver"].map(PathBuf::from).to_vec();
-        assert_eq!(
-            host.libraries(Platform::host(), false)[0].path,
-            Path::new("/opt/driver/libcuda.so.580.65.06")
-        );
+        let found = host.libraries(Platform::host(), false);
+        assert_eq!(found[0].path, Path::new("/opt/driver/libcuda.so.580.65.06"));
     }
 }

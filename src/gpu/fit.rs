@@ -1,4 +1,4 @@
-//! Whether a toolkit's programs run on a card under a driver.
+//! Decides whether a toolkit's programs run on a card and its driver.
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::card::{Card, Driver};
 use crate::model::{Support, Version, recipe};
 
-/// From best to worst.
+/// The variants are ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Fit {
@@ -22,7 +22,7 @@ pub enum Fit {
     CardTooNew,
 }
 
-/// What is not known of the card or driver is taken to fit.
+/// An unknown capability or driver version counts as fitting.
 pub fn fit(support: &Support, card: &Card, driver: &Driver) -> Fit {
     let below = |known: &Option<Version>, least| known.as_ref().is_some_and(|known| known < least);
     // Machine code also runs on later cards of the same major capability.
@@ -42,17 +42,17 @@ pub fn fit(support: &Support, card: &Card, driver: &Driver) -> Fit {
     }
 }
 
-/// The capability to compile for; `None` if the card is too old, or its capability unknown.
+/// Returns the capability to compile for, or `None` if the card is too old or its capability unknown.
 pub fn target(support: &Support, card: &Card) -> Option<Version> {
     let capability = card.capability.as_ref().filter(|cc| **cc >= support.cc_min)?;
     if *capability <= support.cc_max {
         return Some(capability.clone());
     }
-    // `cc_max` itself may be that of an embedded chip, whose code no other card runs.
+    // `cc_max` may belong to an embedded chip, whose code runs on no other card.
     format!("{}.0", support.cc_max.major()).parse().ok()
 }
 
-/// The shipped versions, as `9.1`, that run on the card: the best fit first, then the newest.
+/// Lists the shipped versions that run on the card, such as `9.1`: the best fit first, then the newest.
 pub fn runnable(card: &Card, driver: &Driver) -> Result<Vec<Version>> {
     let shipped = recipe::shipped()?.into_iter().rev();
     let fits = shipped.map(|loaded| (fit(&loaded.support, card, driver), loaded.version));
@@ -110,11 +110,8 @@ mod tests {
             ("8.0", "470.256.02", Fit::DriverTooOld),
             ("3.5", "470.256.02", Fit::CardTooOld),
         ] {
-            assert_eq!(
-                fit(&support(), &card(capability), &driver(number)),
-                expected,
-                "{capability} {number}"
-            );
+            let found = fit(&support(), &card(capability), &driver(number));
+            assert_eq!(found, expected, "{capability} {number}");
         }
         let only_cuda = Driver { version: None, cuda: Some(version("11.4")) };
         assert_eq!(fit(&support(), &card("8.0"), &only_cuda), Fit::DriverTooOld);

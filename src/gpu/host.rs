@@ -1,12 +1,13 @@
-//! What a machine's files tell of its cards.
+//! Reads a machine's cards and driver from `/proc`, `/sys` and `/dev`.
 
 use std::path::PathBuf;
+
+use itertools::Itertools;
 
 use super::card::{Card, Driver};
 use super::pci::{self, Controller};
 use super::root::Root;
 use crate::model::Version;
-use itertools::Itertools;
 
 const PROC_CARDS: &str = "/proc/driver/nvidia/gpus";
 const MIG_MINORS: &str = "/proc/driver/nvidia-caps/mig-minors";
@@ -19,21 +20,21 @@ const WSL_NODE: &str = "/dev/dxg";
 pub struct Host {
     /// The cards that the driver offers, in the order of `nvidia-smi`.
     pub cards: Vec<Card>,
-    /// The MIG instances that some of them are cut into.
+    /// The MIG instances of all cards.
     pub instances: Vec<Card>,
     pub driver: Driver,
     pub(super) root: Root,
-    pub(super) search: Search,
+    pub(super) search: SearchPaths,
 }
 
-/// The folders that the user's environment adds.
+/// The folders of `LD_LIBRARY_PATH` and `PATH`.
 #[derive(Clone, Debug, Default)]
-pub struct Search {
+pub struct SearchPaths {
     pub libraries: Vec<PathBuf>,
     pub programs: Vec<PathBuf>,
 }
 
-impl Search {
+impl SearchPaths {
     pub fn of_environment() -> Self {
         let folders = |variable| {
             let value = std::env::var_os(variable).unwrap_or_default();
@@ -44,13 +45,13 @@ impl Search {
 }
 
 impl Host {
-    /// What the files below `root` tell, with no library loaded.
-    pub(super) fn read(root: Root, search: Search) -> Self {
+    /// Reads the files below `root`, and loads no library.
+    pub(super) fn read(root: Root, search: SearchPaths) -> Self {
         let driver = Driver { version: module_version(&root), cuda: None };
         Self { cards: cards_in_proc(&root), instances: Vec::new(), driver, root, search }
     }
 
-    /// The device nodes that these cards need, as far as they exist.
+    /// Lists the existing device nodes that these cards need.
     pub fn nodes(&self, cards: &[Card], graphics: bool) -> Vec<PathBuf> {
         if cards.is_empty() {
             return Vec::new();
@@ -69,26 +70,22 @@ impl Host {
         nodes.into_iter().unique().filter(|node| self.root.has(node)).map(PathBuf::from).collect()
     }
 
-    /// What a program can run on: each card, or in its place the instances that it is cut into.
+    /// Lists the devices that a program can use. MIG instances take the place of their card.
     pub fn usable(&self) -> Vec<Card> {
         let is_whole = |card: &&Card| self.instances.iter().all(|instance| instance.index != card.index);
-        self.cards
-            .iter()
-            .filter(is_whole)
-            .chain(&self.instances)
-            .cloned()
-            .sorted_by_key(|card| card.index)
-            .collect()
+        let devices = self.cards.iter().filter(is_whole).chain(&self.instances);
+        devices.cloned().sorted_by_key(|card| card.index).collect()
     }
 
-    /// The right to a MIG instance is the right to open two nodes.
+    /// Access to a MIG instance takes two capability nodes: its GPU instance's and its compute instance's.
     fn mig_nodes(&self, card: &Card) -> Vec<String> {
         let Some(mig) = card.mig else { return Vec::new() };
-        let gpu = format!("gpu{}/gi{}", card.minor.unwrap_or(card.index), mig.gpu_instance);
-        let rights = [format!("{gpu}/access "), format!("{gpu}/ci{}/access ", mig.compute_instance)];
+        let gpu = format!("gpu{}/gi{}", card.device_minor(), mig.gpu_instance);
+        let capabilities = [format!("{gpu}/access "), format!("{gpu}/ci{}/access ", mig.compute_instance)];
         let minors = self.root.text(MIG_MINORS).unwrap_or_default();
-        let minors =
-            rights.iter().filter_map(|right| minors.lines().find_map(|line| line.strip_prefix(right)));
+        let minors = capabilities
+            .iter()
+            .filter_map(|capability| minors.lines().find_map(|line| line.strip_prefix(capability)));
         minors.map(|minor| format!("/dev/nvidia-caps/nvidia-cap{}", minor.trim())).collect()
     }
 
@@ -107,12 +104,9 @@ impl Host {
 fn module_version(root: &Root) -> Option<Version> {
     let text =
         root.text("/sys/module/nvidia/version").or_else(|| root.text("/proc/driver/nvidia/version"))?;
-    // The open and the closed module word this line differently.
-    text.lines()
-        .next()?
-        .split_whitespace()
-        .filter(|word| word.contains('.'))
-        .find_map(|word| word.parse().ok())
+    // The open and the proprietary module word this line differently.
+    let words = text.lines().next()?.split_whitespace();
+    words.filter(|word| word.contains('.')).find_map(|word| word.parse().ok())
 }
 
 fn cards_in_proc(root: &Root) -> Vec<Card> {
@@ -122,7 +116,7 @@ fn cards_in_proc(root: &Root) -> Vec<Card> {
     let card = |(index, text): (u32, String)| Card {
         index,
         name: field(&text, "Model").unwrap_or("Unknown").to_owned(),
-        // Question marks stand in until the card has been initialised.
+        // The UUID is all question marks until the card has been initialised.
         uuid: field(&text, "GPU UUID").filter(|uuid| !uuid.contains('?')).map(String::from),
         minor: field(&text, "Device Minor").and_then(|minor| minor.parse().ok()),
         pci: field(&text, "Bus Location").and_then(pci::address),
@@ -174,10 +168,8 @@ mod tests {
     fn wsl_gets_its_card_by_uuid() {
         let machine = Machine::working();
         let host = machine.file(WSL_NODE, "").host();
-        assert_eq!(
-            host.cuda_numbering(&host.cards, false),
-            [("CUDA_VISIBLE_DEVICES", "GPU-0a1b2c3d".into())]
-        );
+        let variables = host.cuda_numbering(&host.cards, false);
+        assert_eq!(variables, [("CUDA_VISIBLE_DEVICES", "GPU-0a1b2c3d".into())]);
     }
 
     #[test]
@@ -202,15 +194,9 @@ mod tests {
     #[test]
     fn a_mig_instance_needs_its_cards_node_and_two_of_its_own() {
         let machine = Machine::working();
-        machine.file(
-            MIG_MINORS,
-            "config 1
-gpu0/gi1/access 12
-gpu3/gi1/access 417
-gpu3/gi1/ci0/access 418
-gpu3/gi1/ci1/access 419
-",
-        );
+        let capabilities = "config 1\ngpu0/gi1/access 12\ngpu3/gi1/access 417\n\
+                      gpu3/gi1/ci0/access 418\ngpu3/gi1/ci1/access 419\n";
+        machine.file(MIG_MINORS, capabilities);
         for minor in [1, 12, 417, 418, 419] {
             machine.file(&format!("/dev/nvidia-caps/nvidia-cap{minor}"), "");
         }

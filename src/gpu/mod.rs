@@ -1,11 +1,11 @@
-//! What this machine has: its cards, its driver, and whether a toolkit fits them.
+//! This machine's cards and driver, and whether a toolkit fits them.
 
-pub mod card;
+mod card;
 mod cuda;
 mod doctor;
 mod errors;
 mod files;
-pub mod fit;
+mod fit;
 mod host;
 mod nvml;
 mod pci;
@@ -24,7 +24,5 @@ pub use files::DriverFile;
 pub use fit::{Fit, fit, runnable, target};
 pub use host::Host;
 pub use selector::Selector;
-#[cfg(any(test, fuzzing))]
-pub use testing::{card, driver, support, version};
 pub use visible::{VISIBLE_DEVICES, Visible};
 pub use wrong_libraries::WrongLibrary;

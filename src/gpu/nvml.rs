@@ -4,42 +4,42 @@ use std::path::Path;
 
 use nvml_wrapper::{Device, Nvml};
 
-use super::card::{Card, Driver, Mig, cuda_version, dotted};
+use super::card::{Card, Driver, Mig, cuda_version, major_minor};
 use super::pci;
 
-/// The cards, and their MIG instances. `None` if the library does not start, as when it does not match the kernel module.
-pub fn ask(library: &Path) -> Option<(Driver, Vec<Card>, Vec<Card>)> {
+/// Returns the driver, the cards and their MIG instances, or `None` if NVML does not start.
+/// NVML refuses to start when its version differs from the kernel module's.
+pub fn query(library: &Path) -> Option<(Driver, Vec<Card>, Vec<Card>)> {
     let nvml = Nvml::builder().lib_path(library.as_os_str()).init().ok()?;
     let driver = Driver {
         version: nvml.sys_driver_version().ok().and_then(|version| version.parse().ok()),
         cuda: nvml.sys_cuda_driver_version().ok().and_then(cuda_version),
     };
-    // A card that a cgroup keeps from us has an index, but no handle.
+    // A card that a cgroup hides has an index, but no handle.
     let devices =
         (0..nvml.device_count().ok()?).filter_map(|index| Some((index, nvml.device_by_index(index).ok()?)));
     let (mut cards, mut instances) = (Vec::new(), Vec::new());
     for (index, device) in devices {
         let whole = card(&nvml, index, &device);
-        // The count is of places, of which some are empty. With MIG off, all are.
-        let places = 0..device.mig_device_count().unwrap_or(0);
-        instances
-            .extend(places.filter_map(|place| {
-                instance(&nvml, &whole, place, &device.mig_device_by_index(place).ok()?)
-            }));
+        // The count includes empty slots. With MIG off, every slot is empty.
+        for slot in 0..device.mig_device_count().unwrap_or(0) {
+            let Ok(mig_device) = device.mig_device_by_index(slot) else { continue };
+            instances.extend(instance(&nvml, &whole, slot, &mig_device));
+        }
         cards.push(whole);
     }
     Some((driver, cards, instances))
 }
 
 #[expect(unsafe_code, reason = "the wrapper has no safe form of these calls")]
-fn instance(nvml: &Nvml, whole: &Card, place: u32, device: &Device) -> Option<Card> {
+fn instance(nvml: &Nvml, whole: &Card, slot: u32, device: &Device) -> Option<Card> {
     let calls = [&nvml.lib().nvmlDeviceGetGpuInstanceId, &nvml.lib().nvmlDeviceGetComputeInstanceId];
     let [gpu, compute] = calls.map(|call| {
         let mut id = 0;
         // SAFETY: the handle lives as long as `device`, and the call writes one integer.
         (unsafe { call.as_ref().ok()?(device.handle(), &raw mut id) } == 0).then_some(id)
     });
-    let mig = Some(Mig { device: place, gpu_instance: gpu?, compute_instance: compute? });
+    let mig = Some(Mig { device: slot, gpu_instance: gpu?, compute_instance: compute? });
     let Card { name, uuid, free_memory, total_memory, .. } = card(nvml, whole.index, device);
     Some(Card { name, uuid, free_memory, total_memory, mig, ..whole.clone() })
 }
@@ -52,7 +52,7 @@ fn card(nvml: &Nvml, index: u32, device: &Device) -> Card {
         uuid: device.uuid().ok(),
         minor: device.minor_number().ok(),
         pci: device.pci_info().ok().and_then(|info| pci::address(&info.bus_id)),
-        capability: device.cuda_compute_capability().ok().and_then(|cc| dotted(cc.major, cc.minor)),
+        capability: device.cuda_compute_capability().ok().and_then(|cc| major_minor(cc.major, cc.minor)),
         free_memory,
         total_memory,
         mig: None,

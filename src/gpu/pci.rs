@@ -1,4 +1,4 @@
-//! Display controllers as the kernel sees them, whichever driver has them.
+//! The display controllers on the PCI bus, whichever driver is bound to them.
 
 use itertools::Itertools;
 
@@ -7,14 +7,14 @@ use super::root::Root;
 pub const DEVICES: &str = "/sys/bus/pci/devices";
 const NVIDIA: &str = "0x10de";
 const DISPLAY_CLASS: &str = "0x03";
-/// Servers show their console through a management chip from ASPEED or Matrox; laptops use these.
+/// Intel and AMD make laptops' integrated GPUs. A server's console chip, from ASPEED or Matrox, must not count.
 const INTEGRATED_VENDORS: [&str; 2] = ["0x8086", "0x1002"];
 
 #[derive(Clone, Debug)]
 pub struct Controller {
     pub address: String,
     vendor: String,
-    /// The kernel driver that holds it.
+    /// The kernel driver that is bound to the controller.
     pub driver: Option<String>,
     boot_display: bool,
 }
@@ -38,13 +38,13 @@ impl Controller {
         self.vendor == NVIDIA
     }
 
-    /// Whether this is the integrated GPU that drives the screen.
+    /// Whether the controller is an integrated GPU that drives the screen.
     pub fn is_integrated_screen(&self) -> bool {
         self.boot_display && INTEGRATED_VENDORS.contains(&self.vendor.as_str())
     }
 }
 
-/// An address as sysfs spells it. NVML has a longer domain, and old drivers a dot for a colon.
+/// Converts a PCI address to sysfs's spelling. NVML has a longer domain, and old drivers a dot for a colon.
 pub fn address(text: &str) -> Option<String> {
     let numbers = text.trim().split([':', '.']).map(|number| u32::from_str_radix(number, 16).ok());
     let (domain, bus, slot, function) = numbers.collect_tuple()?;

@@ -15,12 +15,12 @@ pub enum Selector {
     None,
     /// The card with the most free memory.
     Free,
-    /// Indexes, and UUIDs or their first characters, of cards and MIG instances.
+    /// Each name is the index, UUID or UUID prefix of a card or a MIG instance.
     Cards(Vec<String>),
 }
 
 impl Selector {
-    /// The chosen cards, of those that are `visible`. Only a card that was named and cannot be had is an error.
+    /// Picks from the `visible` cards. The only error is that a named card is unavailable.
     pub fn pick(&self, host: &Host, visible: &Visible) -> Result<Vec<Card>> {
         let offered = visible.among(host);
         Ok(match self {
@@ -30,12 +30,10 @@ impl Selector {
                 offered.into_iter().min_by_key(|card| Reverse(card.free_memory)).into_iter().collect()
             }
             Self::Cards(names) => {
-                let cards: Vec<_> = names.iter().map(|name| named(name, host)).try_collect()?;
+                let cards: Vec<_> = names.iter().map(|name| find_card(name, host)).try_collect()?;
                 if let Some(card) = cards.iter().find(|card| visible.under_slurm && !offered.contains(card)) {
-                    bail!(Exit::Usage(format!(
-                        "{card} was not given to this job: {}",
-                        visible.explanation()
-                    )));
+                    let why = visible.explanation();
+                    bail!(Exit::Usage(format!("{card} was not given to this job: {why}")));
                 }
                 cards.into_iter().unique_by(|card| card.number()).cloned().collect()
             }
@@ -43,7 +41,7 @@ impl Selector {
     }
 }
 
-fn named<'a>(name: &str, host: &'a Host) -> Result<&'a Card> {
+fn find_card<'a>(name: &str, host: &'a Host) -> Result<&'a Card> {
     let all = host.cards.iter().chain(&host.instances);
     let matches = |card: &&Card| {
         let uuid = card.uuid.as_deref().unwrap_or_default().to_lowercase();
@@ -54,17 +52,14 @@ fn named<'a>(name: &str, host: &'a Host) -> Result<&'a Card> {
     let choices = || {
         all.clone().map(|card| format!("\n  {card} {}", card.uuid.as_deref().unwrap_or_default())).join("")
     };
+    let error = |why: &str| format!("--gpus {name}: {why}");
     match all.clone().filter(matches).collect_vec()[..] {
         [card] => Ok(card),
         [] if host.cards.is_empty() => {
-            bail!(Exit::NotTried(format!(
-                "--gpus {name}: this machine offers no GPU; `cudaimg doctor` says why"
-            )))
+            bail!(Exit::NotTried(error("this machine offers no GPU; `cudaimg doctor` says why")))
         }
-        [] => {
-            bail!(Exit::Usage(format!("--gpus {name}: there is no such card; this machine has{}", choices())))
-        }
-        _ => bail!(Exit::Usage(format!("--gpus {name}: several UUIDs start like that{}", choices()))),
+        [] => bail!(Exit::Usage(error("there is no such card; this machine has") + &choices())),
+        _ => bail!(Exit::Usage(error("several UUIDs start like that") + &choices())),
     }
 }
 

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::card::{Card, Driver};
-use super::host::{Host, Search};
+use super::host::{Host, SearchPaths};
 use super::root::Root;
 use crate::model::{Platform, Support, Version};
 
@@ -20,7 +20,7 @@ impl Machine {
         Self(tempfile::tempdir().unwrap())
     }
 
-    /// One card with minor 3, and driver 580.65.06 with all that it needs.
+    /// The machine has one card with minor 3, and a complete driver 580.65.06.
     pub fn working() -> Self {
         let machine = Self::bare();
         machine
@@ -36,7 +36,7 @@ impl Machine {
     }
 
     pub fn host(&self) -> Host {
-        Host::read(Root::at(self.0.path()), Search::default())
+        Host::read(Root::at(self.0.path()), SearchPaths::default())
     }
 
     pub fn file(&self, path: &str, content: impl AsRef<[u8]>) -> &Self {
@@ -96,7 +96,7 @@ pub fn driver(number: &str) -> Driver {
     Driver { version: Some(version(number)), cuda: None }
 }
 
-/// Like CUDA 12.4.
+/// The values are those of CUDA 12.4.
 pub fn support() -> Support {
     let text = "driver_min = '525.60.13'\ndriver_paired = '550.54.14'\ncuda_min = '12.0'\ncc_min = '5.0'\ncc_max = '9.0'";
     toml::from_str(text).unwrap()

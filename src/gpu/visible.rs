@@ -1,4 +1,4 @@
-//! The cards that `CUDA_VISIBLE_DEVICES` leaves to this process, which is how schedulers hand them out.
+//! The cards that `CUDA_VISIBLE_DEVICES` allows. Schedulers hand out cards through this variable.
 
 use itertools::Itertools;
 
@@ -12,7 +12,7 @@ const DEVICE_ORDER: &str = "CUDA_DEVICE_ORDER";
 #[derive(Clone, Debug, Default)]
 pub struct Visible {
     list: Option<String>,
-    /// In a Slurm job the list binds, and none means no cards.
+    /// In a Slurm job, `--gpus` cannot override the list, and an unset list means no cards.
     pub under_slurm: bool,
 }
 
@@ -29,11 +29,11 @@ impl Visible {
         self.list.is_some()
     }
 
-    /// The cards that a program on the host would get, in its order. As for CUDA, a name of no card ends the list.
+    /// Lists the cards that a program on the host would get, in order. As in CUDA, an unknown name ends the list.
     pub fn among(&self, host: &Host) -> Vec<Card> {
         let usable = host.usable();
         let Some(list) = &self.list else { return if self.under_slurm { Vec::new() } else { usable } };
-        if let Some(cards) = host.unlike_cards_as_cuda_lists_them() {
+        if let Some(cards) = host.mixed_cards_in_cuda_order() {
             return cards;
         }
         let mut cards = Vec::new();
@@ -53,7 +53,7 @@ impl Visible {
         cards
     }
 
-    /// Why a machine with cards offers fewer.
+    /// Explains why the process gets fewer cards than the machine has.
     pub fn explanation(&self) -> String {
         let remedy = if self.under_slurm {
             "ask Slurm for cards with --gres=gpu:1"
@@ -68,26 +68,29 @@ impl Visible {
 }
 
 impl Host {
-    /// CUDA numbers like cards in the order of the bus. Of unlike ones it puts first what it takes for the
-    /// fastest, so only CUDA can tell what a number means. `None` if there is no need or no way to ask.
-    fn unlike_cards_as_cuda_lists_them(&self) -> Option<Vec<Card>> {
+    /// CUDA numbers identical cards in bus order, but mixed models fastest first, so only CUDA knows their
+    /// numbers. Returns `None` if the cards are identical or CUDA does not start.
+    fn mixed_cards_in_cuda_order(&self) -> Option<Vec<Card>> {
         if self.cards.iter().map(|card| &card.name).all_equal() || !self.instances.is_empty() {
             return None;
         }
         let listed = cuda::Api::load().ok()?.cards().ok()?;
-        listed.iter().map(|seen| self.cards.iter().find(|card| card.is_same_as(seen)).cloned()).collect()
+        listed
+            .iter()
+            .map(|cuda_card| self.cards.iter().find(|card| card.is_same_as(cuda_card)).cloned())
+            .collect()
     }
 
-    /// The variables with which CUDA, in a container that has these cards, numbers them as it would outside.
-    /// With `ordered`, that is in the order of `cards`.
+    /// Returns the variables that make CUDA in a container number these cards as it would on the host.
+    /// With `ordered`, the numbers follow the order of `cards`.
     pub fn cuda_numbering(&self, cards: &[Card], ordered: bool) -> Vec<(&'static str, String)> {
         if self.is_wsl() || cards.iter().any(|card| card.mig.is_some()) {
             // One device node serves all of WSL's cards, and all instances of a card.
             vec![(VISIBLE_DEVICES, cards.iter().map(Card::id).join(","))]
         } else if ordered && cards.len() > 1 {
-            // Numbers, since many programs that read the variable take no UUID.
-            let place_on_bus = |card: &Card| cards.iter().filter(|other| other.index < card.index).count();
-            let numbers = cards.iter().map(place_on_bus).join(",");
+            // Many programs that read the variable accept only numbers, not UUIDs.
+            let bus_rank = |card: &Card| cards.iter().filter(|other| other.index < card.index).count();
+            let numbers = cards.iter().map(bus_rank).join(",");
             vec![(DEVICE_ORDER, "PCI_BUS_ID".to_owned()), (VISIBLE_DEVICES, numbers)]
         } else {
             Vec::from_iter(std::env::var(DEVICE_ORDER).map(|order| (DEVICE_ORDER, order)))

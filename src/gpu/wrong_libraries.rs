@@ -10,10 +10,10 @@ use crate::model::Version;
 #[derive(Deserialize)]
 pub struct WrongLibrary {
     pub name: String,
-    /// `cublas`, for `libcublas.so` and `cublasSgemm`.
+    /// The prefix `cublas` stands for `libcublas.so` and `cublasSgemm`.
     pub prefix: String,
     newest_toolkit: Version,
-    /// A compute capability.
+    /// The lowest compute capability on which the library is wrong.
     oldest_card: Version,
 }
 
@@ -26,7 +26,7 @@ static TABLE: LazyLock<Table> =
     LazyLock::new(|| toml::from_str(include_str!("wrong_libraries.toml")).expect("the table is valid"));
 
 impl WrongLibrary {
-    /// The toolkit's libraries that are wrong on the card.
+    /// Lists the toolkit's libraries that are wrong on the card.
     pub fn on(toolkit: &Version, card: &Card) -> impl Iterator<Item = &'static Self> {
         TABLE.library.iter().filter(|library| {
             toolkit.is_within(&library.newest_toolkit)

@@ -1,9 +1,9 @@
 # Copies the libraries that the samples load to ./closure, each under the path that the loader uses.
-# Each argument is `LIBRARY GLOB`: what a library opens by itself, which ldd does not see.
+# Each argument is `LIBRARY GLOB`, and names files that a library opens with dlopen, which ldd does not see.
 mkdir closure || exit
 export LC_ALL=C
 
-# Adds what the files named on stdin need.
+# Prints the files named on stdin, and the libraries that they need.
 with_needs() {
   while IFS= read -r file; do
     case $file in /samples/*) ;; *) echo "$file" ;; esac
@@ -22,7 +22,7 @@ libc=$(ldd /bin/sh | sed -n 's|.* => \(/.*\)/libc\.so.*|\1|p')
   done
 } | with_needs >needed
 
-# Twice, since an opened library may open another.
+# The loop runs twice, since an opened library may open another.
 for _ in 1 2; do
   while IFS= read -r file; do
     echo "$file"
@@ -39,7 +39,7 @@ for file in /etc/ld.so.cache /etc/passwd /etc/group; do
   [ ! -e $file ] || echo $file >>needed
 done
 while IFS= read -r file; do
-  # One copy under its real path, and links for its other names.
+  # Each file is copied once under its real path, and its other names become links.
   real=$(readlink -f "$file")
   mkdir -p "closure${real%/*}" "closure${file%/*}"
   [ -e "closure$real" ] || cp "$real" "closure$real"

@@ -1,4 +1,4 @@
-//! The line of a compiler's, linker's or build tool's output that says why it failed.
+//! Finds the line of a compiler's, linker's or build tool's output that says why it failed.
 
 use std::sync::LazyLock;
 
@@ -8,7 +8,7 @@ use regex::Regex;
 use crate::model::recipe;
 use crate::runner::ImageToolkit;
 
-/// What stands before a linker's words is the name of a temporary file.
+/// A linker's message is matched without its prefix, which names a temporary file.
 static CAUSE: LazyLock<Regex> = LazyLock::new(|| {
     let of_linker = "(undefined reference|multiple definition of|cannot find -l).*";
     let of_others = r"^CMake Error.*|^.*(\b(error|fatal)( #\S+)? *:|: (command )?not found|\*\*\* ).*";
@@ -17,36 +17,37 @@ static CAUSE: LazyLock<Regex> = LazyLock::new(|| {
 static MISSING_HEADER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(\S+)\.h(pp)?: No such file").expect("it is valid"));
 
-/// The number of the line, and what it says.
+/// Returns the number and the text of the line that gives the cause.
 pub fn cause(output: &str) -> (usize, String) {
     let lines = output.trim_end().lines().collect_vec();
     let found =
         lines.iter().enumerate().find_map(|(number, line)| Some((number, CAUSE.find(line)?.as_str())));
     match found {
         // CMake gives only the place, and the reason in the paragraph below.
-        Some((number, place)) if place.starts_with("CMake Error") => {
-            (number, lines[number..].iter().map(|line| line.trim()).take_while(|it| !it.is_empty()).join(" "))
-        }
-        Some((number, said)) => (number, said.to_owned()),
+        Some((number, place)) if place.starts_with("CMake Error") => (
+            number,
+            lines[number..].iter().map(|line| line.trim()).take_while(|line| !line.is_empty()).join(" "),
+        ),
+        Some((number, message)) => (number, message.to_owned()),
         None => (lines.len().saturating_sub(1), lines.last().copied().unwrap_or_default().to_owned()),
     }
 }
 
-/// Components are named as their headers start.
+/// Suggests the component that has a missing header. A header's name starts with its component's.
 pub fn remedy(cause: &str, toolkit: &ImageToolkit) -> Option<String> {
     let header = MISSING_HEADER.captures(cause)?[1].to_lowercase();
     let components = recipe::load(&toolkit.version.series()).ok()?.components().into_keys();
-    let is_its =
+    let provides_header =
         |name: &String| if name == "gl" { header.starts_with("gl/") } else { header.starts_with(name) };
-    let lacking = components.filter(is_its).max_by_key(String::len)?;
-    let is_ours = !toolkit.components.is_empty();
-    (is_ours && !toolkit.components.contains(&lacking)).then(|| format!("add --with {lacking}"))
+    let component = components.filter(provides_header).max_by_key(String::len)?;
+    let is_cudaimg_image = !toolkit.components.is_empty();
+    (is_cudaimg_image && !toolkit.components.contains(&component)).then(|| format!("add --with {component}"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::gpu::{support, version};
+    use crate::gpu::testing::{support, version};
 
     #[test]
     fn the_cause_is_preferred_to_what_follows_from_it() {

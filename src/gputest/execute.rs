@@ -1,4 +1,4 @@
-//! Running each sample on each card, in a container of its own and as the image's user.
+//! Runs each sample on each card, in a container of its own and as the image's user.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ pub struct TestRun<'a> {
     pub image: &'a LoadedImage,
     pub suite: &'a Suite,
     pub time_limit: Duration,
-    /// How to attach a card: the user's, or the one that has worked.
+    /// The method is the user's choice, or else the first that has worked.
     pub method: Option<AttachMethod>,
     pub allow_wrong_results: bool,
 }
@@ -37,25 +37,25 @@ impl TestRun<'_> {
                 continue;
             }
             for card in cards {
-                let finding = TestResult { gpu: Some(card.index), ..self.run_sample(sample, card)? };
-                report.attached = report.attached.or(self.method.filter(|_| finding.seconds.is_some()));
-                report.add(sample, finding);
+                let result = TestResult { gpu: Some(card.index), ..self.run_sample(sample, card)? };
+                report.attached = report.attached.or(self.method.filter(|_| result.seconds.is_some()));
+                report.add(sample, result);
             }
         }
         Ok(report)
     }
 
     fn run_sample(&mut self, sample: &Sample, card: &Card) -> Result<TestResult> {
-        let finding = |outcome, detail: String| TestResult::new(&sample.name, outcome, detail);
+        let result = |outcome, detail: String| TestResult::new(&sample.name, outcome, detail);
         if let Some(obstacle) = self.suite.toolkit.obstacle(card, &self.host.driver) {
-            return Ok(finding(Outcome::CannotRunHere, obstacle));
+            return Ok(result(Outcome::CannotRunHere, obstacle));
         }
         let mut job = Job { user: None, ..Job::isolated(self.image, command_of(sample), &folder_of(sample)) };
         job.archives.extend(self.suite.files.get(&sample.name).map(|files| files.tar()).transpose()?);
         if sample.needs_display {
             match Display::of_this_session(self.host.is_optimus()) {
                 Ok(display) => display.share(&mut job),
-                Err(why) => return Ok(finding(Outcome::CannotRunHere, why.to_string())),
+                Err(why) => return Ok(result(Outcome::CannotRunHere, why.to_string())),
             }
         }
         let cards = std::slice::from_ref(card);
@@ -66,13 +66,13 @@ impl TestRun<'_> {
 
         report::note(format_args!("Running {}", sample.name));
         let finished = match self.runner.run(&job, self.time_limit, None) {
-            // Starting it with no card tells whether the fault is the sample's or the machine's.
+            // A start without a card shows whether the sample or the machine is at fault.
             Err(RunError::NotStarted(with_card)) => {
                 return Ok(match self.runner.run(&Job { gpus: None, ..job }, Duration::ZERO, None) {
                     Err(RunError::NotStarted(why)) => {
-                        finding(Outcome::Failed, format!("it does not start: {why:#}"))
+                        result(Outcome::Failed, format!("it does not start: {why:#}"))
                     }
-                    _ => finding(Outcome::CannotRunHere, format!("{with_card:#}")),
+                    _ => result(Outcome::CannotRunHere, format!("{with_card:#}")),
                 });
             }
             finished => finished?,

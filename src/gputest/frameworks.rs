@@ -41,10 +41,8 @@ impl Suite {
         };
         if check.outcome == Outcome::Passed {
             self.files.insert(name.to_owned(), files);
-            self.samples.push((
-                sample,
-                TestResult::new(name, Outcome::Compiled, "imported; its computation needs a GPU"),
-            ));
+            let result = TestResult::new(name, Outcome::Compiled, "imported; its computation needs a GPU");
+            self.samples.push((sample, result));
         }
         self.checks.push(check);
         Ok(())

@@ -1,4 +1,4 @@
-//! What can be checked in a container with no GPU: paths, libraries, and that no driver hides in it.
+//! Checks of an image that need no GPU: nvcc is on PATH, libraries resolve, and no driver file is inside.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(600);
 /// Plug-ins for InfiniBand need the host's network stack, and are loaded only where it exists.
 const HOST_LIBRARIES: [&str; 3] = ["libibverbs.so", "libmlx5.so", "librdmacm.so"];
 
-/// What `image_checks.sh` saw.
+/// The output of `image_checks.sh`.
 #[derive(Default)]
 pub struct ImageChecks {
     nvcc: Option<String>,
@@ -40,9 +40,9 @@ impl ImageChecks {
             target.name,
             finished.output
         );
-        let seen = Files::from_archive(&archive, FOLDER)?;
+        let facts = Files::from_archive(&archive, FOLDER)?;
         let text = |name| {
-            seen.get(&format!("{FOLDER}/{name}")).map(|bytes| String::from_utf8_lossy(bytes).into_owned())
+            facts.get(&format!("{FOLDER}/{name}")).map(|bytes| String::from_utf8_lossy(bytes).into_owned())
         };
         Ok(Self {
             nvcc: text("nvcc"),
@@ -83,14 +83,14 @@ impl ImageChecks {
 
     fn nvcc_on_path(&self, toolkit: &ImageToolkit) -> (Outcome, String) {
         let release = format!("release {},", toolkit.version.series());
-        let Some(said) = &self.nvcc else {
+        let Some(output) = &self.nvcc else {
             let outcome = if toolkit.has_nvcc() { Outcome::Failed } else { Outcome::Skipped };
             return (outcome, "the image has no nvcc".to_owned());
         };
-        match said.lines().find(|line| line.contains("release ")) {
+        match output.lines().find(|line| line.contains("release ")) {
             Some(line) if line.contains(&release) => (Outcome::Passed, line.to_owned()),
             Some(line) => (Outcome::Failed, format!("it is not CUDA {}'s: {line}", toolkit.version)),
-            None => (Outcome::Failed, said.trim().to_owned()),
+            None => (Outcome::Failed, output.trim().to_owned()),
         }
     }
 
@@ -100,15 +100,15 @@ impl ImageChecks {
             if let Some(path) = line.strip_suffix(':').filter(|path| path.starts_with('/')) {
                 (count, library) = (count + 1, path.rsplit('/').next().unwrap_or(path));
             } else if let Some(needed) = line.trim().strip_suffix(" => not found") {
-                let of_host =
+                let is_from_host =
                     is_driver_part(needed) || HOST_LIBRARIES.iter().any(|name| needed.starts_with(name));
                 // NVSHMEM's plug-ins are loaded only beside the MPI or fabric that they are for.
                 let is_plugin = !library.starts_with("lib");
-                problems.extend((!of_host && !is_plugin).then(|| format!("{library} needs {needed}")));
+                problems.extend((!is_from_host && !is_plugin).then(|| format!("{library} needs {needed}")));
             } else if line.contains("ldd: not found") || line.contains("ldd: command not found") {
                 return (Outcome::Skipped, "the image has no ldd".to_owned());
             } else if line.contains("not found") {
-                // A symbol version, such as GLIBC_2.34.
+                // The line names a missing symbol version, such as GLIBC_2.34.
                 problems.push(line.trim().to_owned());
             }
         }
@@ -143,11 +143,11 @@ fn is_driver_part(path: &str) -> bool {
     ImagePath::new(path).is_ok_and(|path| driver_guard::driver_part(&path).is_some())
 }
 
-fn judge(problems: Vec<String>, otherwise: String) -> (Outcome, String) {
-    match problems.iter().unique().take(5).join("; ") {
-        none if none.is_empty() => (Outcome::Passed, otherwise),
-        some => (Outcome::Failed, some),
+fn judge(problems: Vec<String>, passed_detail: String) -> (Outcome, String) {
+    if problems.is_empty() {
+        return (Outcome::Passed, passed_detail);
     }
+    (Outcome::Failed, problems.iter().unique().take(5).join("; "))
 }
 
 #[cfg(test)]
@@ -173,13 +173,13 @@ mod tests {
     #[test]
     fn a_stub_may_lie_in_the_image_but_not_on_its_path() {
         let stub = "/usr/local/cuda/lib64/stubs/libcuda.so";
-        let mut seen = ImageChecks { files: format!("/bin/sh\n{stub}\n"), ..Default::default() };
-        assert_eq!((seen.no_driver_file().0, seen.no_stub().0), (Outcome::Passed, Outcome::Passed));
-        seen.cache = format!("\tlibcuda.so.1 (libc6,x86-64) => {stub}\n");
-        assert_eq!(seen.no_stub().0, Outcome::Failed);
-        (seen.cache, seen.library_path) = (String::new(), "/a:/usr/local/cuda/lib64/stubs".into());
-        assert_eq!(seen.no_stub().0, Outcome::Failed);
-        seen.files += "/usr/lib/libcuda.so.580.65.06\n";
-        assert_eq!(seen.no_driver_file(), (Outcome::Failed, "/usr/lib/libcuda.so.580.65.06".into()));
+        let mut facts = ImageChecks { files: format!("/bin/sh\n{stub}\n"), ..Default::default() };
+        assert_eq!((facts.no_driver_file().0, facts.no_stub().0), (Outcome::Passed, Outcome::Passed));
+        facts.cache = format!("\tlibcuda.so.1 (libc6,x86-64) => {stub}\n");
+        assert_eq!(facts.no_stub().0, Outcome::Failed);
+        (facts.cache, facts.library_path) = (String::new(), "/a:/usr/local/cuda/lib64/stubs".into());
+        assert_eq!(facts.no_stub().0, Outcome::Failed);
+        facts.files += "/usr/lib/libcuda.so.580.65.06\n";
+        assert_eq!(facts.no_driver_file(), (Outcome::Failed, "/usr/lib/libcuda.so.580.65.06".into()));
     }
 }

@@ -1,4 +1,4 @@
-# Gathers what the image checks judge. Any step may fail: what it leaves out is the finding.
+# Collects the facts for the image checks. Any step may fail, since missing output is itself a result.
 cuda=/usr/local/cuda
 PATH=$PATH:/sbin:/usr/sbin
 

@@ -1,4 +1,4 @@
-//! How the Job for one kind of card ended.
+//! The result of the Kubernetes Job for one kind of card.
 
 use std::fmt;
 
@@ -12,11 +12,11 @@ use crate::util::text;
 pub enum Verdict {
     /// Each sample has a result of its own.
     Ran,
-    /// The nodes' labels show that the image cannot run there, so no Job was made.
+    /// The nodes' labels show that the image cannot run there, so no Job was created.
     Unfit,
-    /// The user lacks a right.
+    /// The user lacks a permission.
     Forbidden,
-    /// A policy or a quota keeps the Job or its pod from being made.
+    /// A policy or a quota refuses the Job or its pod.
     Refused,
     Unschedulable,
     PullRefused,
@@ -43,7 +43,7 @@ pub struct JobResult {
 }
 
 impl JobResult {
-    /// Whether the verdict tells how the image does on these cards.
+    /// Whether the verdict is about the image, rather than about a fault of the cluster.
     pub fn is_an_answer(&self) -> bool {
         matches!(self.verdict, Verdict::Ran | Verdict::Unfit)
     }

@@ -19,7 +19,7 @@ const MAX_DETAIL_CHARS: usize = 400;
 pub enum Outcome {
     Passed,
     Failed,
-    /// The card or the driver is the obstacle, not the image.
+    /// The card or the driver is at fault, not the image.
     CannotRunHere,
     /// The sample was compiled, and not run.
     Compiled,
@@ -36,14 +36,14 @@ pub struct TestResult {
     /// The card's index.
     pub gpu: Option<u32>,
     pub seconds: Option<f64>,
-    /// What the compiler or the sample printed.
+    /// The output of the compiler or the sample.
     pub output: String,
 }
 
 #[derive(Serialize)]
 pub struct TestReport {
     pub image: String,
-    /// The image that was tested; for a test image, the one it was made from.
+    /// For a test image, the digest is that of the image it was made from.
     pub digest: String,
     pub cuda: Version,
     pub architectures: Vec<Arch>,
@@ -51,27 +51,21 @@ pub struct TestReport {
     pub gpus: Vec<Card>,
     pub driver: Option<Driver>,
     pub attached: Option<AttachMethod>,
-    /// Whether a sample that runs a kernel has passed. Of a user's own, that is not known.
+    /// Whether a sample that runs a kernel has passed. A user's own samples do not count.
     pub kernel_ran: bool,
     #[serde(skip)]
     pub users_sample_passed: bool,
     pub checks: Vec<TestResult>,
     pub samples: Vec<TestResult>,
-    /// In a cluster, one for each of `gpus`, which are then kinds of card.
+    /// A cluster has one Job for each entry of `gpus`, which then lists kinds of card.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub jobs: Vec<JobResult>,
 }
 
 impl TestResult {
     pub fn new(name: &str, outcome: Outcome, detail: impl Into<String>) -> Self {
-        Self {
-            name: name.to_owned(),
-            outcome,
-            detail: detail.into(),
-            gpu: None,
-            seconds: None,
-            output: String::new(),
-        }
+        let (name, detail) = (name.to_owned(), detail.into());
+        Self { name, outcome, detail, gpu: None, seconds: None, output: String::new() }
     }
 
     /// `status` is `None` if the sample ran into `time_limit`.
@@ -102,7 +96,7 @@ impl TestResult {
 impl TestReport {
     pub fn add(&mut self, sample: &Sample, result: TestResult) {
         let passed = result.outcome == Outcome::Passed;
-        // Test images of 0.1.0 say of every user's sample that it runs a kernel.
+        // Test images of 0.1.0 mark every user's sample as running a kernel.
         self.kernel_ran |= passed && sample.runs_kernel && !sample.is_users();
         self.users_sample_passed |= passed && sample.is_users();
         self.samples.push(result);
@@ -112,11 +106,11 @@ impl TestReport {
         self.checks.iter().chain(&self.samples)
     }
 
-    pub fn title(&self, finding: &TestResult) -> String {
-        match finding.gpu {
-            Some(index) if !self.jobs.is_empty() => format!("{} on {}", finding.name, self.card_name(index)),
-            Some(index) if self.gpus.len() > 1 => format!("{} on GPU {index}", finding.name),
-            _ => finding.name.clone(),
+    pub fn title(&self, result: &TestResult) -> String {
+        match result.gpu {
+            Some(index) if !self.jobs.is_empty() => format!("{} on {}", result.name, self.card_name(index)),
+            Some(index) if self.gpus.len() > 1 => format!("{} on GPU {index}", result.name),
+            _ => result.name.clone(),
         }
     }
 
@@ -129,14 +123,11 @@ impl TestReport {
             |version: &Option<Version>| version.as_ref().map_or("unknown".to_owned(), Version::to_string);
         let card =
             |card: &Card| format!("{}: {}, capability {}", card.index, card.name, known(&card.capability));
+        let attached = self.attached.map(|method| format!(", GPU attached {method}")).unwrap_or_default();
         let mut lines = vec![
             ("Image", format!("{} {}", self.image, self.digest)),
             ("CUDA", format!("{}, compiled for {}", self.cuda, self.architectures.iter().join(", "))),
-            (
-                "Engine",
-                self.engine.clone()
-                    + &self.attached.map(|way| format!(", GPU attached {way}")).unwrap_or_default(),
-            ),
+            ("Engine", format!("{}{attached}", self.engine)),
         ];
         lines.extend(self.gpus.iter().map(|gpu| ("GPU", card(gpu))));
         let driver = |driver: &Driver| format!("{} (CUDA {})", known(&driver.version), known(&driver.cuda));
@@ -157,7 +148,7 @@ impl fmt::Display for Outcome {
     }
 }
 
-/// A program's words, made safe for one cell of a terminal's table.
+/// Shortens a program's output to one line that is safe to print in a table.
 pub fn one_line(text: &str) -> String {
     text.replace(char::is_control, " ").split_whitespace().join(" ").chars().take(MAX_DETAIL_CHARS).collect()
 }
@@ -198,7 +189,7 @@ mod tests {
     }
 
     #[test]
-    fn the_table_has_one_line_a_finding_and_a_tally() {
+    fn the_table_has_one_line_a_result_and_a_tally() {
         let table = report().to_string();
         assert!(table.lines().any(|line| line.contains("FAILED") && line.ends_with('&')), "{table}");
         assert!(!table.contains('\x1b'));

@@ -1,4 +1,4 @@
-//! What a test does with no GPU: checking the image, and compiling the samples.
+//! Compiles the samples, which needs no GPU.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -19,10 +19,10 @@ use crate::util::report;
 
 const ROOT: &str = "/samples";
 const COMPILE_LIMIT: Duration = Duration::from_secs(1200);
-/// A test image's configuration holds the findings, and must stay small.
+/// A test image's configuration holds the compiler's output, and must stay small.
 const MAX_COMPILER_LINES: usize = 60;
 
-/// All that running the samples needs.
+/// The suite holds everything that is needed to run the samples.
 #[derive(Serialize, Deserialize)]
 pub struct Suite {
     /// The name and digest of the image under test.
@@ -36,13 +36,13 @@ pub struct Suite {
     /// Whether the test image has the shell that runs the samples in a pod. Test images of 0.1.0 have none.
     #[serde(default)]
     pub has_shell: bool,
-    /// The folder of each compiled sample, by its name. A test image holds them itself.
+    /// The files of each compiled sample, by its name. A test image has them in a layer instead.
     #[serde(skip)]
     pub files: BTreeMap<String, Files>,
 }
 
 impl Suite {
-    /// With the checks, and no sample yet.
+    /// Starts a report that has the checks, and no samples yet.
     pub fn report(&self, engine: String, gpus: Vec<Card>) -> TestReport {
         TestReport {
             image: self.image.clone(),
@@ -74,18 +74,15 @@ impl Suite {
         sources: &Path,
         samples: Vec<Sample>,
     ) -> Result<()> {
-        report::note(format_args!(
-            "Compiling {} sample{} for {}",
-            samples.len(),
-            if samples.len() == 1 { "" } else { "s" },
-            self.architectures.iter().join(", ")
-        ));
+        let (count, architectures) = (samples.len(), self.architectures.iter().join(", "));
+        let plural = if count == 1 { "" } else { "s" };
+        report::note(format_args!("Compiling {count} sample{plural} for {architectures}"));
         let sources = Files::from_folder(sources, ROOT)?.tar()?;
         let compile = |sample| self.compile_one(runner, compiler, &sources, sample);
         let results: Vec<_> = samples.par_iter().map(compile).collect::<Result<_>>()?;
-        for (sample, (finding, files)) in samples.into_iter().zip(results) {
+        for (sample, (result, files)) in samples.into_iter().zip(results) {
             self.files.extend(files.map(|files| (sample.name.clone(), files)));
-            self.samples.push((sample, finding));
+            self.samples.push((sample, result));
         }
         Ok(())
     }
@@ -110,10 +107,10 @@ impl Suite {
         let (mut files, mut first_kept) = (None, 0);
         let (outcome, detail) = match finished.status {
             Some(0) => {
-                let made = Files::from_archive(&archive, &folder)?;
+                let products = Files::from_archive(&archive, &folder)?;
                 // Makefiles that find a library missing skip their sample, and succeed.
-                if made.get(&format!("{folder}/{}", sample.program)).is_some() {
-                    files = Some(made.writable());
+                if products.get(&format!("{folder}/{}", sample.program)).is_some() {
+                    files = Some(products.writable());
                     (Outcome::Compiled, String::new())
                 } else {
                     (Outcome::Failed, format!("compiling made no program named {}", sample.program))
@@ -135,7 +132,7 @@ impl Suite {
     }
 }
 
-/// Where a sample is compiled and run.
+/// Returns the folder in the container where a sample is compiled and run.
 pub fn folder_of(sample: &Sample) -> String {
     Path::new(ROOT).join(&sample.folder).components().as_path().display().to_string()
 }

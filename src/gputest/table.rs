@@ -16,12 +16,12 @@ impl fmt::Display for TestReport {
         let tables = if self.jobs.is_empty() {
             vec![self.table_of(self.findings())]
         } else {
-            let details = self.table_of(self.findings().filter(|finding| self.is_news(finding)));
+            let details = self.table_of(self.findings().filter(|result| self.needs_own_row(result)));
             vec![details, self.table_of_jobs(), self.samples_by_card()]
         };
         writeln!(f, "\n{}\n", tables.join("\n\n"))?;
-        let tally = |findings: &[TestResult]| {
-            let outcomes = findings.iter().map(|finding| finding.outcome).sorted().dedup_with_count();
+        let tally = |results: &[TestResult]| {
+            let outcomes = results.iter().map(|result| result.outcome).sorted().dedup_with_count();
             outcomes.map(|(count, outcome)| format!("{count} {outcome}")).join(", ")
         };
         write!(f, "Checks: {}. Samples: {}.", tally(&self.checks), tally(&self.samples))
@@ -29,18 +29,18 @@ impl fmt::Display for TestReport {
 }
 
 impl TestReport {
-    fn table_of<'a>(&self, findings: impl Iterator<Item = &'a TestResult>) -> String {
-        let row = |finding: &TestResult| {
-            let time = finding.seconds.map(|seconds| format!("{seconds:.1} s")).unwrap_or_default();
-            [one_line(&self.title(finding)), finding.outcome.to_string(), time, one_line(&finding.detail)]
+    fn table_of<'a>(&self, results: impl Iterator<Item = &'a TestResult>) -> String {
+        let row = |result: &TestResult| {
+            let time = result.seconds.map(|seconds| format!("{seconds:.1} s")).unwrap_or_default();
+            [one_line(&self.title(result)), result.outcome.to_string(), time, one_line(&result.detail)]
         };
-        text::table(["TEST", "RESULT", "TIME", "DETAIL"], findings.map(row))
+        text::table(["TEST", "RESULT", "TIME", "DETAIL"], results.map(row))
     }
 
     /// Whether the result has details that the tables of Jobs and cards leave out.
-    fn is_news(&self, finding: &TestResult) -> bool {
-        let Some(job) = self.jobs.iter().find(|job| Some(job.gpu) == finding.gpu) else { return true };
-        finding.outcome != Outcome::Passed && (job.verdict == Verdict::Ran || finding.seconds.is_some())
+    fn needs_own_row(&self, result: &TestResult) -> bool {
+        let Some(job) = self.jobs.iter().find(|job| Some(job.gpu) == result.gpu) else { return true };
+        result.outcome != Outcome::Passed && (job.verdict == Verdict::Ran || result.seconds.is_some())
     }
 
     fn table_of_jobs(&self) -> String {
@@ -54,7 +54,7 @@ impl TestReport {
     fn samples_by_card(&self) -> String {
         let heading = ["SAMPLE"].into_iter().chain(self.gpus.iter().map(|card| card.name.as_str()));
         let row = |results: &[TestResult]| {
-            // What did not compile has one result, for all cards.
+            // A sample that did not compile has one result for all cards.
             let cells = results.iter().cycle().take(self.gpus.len()).map(|result| result.outcome.to_string());
             [one_line(&results[0].name)].into_iter().chain(cells).collect()
         };

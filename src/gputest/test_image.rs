@@ -17,13 +17,13 @@ use crate::oci::{self, Blobs, Body, Encoding, Entry, Image, Kind, Layer, LayerWr
 use crate::runner::{Collect, Job, Runner, Target};
 use crate::util::report;
 
-/// Raised when a `Suite` written by one release would mislead another.
+/// Raise the format when another release would misread a `Suite` written by this one.
 const FORMAT: u32 = 1;
 const FORMAT_LABEL: &str = "cudaimg.test.format";
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 
 impl Suite {
-    /// The suite that a test image carries; `None` for any other image.
+    /// Reads the suite from a test image's labels, or returns `None` for any other image.
     pub fn carried_by(labels: &BTreeMap<String, String>) -> Result<Option<Self>> {
         let Some(json) = labels.get(TEST_LABEL) else { return Ok(None) };
         let format = labels.get(FORMAT_LABEL).map_or("unknown", String::as_str);
@@ -40,7 +40,7 @@ impl Suite {
         self.samples.iter().any(|(sample, _)| sample.reads_any_file())
     }
 
-    /// The samples go on top of `whole`, if that is given.
+    /// Puts the samples on top of `whole`, or without it on only the libraries that they load.
     pub fn test_image(
         &self,
         runner: &dyn Runner,
@@ -79,22 +79,18 @@ impl Suite {
             .build()?;
         Ok(Image {
             root: put(MediaType::ImageManifest, oci::canonical_json(&manifest)?)?,
-            blobs: whole
-                .map_or(store.clone(), |image| Arc::new(OnTop { store: store.clone(), below: image.blobs })),
+            blobs: match whole {
+                Some(image) => Arc::new(StackedBlobs { store: store.clone(), below: image.blobs }),
+                None => store.clone(),
+            },
         })
     }
 
     fn layer(&self, libraries_of: Option<(&dyn Runner, &Target)>, store: &Store) -> Result<Layer> {
-        let (nothing, encoding) = (
-            Tree::default(),
-            Encoding {
-                format: LAYER_FORMAT,
-                compression: Compression::Gzip,
-                epoch: DEFAULT_EPOCH,
-                form: Default::default(),
-            },
-        );
-        let mut layer = LayerWriter::new(store, encoding, &nothing)?;
+        let (compression, form) = (Compression::Gzip, Default::default());
+        let encoding = Encoding { format: LAYER_FORMAT, compression, epoch: DEFAULT_EPOCH, form };
+        let empty_tree = Tree::default();
+        let mut layer = LayerWriter::new(store, encoding, &empty_tree)?;
         if let Some((runner, target)) = libraries_of {
             layer.add_bodiless(ImagePath::new("tmp")?, Meta { mode: 0o1777, ..Meta::dir() })?;
             let closure = ImagePath::new("closure")?;
@@ -112,7 +108,7 @@ impl Suite {
         layer.finish()
     }
 
-    /// A tar archive of them, as the image's own loader finds them.
+    /// Returns a tar archive of the samples' libraries, as the image's own loader finds them.
     fn libraries(&self, runner: &dyn Runner, target: &Target, store: &Store) -> Result<std::fs::File> {
         let mut rules = Vec::new();
         let components = recipe::load(&self.toolkit.version.series())?.components();
@@ -132,13 +128,13 @@ impl Suite {
     }
 }
 
-/// The blobs of an image, and in the cache those that were put on top of it.
-struct OnTop {
+/// Reads the test image's new blobs from the cache, and the others from the image below.
+struct StackedBlobs {
     store: Arc<Store>,
     below: Arc<dyn Blobs>,
 }
 
-impl Blobs for OnTop {
+impl Blobs for StackedBlobs {
     fn open(&self, blob: &Descriptor) -> Result<Box<dyn Read + Send>> {
         Blobs::open(&*self.store, blob).or_else(|_| self.below.open(blob))
     }

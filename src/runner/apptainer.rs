@@ -8,8 +8,9 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
-use super::daemonless::{Bind, Launcher, Process, Spawner, Spec, archive_of};
+use super::daemonless::{Bind, Launcher, Process, Spec, Streams, write_tar};
 use super::files::Files;
+use super::job::create_mount_point;
 use super::signals::Tracked;
 use crate::model::ImagePath;
 use crate::oci::Kind;
@@ -25,19 +26,18 @@ pub struct Apptainer {
 
 impl Apptainer {
     pub fn find() -> Result<Self> {
-        let ask = |program| Some((program, Command::new(program).arg("--version").output().ok()?));
-        let (program, said) = PROGRAMS
-            .into_iter()
-            .find_map(ask)
-            .context("Apptainer is not on PATH; on a cluster, try `module load apptainer`")?;
+        let version_of = |program| Some((program, Command::new(program).arg("--version").output().ok()?));
+        let found = PROGRAMS.into_iter().find_map(version_of);
+        let (program, output) =
+            found.context("Apptainer is not on PATH; on a cluster, try `module load apptainer`")?;
         let text = |bytes| printable(String::from_utf8_lossy(bytes).trim());
-        ensure!(said.status.success(), "`{program} --version` fails: {}", text(&said.stderr));
-        Ok(Self { program, version: text(&said.stdout).replace(" version", "") })
+        ensure!(output.status.success(), "`{program} --version` fails: {}", text(&output.stderr));
+        Ok(Self { program, version: text(&output.stdout).replace(" version", "") })
     }
 }
 
 impl Launcher for Apptainer {
-    fn start(&self, spec: &Spec, spawner: Spawner) -> Result<Tracked<Process>> {
+    fn start(&self, spec: &Spec, streams: Streams) -> Result<Tracked<Process>> {
         if spec.shm_size.is_some() {
             report::warn("Apptainer has no --shm-size; /dev/shm may take half of the memory");
         }
@@ -54,24 +54,23 @@ impl Launcher for Apptainer {
             command.arg("--mount").arg(format!("type=bind,{source},{target}{mode}"));
         }
         // The site's and the user's own settings would add mounts and variables that no other runner has.
-        let is_setting = |name: &str| PROGRAMS.iter().any(|it| name.starts_with(&it.to_uppercase()));
-        for name in
-            std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(|it| is_setting(it))
-        {
+        let is_setting =
+            |name: &String| PROGRAMS.iter().any(|program| name.starts_with(&program.to_uppercase()));
+        for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(is_setting) {
             command.env_remove(name);
         }
         command.arg(&root).args(&spec.command);
-        spawner.spawn(command, spec, !spec.terminal)
+        streams.spawn(command, spec, !spec.terminal)
     }
 
-    fn own_failure(&self) -> Option<i64> {
+    fn failure_status(&self) -> Option<i64> {
         Some(255)
     }
 
     fn collect(&self, spec: &Spec, path: &Path, into: &mut dyn Write) -> Result<()> {
         let place = root_of(spec).join(path.strip_prefix("/")?);
         ensure!(fs_err::canonicalize(&place)? == place, "a link leads to it");
-        Ok(archive_of(&place, into)?)
+        Ok(write_tar(&place, into)?)
     }
 }
 
@@ -85,8 +84,8 @@ fn root_of(spec: &Spec) -> PathBuf {
     spec.scratch.join("root")
 }
 
-/// Makes one folder of the layers and archives, and gives the job's mounts. The folder's files are
-/// hard links into the cache, so it stays read-only, but for /tmp and the top folders that archives add.
+/// Merges the layers and archives into one folder, and returns the job's mounts. The files are hard links
+/// into the cache, so the folder is read-only, except for /tmp and the top-level folders that archives add.
 fn assemble(spec: &Spec) -> Result<Vec<Bind>> {
     let root = root_of(spec);
     fs_err::create_dir(&root)?;
@@ -113,19 +112,15 @@ fn assemble(spec: &Spec) -> Result<Vec<Bind>> {
     mounts.extend(spec.devices.iter().map(|node| bind(node, node)));
     mounts.extend(spec.mounts.iter().cloned());
 
-    // Apptainer makes no mount point inside a mount, and a site may have turned off its making of others.
+    // Apptainer creates no mount point inside a mount, and a site may forbid it to create any.
     let (mut missing, mut empty) = (Files::default(), Vec::<(ImagePath, PathBuf)>::new());
     for (index, Bind { source, target, .. }) in mounts.iter_mut().enumerate() {
-        let (text, is_folder) = (target.to_string_lossy(), source.as_ref().is_none_or(|it| it.is_dir()));
+        let (text, is_folder) = (target.to_string_lossy(), source.as_deref().is_none_or(Path::is_dir));
         let target = ImagePath::new(text.as_bytes())?;
         let in_empty =
             |(path, folder): &(_, PathBuf)| Some(folder.join(target.strip_prefix(path)?.as_path()));
         match empty.iter().rev().find_map(in_empty) {
-            Some(point) if is_folder => fs_err::create_dir_all(point)?,
-            Some(point) => {
-                point.parent().map(fs_err::create_dir_all).transpose()?;
-                fs_err::write(point, "")?;
-            }
+            Some(point) => create_mount_point(&point, is_folder)?,
             None if unpacker.tree().open(&target).is_some() => {}
             None if is_folder => missing.add_folder(&text)?,
             None => missing.add(&text, "", false)?,
@@ -162,7 +157,7 @@ fn bind(source: &Path, target: impl Into<PathBuf>) -> Bind {
     Bind { source: Some(source.to_owned()), target: target.into(), read_only: false }
 }
 
-/// `--mount` is a line of CSV.
+/// Quotes one field of `--mount`, whose value is a line of CSV.
 fn field(name: &str, path: &Path) -> Result<String> {
     let path =
         path.to_str().with_context(|| format!("Apptainer cannot mount {path:?}, whose name is not UTF-8"))?;

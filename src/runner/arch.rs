@@ -13,28 +13,28 @@ use crate::util::serde_as_text;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Arch {
     pub capability: Version,
-    /// The `a` of `sm_90a`.
+    /// The suffix is the `a` of `sm_90a`.
     suffix: String,
 }
 
 serde_as_text!(Arch);
 
 impl Arch {
-    /// What to compile for so that all these cards can run it, oldest first.
+    /// Lists the architectures that cover all these cards, oldest first.
     pub fn of_cards(support: &Support, cards: &[Card]) -> Vec<Self> {
         cards.iter().filter_map(|card| gpu::target(support, card)).map(Self::from).sorted().dedup().collect()
     }
 
-    /// `90` for `sm_90`.
+    /// Returns `90` for `sm_90`.
     pub fn number(&self) -> String {
         format!("{}{}{}", self.capability.major(), self.capability.minor(), self.suffix)
     }
 
-    /// Machine code and PTX for each architecture, in words that every nvcc knows.
+    /// Returns the flags for machine code and PTX of each architecture, in a form that every nvcc accepts.
     pub fn flags(architectures: &[Self]) -> String {
         let flags = |arch: &Self| {
             let real = arch.number();
-            // The one chip that has no PTX target of its own.
+            // sm_21 is the only architecture with no PTX target of its own.
             let ptx = if real == "21" { "20" } else { &real };
             format!(
                 "-gencode arch=compute_{ptx},code=sm_{real} -gencode arch=compute_{ptx},code=compute_{ptx}"

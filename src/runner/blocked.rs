@@ -1,7 +1,7 @@
-//! Keeping a program from a library that gives wrong results on its card.
+//! Blocks a library that gives wrong results on the job's card.
 //!
-//! An empty library of the same name is preloaded. The loader then takes that one whatever the search path, so
-//! the first call ends the program. Linking, and every other library, work as before.
+//! An empty library of the same name is preloaded. The loader prefers it whatever the search path, so
+//! the first call ends the program. Linking and other libraries are not affected.
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -25,7 +25,7 @@ struct Blocked {
 }
 
 impl BlockedLibraries {
-    /// The toolkit's libraries that are wrong on one of the cards.
+    /// Finds the toolkit's libraries that are wrong on any of the cards.
     pub fn on(toolkit: &Version, cards: &[Card]) -> Self {
         let on_card = |card: &Card| {
             let blocked = |library| Blocked { library, toolkit: toolkit.clone(), card: card.name.clone() };
@@ -38,28 +38,26 @@ impl BlockedLibraries {
         self.0.iter().map(Blocked::reason).for_each(report::warn);
     }
 
-    /// Why a program failed, if its output shows that it called a blocked library.
+    /// Explains a failure if the output shows that the program called a blocked library.
     pub fn explain(&self, output: &str) -> Option<String> {
         let was_called =
             |blocked: &&Blocked| output.contains(&format!("undefined symbol: {}", blocked.library.prefix));
         self.0.iter().find(was_called).map(Blocked::reason)
     }
 
-    /// The libraries to preload, each with its file name.
-    pub fn stand_ins(&self, platform: Platform) -> Result<Vec<(String, Vec<u8>)>> {
-        let sonames = self.0.iter().flat_map(Blocked::sonames);
-        sonames
-            .map(|soname| Ok((format!("blocked-{soname}"), write_stub(&soname, &[], 0, platform)?)))
-            .collect()
+    /// Returns the file name and content of each library to preload.
+    pub fn stubs(&self, platform: Platform) -> Result<Vec<(String, Vec<u8>)>> {
+        let stub = |soname: String| Ok((format!("blocked-{soname}"), write_stub(&soname, &[], 0, platform)?));
+        self.0.iter().flat_map(Blocked::sonames).map(stub).collect()
     }
 
     pub fn apply(&self, job: &mut Job) -> Result<()> {
-        for (name, content) in self.stand_ins(job.image.platform)? {
+        for (name, content) in self.stubs(job.image.platform)? {
             let (mut files, path) = (Files::default(), format!("{FOLDER}/{name}"));
             files.add_folder(FOLDER)?;
             files.add(&path, content, true)?;
             job.archives.push(files.tar()?);
-            job.search_first("LD_PRELOAD", &path);
+            job.prepend_path("LD_PRELOAD", &path);
         }
         Ok(())
     }

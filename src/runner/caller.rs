@@ -1,4 +1,4 @@
-//! Running a job as the user who asked for it.
+//! Runs a job as the user who started cudaimg.
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -33,8 +33,8 @@ impl Caller {
         self.uid != 0 && ![PASSWD, GROUP].into_iter().any(|path| job.has_mount_over(path))
     }
 
-    /// Makes the job the caller's, with an account, since `whoami`, `ssh` and Python look for one.
-    /// `read` gives the text of one of the image's files, if it has it.
+    /// Sets the job's user to the caller, and adds an account, since `whoami`, `ssh` and Python look for one.
+    /// `read` returns the text of a file in the image, or an empty string.
     pub fn become_user(
         &self,
         job: &mut Job,
@@ -50,10 +50,11 @@ impl Caller {
             job.archives.push(files.tar()?);
             name = Some(own);
         }
-        for (variable, value) in [("USER", name), ("TERM", has_terminal.then(|| "xterm-256color".into()))] {
-            if let Some(value) = value {
-                job.env.entry(variable.to_owned()).or_insert(value);
-            }
+        if let Some(name) = name {
+            job.env.entry("USER".into()).or_insert(name);
+        }
+        if has_terminal {
+            job.env.entry("TERM".into()).or_insert("xterm-256color".into());
         }
         Ok(())
     }
@@ -65,7 +66,7 @@ impl Caller {
         let mut users = passwd.lines().filter(|line| !has_id(line, uid)).map(str::to_owned).collect_vec();
         let mut groups = group.lines().map(str::to_owned).collect_vec();
         let is_free =
-            |name: &str, lines: &[String]| lines.iter().all(|it| it.split(':').next() != Some(name));
+            |name: &str, lines: &[String]| lines.iter().all(|line| line.split(':').next() != Some(name));
 
         let name = name.filter(|name| is_field(name) && is_free(name, &users));
         let name = name.map_or_else(|| format!("user{uid}"), str::to_owned);

@@ -1,4 +1,4 @@
-//! Choosing a runner.
+//! Chooses a runner.
 
 use std::sync::Arc;
 
@@ -11,6 +11,10 @@ use super::interface::Runner;
 use super::sandbox::Sandbox;
 use crate::cache::Store;
 use crate::util::Exit;
+
+const SANDBOX_NOTE: &str = "No container engine answers, so the sandbox is used";
+const APPTAINER_NOTE: &str =
+    "No container engine answers and the sandbox does not start, so Apptainer is used";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum RunnerKind {
@@ -27,10 +31,10 @@ pub struct ChosenRunner {
     pub fallback: Option<Fallback>,
 }
 
-/// No runner was asked for, and it is not the engine.
+/// Explains why the default runner is not the engine.
 pub struct Fallback {
     pub news: &'static str,
-    /// Why no engine answers.
+    /// The reason why no engine answers.
     pub cause: String,
 }
 
@@ -38,10 +42,10 @@ pub struct Fallback {
 type OpenStore<'a> = &'a dyn Fn() -> Result<Arc<Store>>;
 
 impl ChosenRunner {
-    /// The one that was asked for, or else the first that works here.
-    pub fn open(wanted: Option<RunnerKind>, store: OpenStore) -> Result<Self> {
+    /// Opens the requested runner, or else the first that works here.
+    pub fn open(requested: Option<RunnerKind>, store: OpenStore) -> Result<Self> {
         let not_tried = |why: anyhow::Error| Exit::NotTried(format!("{why:#}"));
-        let runner: Box<dyn Runner> = match wanted {
+        let runner: Box<dyn Runner> = match requested {
             None => return Self::first_that_works(store),
             Some(RunnerKind::Engine) => Box::new(Engine::connect()?),
             Some(RunnerKind::Sandbox) => sandbox(store()?).map_err(not_tried)?,
@@ -57,12 +61,9 @@ impl ChosenRunner {
         };
         let store = store()?;
         let (runner, news) = match sandbox(store.clone()) {
-            Ok(runner) => (runner, "No container engine answers, so the sandbox is used"),
+            Ok(runner) => (runner, SANDBOX_NOTE),
             Err(no_sandbox) => match apptainer(store) {
-                Ok(runner) => (
-                    runner,
-                    "No container engine answers and the sandbox does not start, so Apptainer is used",
-                ),
+                Ok(runner) => (runner, APPTAINER_NOTE),
                 Err(no_apptainer) => anyhow::bail!(Exit::NotTried(format!(
                     "no runner works here.\n- {no_engine}\n- {no_sandbox:#}.\n- {no_apptainer:#}.\n\
                      With none, `cudaimg export RECIPE DIR` gives the toolkit as a plain folder"

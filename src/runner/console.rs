@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use rustix::termios::{self, OptionalActions, Termios};
 
-/// What this process can hand over to a job.
+/// Records whether a job can take over this process's stdin and terminal.
 #[derive(Clone, Copy)]
 pub struct Console {
     pub stdin: bool,
@@ -25,7 +25,7 @@ impl Console {
     }
 }
 
-/// While it lives, keys go to the job as they are typed.
+/// The terminal is raw until the guard is dropped, so keys reach the job as they are typed.
 pub struct RawMode(Termios);
 
 impl RawMode {

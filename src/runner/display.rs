@@ -1,4 +1,4 @@
-//! Letting a container draw on this machine's X server.
+//! Lets a container draw on this machine's X server.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -27,16 +27,12 @@ impl Display {
         let Some(name) = env::var("DISPLAY").ok().filter(|name| !name.is_empty()) else {
             bail!(Exit::NotTried("there is no X display: DISPLAY is not set".to_owned()));
         };
-        let cookie = env::var_os("XAUTHORITY")
-            .map(PathBuf::from)
-            .or_else(|| Some(dirs::home_dir()?.join(".Xauthority")));
-        let hostname = machine_name();
-        let display = Self { name, cookie: cookie.filter(|file| file.is_file()), hostname, offload };
+        let in_home = || Some(dirs::home_dir()?.join(".Xauthority"));
+        let cookie =
+            env::var_os("XAUTHORITY").map(PathBuf::from).or_else(in_home).filter(|file| file.is_file());
+        let display = Self { name: name.clone(), cookie, hostname: machine_name(), offload };
         if display.is_local() && !Path::new(SOCKETS).is_dir() {
-            bail!(Exit::NotTried(format!(
-                "DISPLAY is {}, but no X server has a socket in {SOCKETS}",
-                display.name
-            )));
+            bail!(Exit::NotTried(format!("DISPLAY is {name}, but no X server has a socket in {SOCKETS}")));
         }
         Ok(display)
     }
@@ -50,19 +46,19 @@ impl Display {
         if let Some(cookie) = &self.cookie {
             job.bind(cookie, COOKIE, true);
             job.set("XAUTHORITY", COOKIE);
-            // A cookie is filed under the name of the machine.
+            // X looks up a cookie by host name.
             job.hostname = Some(self.hostname.clone());
         }
-        // Clients hand over their pictures in shared memory.
+        // X clients pass their images through shared memory.
         job.ipc = Some("host".to_owned());
         for (name, value) in OFFLOAD {
-            // The caller's own, as `prime-run` sets them, come first.
+            // The caller's own values, as `prime-run` sets them, take precedence.
             let value = env::var(name).ok().or(self.offload.then(|| value.to_owned()));
             value.into_iter().for_each(|value| job.set(name, value));
         }
     }
 
-    /// The network that a forwarded display needs, such as the `localhost:10` of `ssh -X`.
+    /// A forwarded display, such as the `localhost:10` of `ssh -X`, needs the host's network.
     pub fn network(&self) -> Option<&'static str> {
         (!self.is_local()).then_some("host")
     }

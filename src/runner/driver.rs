@@ -1,4 +1,4 @@
-//! Attaching cards directly: their device nodes, and the host's driver libraries.
+//! Attaches cards directly, through their device nodes and the host's driver libraries.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -9,25 +9,25 @@ use super::job::{GpuRequest, Job};
 use crate::gpu::{Card, DriverFile};
 use crate::model::Platform;
 
-/// Where `nvidia/cuda` images, and ours, look for a driver that was mounted by hand.
+/// `nvidia/cuda` images and cudaimg's look here for a driver that was mounted by hand.
 const DRIVER_ROOT: &str = "/usr/local/nvidia";
 const WSL_ROOT: &str = "/usr/lib/wsl";
 pub const CAPABILITIES: &str = "NVIDIA_DRIVER_CAPABILITIES";
-/// What CDI gives every container. NVIDIA's container toolkit counts OptiX as `graphics`.
+/// CDI gives these capabilities to every container. NVIDIA's container toolkit counts OptiX as `graphics`.
 const USUAL_CAPABILITIES: [&str; 4] = ["compute", "utility", "video", "graphics"];
 
-/// Some cards, and all of the host that a job needs to use them.
+/// The cards of a job, and the host's files that the job needs to use them.
 #[derive(Clone, Debug)]
 pub struct HostDriver {
     pub cards: Vec<Card>,
     pub platform: Platform,
     pub wsl: bool,
-    /// What to ask of NVIDIA's container toolkit, as `NVIDIA_DRIVER_CAPABILITIES`.
+    /// The value of `NVIDIA_DRIVER_CAPABILITIES` for NVIDIA's container toolkit.
     pub capabilities: String,
     pub nodes: Vec<PathBuf>,
     pub libraries: Vec<DriverFile>,
     pub programs: Vec<DriverFile>,
-    /// Each with its path in the container.
+    /// Each file is paired with its path in the container.
     pub data_files: Vec<(PathBuf, String)>,
 }
 
@@ -35,17 +35,21 @@ impl HostDriver {
     pub fn new(GpuRequest { host, cards, display, .. }: GpuRequest, job: &Job) -> Self {
         let platform = job.image.platform;
         let named = job.variable(CAPABILITIES).into_iter().flat_map(|list| list.split(',')).map(str::trim);
-        let mut wanted: BTreeSet<_> = named.filter(|name| !name.is_empty()).collect();
-        wanted.extend(["graphics", "display"].into_iter().filter(|_| display));
-        wanted.extend((platform == Platform::I386).then_some("compat32"));
-        let graphics = ["graphics", "display", "all"].iter().any(|name| wanted.contains(name));
+        let mut requested: BTreeSet<_> = named.filter(|name| !name.is_empty()).collect();
+        requested.extend(["graphics", "display"].into_iter().filter(|_| display));
+        requested.extend((platform == Platform::I386).then_some("compat32"));
+        let graphics = ["graphics", "display", "all"].iter().any(|name| requested.contains(name));
         // A list that the user gives with -e may be narrower than the usual one.
-        wanted.extend(USUAL_CAPABILITIES.into_iter().filter(|_| !job.env.contains_key(CAPABILITIES)));
+        requested.extend(USUAL_CAPABILITIES.into_iter().filter(|_| !job.env.contains_key(CAPABILITIES)));
         Self {
             cards: cards.to_vec(),
             platform,
             wsl: host.is_wsl(),
-            capabilities: if wanted.contains("all") { "all".to_owned() } else { wanted.iter().join(",") },
+            capabilities: if requested.contains("all") {
+                "all".to_owned()
+            } else {
+                requested.iter().join(",")
+            },
             nodes: host.nodes(cards, graphics),
             libraries: host.libraries(platform, graphics),
             programs: host.programs(),
@@ -64,14 +68,14 @@ impl HostDriver {
             }
             // With no PATH of its own, an image gets the runner's default.
             if variable != "PATH" || job.variable(variable).is_some() {
-                job.search_first(variable, &folder);
+                job.prepend_path(variable, &folder);
             }
         }
         self.mount_data_files(job);
         if self.wsl {
             // WSL's libcuda loads the real one from Windows' driver store.
             job.bind(Path::new(WSL_ROOT), WSL_ROOT, true);
-            job.search_first("LD_LIBRARY_PATH", &format!("{WSL_ROOT}/lib"));
+            job.prepend_path("LD_LIBRARY_PATH", &format!("{WSL_ROOT}/lib"));
         }
     }
 

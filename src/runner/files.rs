@@ -13,25 +13,25 @@ use crate::sources::listing;
 
 const MAX_BYTES: u64 = 1 << 30;
 
-/// Entries in the order they were added, held in memory and owned by root.
+/// The entries are held in memory in the order they were added, and are owned by root.
 #[derive(Clone, Default)]
 pub struct Files {
     entries: Vec<(ImagePath, Meta, Bytes)>,
-    bytes_taken: u64,
+    bytes_read: u64,
 }
 
 impl Files {
-    /// What a folder of this machine holds, placed below `root`.
+    /// Reads a folder of this machine, and places its contents below `root`.
     pub fn from_folder(source: &Path, root: &str) -> Result<Self> {
         let (mut files, root) = (Self::default(), ImagePath::new(root)?);
-        listing::Listing::of(source)?.read(&mut |entry| files.take(entry, &root))?;
+        listing::Listing::of(source)?.read(&mut |entry| files.add_entry(entry, &root))?;
         Ok(files)
     }
 
-    /// What was collected from `path` in a job, at the same path.
+    /// Reads an archive that was collected from `path` in a job, and keeps the files at that path.
     pub fn from_archive(archive: &[u8], path: &str) -> Result<Self> {
         let (mut files, root) = (Self::default(), ImagePath::new(path)?.parent());
-        tarball::read(archive, &mut |entry| files.take(entry, &root))?;
+        tarball::read(archive, &mut |entry| files.add_entry(entry, &root))?;
         Ok(files)
     }
 
@@ -46,14 +46,14 @@ impl Files {
         Ok(())
     }
 
-    /// Adds another name for a file, which may be one that the container has.
+    /// Adds a hard link to a file, which may be a file of the image.
     pub fn link(&mut self, path: &str, file: &str) -> Result<()> {
         let meta = Meta { kind: Kind::Hardlink(ImagePath::new(file)?), ..Meta::file(0, true) };
         self.entries.push((ImagePath::new(path)?, meta, Bytes::new()));
         Ok(())
     }
 
-    /// For a program that may run as any user, and write beside itself.
+    /// Makes every entry writable, since the program may run as any user and write beside itself.
     pub fn writable(mut self) -> Self {
         self.entries.iter_mut().for_each(|(_, meta, _)| meta.mode |= 0o222);
         self
@@ -93,10 +93,10 @@ impl Files {
         Ok(archive.into_inner()?.into())
     }
 
-    fn take(&mut self, entry: Entry, root: &ImagePath) -> Result<()> {
+    fn add_entry(&mut self, entry: Entry, root: &ImagePath) -> Result<()> {
         let Entry { path, meta, body } = entry;
-        self.bytes_taken += meta.size();
-        ensure!(self.bytes_taken <= MAX_BYTES, "with {path}, the files are over the limit of 1 GiB");
+        self.bytes_read += meta.size();
+        ensure!(self.bytes_read <= MAX_BYTES, "with {path}, the files are over the limit of 1 GiB");
         let mut meta = meta.normalized();
         if let Kind::Hardlink(first) = &mut meta.kind {
             *first = root.join(first.as_bytes())?;

@@ -1,4 +1,4 @@
-//! Making the machine's own name resolve in a job, as MPI and torch need.
+//! Makes the machine's own name resolve in a job, as MPI and torch need.
 
 use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 
@@ -8,7 +8,7 @@ pub fn machine_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-/// What a job on this machine's network needs beyond `hosts`, the text of its `/etc/hosts`.
+/// Lists the entries that a job on the host's network needs beyond `hosts`, the text of `/etc/hosts`.
 /// The machine may know its name from systemd or LDAP, which an image cannot ask.
 pub fn missing_hosts(hosts: &str) -> Vec<(String, IpAddr)> {
     let entries = hosts.lines().filter_map(|line| line.split('#').next());

@@ -14,11 +14,11 @@ use crate::oci::Image;
 
 /// Runs jobs in images. `Display` gives the runner's name and version.
 pub trait Runner: Display + Sync {
-    /// Takes one platform of an image, under these names. An image that the runner has only gets the names.
+    /// Loads one platform of an image under these names. An image that the runner already has only gets the names.
     /// Each layer that is read is checked against its digest.
     fn load(&self, image: &Image, platform: Platform, names: &[String]) -> Result<LoadedImage>;
 
-    /// The image of this name or ID.
+    /// Finds an image by its name or ID.
     fn image(&self, name: &str) -> Result<LoadedImage>;
 
     /// Whether a job's mounts can name this machine's paths.
@@ -32,16 +32,16 @@ pub trait Runner: Display + Sync {
     /// Whether the image has anything but an empty folder at the path, which a mount there would hide.
     fn occupies(&self, image: &LoadedImage, path: &Path) -> Result<bool>;
 
-    /// Refuses what the runner cannot give a job, before an image is built for nothing.
+    /// Refuses unsupported options before an image is built for nothing.
     fn check_options(&self, network: Option<&str>, ipc: Option<&str>, ports: &[Port]) -> Result<()>;
 
     /// Runs a job with no capabilities and an empty stdin, until it ends or its time is up.
     fn run(&self, job: &Job, limit: Duration, collect: Option<Collect>) -> Result<Finished, RunError>;
 
-    /// Runs a job as the caller, with this process's terminal and signals, and gives its exit status.
+    /// Runs a job as the caller, with this process's terminal and signals, and returns its exit status.
     fn interact(&self, job: &Job, on_start: &dyn Fn(Option<AttachMethod>)) -> Result<i64>;
 
-    /// Runs a job as the caller with an empty stdin, and gives its exit status. Stdout and stderr go to `log`.
+    /// Runs a job as the caller with an empty stdin, and returns its exit status. Stdout and stderr go to `log`.
     fn run_logged(&self, job: &Job, log: &mut (dyn Write + Send)) -> Result<i64>;
 
     /// Whether the runner keeps an image of this name outside the cache.
@@ -55,16 +55,17 @@ pub trait Runner: Display + Sync {
     }
 }
 
-/// A file or folder to copy out of a job that succeeds, as a tar archive in which it has its last name.
+/// Names a file or folder to copy out of a job that succeeds, as a tar archive.
+/// The archive's top entry is named by the path's last part.
 pub struct Collect<'a> {
     pub path: &'a str,
     pub into: &'a mut dyn Write,
 }
 
 pub struct Finished {
-    /// `None` if it was stopped at the time limit.
+    /// The status is `None` if the time limit stopped the job.
     pub status: Option<i64>,
-    /// Stdout and stderr together.
+    /// The output holds stdout and stderr together.
     pub output: String,
     pub took: Duration,
     pub attached: Option<AttachMethod>,

@@ -1,4 +1,4 @@
-//! What to run, in terms that belong to no runner.
+//! Describes a job independently of any runner.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -28,7 +28,7 @@ pub struct LoadedImage {
     pub layers: Vec<Sha256>,
 }
 
-/// What is left unset is the image's own, or else the runner's default.
+/// An unset field takes the image's value, or else the runner's default.
 #[derive(Clone)]
 pub struct Job<'a> {
     pub image: &'a LoadedImage,
@@ -46,7 +46,7 @@ pub struct Job<'a> {
     pub ports: Vec<Port>,
     /// Docker's `--ipc`. With `host`, the job shares memory with this machine's processes.
     pub ipc: Option<String>,
-    /// The size of `/dev/shm`; by default half of the memory, since data loaders and NCCL fill it.
+    /// The size of `/dev/shm` defaults to half of the memory, since data loaders and NCCL fill it.
     pub shm_size: Option<u64>,
     pub gpus: Option<GpuRequest<'a>>,
 }
@@ -75,7 +75,7 @@ pub struct GpuRequest<'a> {
     pub ordered: bool,
     /// Whether the job draws on a display.
     pub display: bool,
-    /// `None` for the first that works.
+    /// With `None`, the first method that works is used.
     pub method: Option<AttachMethod>,
 }
 
@@ -143,15 +143,13 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// An isolated shell script. Its folder is made for it, since Podman's `/` is not writable.
+    /// Runs a shell script in isolation. The folder is created first, since Podman's `/` is not writable.
     pub fn script(image: &'a LoadedImage, text: &str, arguments: &[String], folder: &str) -> Result<Self> {
         let shell = ["/bin/sh", "-c", text, "sh"].map(String::from);
         let mut files = Files::default();
         files.add_folder(folder)?;
-        Ok(Self {
-            archives: vec![files.tar()?],
-            ..Self::isolated(image, [&shell, arguments].concat(), folder)
-        })
+        let command = [&shell, arguments].concat();
+        Ok(Self { archives: vec![files.tar()?], ..Self::isolated(image, command, folder) })
     }
 
     pub fn attach(&mut self, gpus: GpuRequest<'a>) {
@@ -172,7 +170,7 @@ impl<'a> Job<'a> {
     }
 
     /// Puts a folder first on a search path that lacks it.
-    pub fn search_first(&mut self, variable: &str, folder: &str) {
+    pub fn prepend_path(&mut self, variable: &str, folder: &str) {
         match self.variable(variable).filter(|path| !path.is_empty()) {
             Some(path) if path.split(':').any(|listed| listed == folder) => {}
             Some(path) => self.set(variable, format!("{folder}:{path}")),
@@ -180,13 +178,13 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Shows a path of this machine to the job.
+    /// Bind-mounts a path of this machine.
     pub fn bind(&mut self, source: &Path, target: &str, read_only: bool) {
         let source = Some(source.to_string_lossy().into_owned());
         self.mount(Mount { kind: MountKind::Bind, source, target: target.to_owned(), read_only });
     }
 
-    /// An engine would write an archive's file at such a path through to the host.
+    /// Whether a mount covers the path. An engine would write an archive's file at such a path through to the host.
     pub fn has_mount_over(&self, path: &str) -> bool {
         self.mounts.iter().any(|mount| Path::new(path).starts_with(&mount.target))
     }
@@ -196,4 +194,13 @@ impl<'a> Job<'a> {
         self.mounts.retain(|earlier| earlier.target != mount.target);
         self.mounts.push(mount);
     }
+}
+
+/// Creates the empty folder or file on which something will be mounted.
+pub fn create_mount_point(path: &Path, is_folder: bool) -> std::io::Result<()> {
+    if is_folder {
+        return fs_err::create_dir_all(path);
+    }
+    path.parent().map(fs_err::create_dir_all).transpose()?;
+    fs_err::write(path, "")
 }

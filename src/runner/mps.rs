@@ -1,5 +1,5 @@
-//! Joining this machine's Multi-Process Service. A client that MPS will not serve waits
-//! for ever, and one that cannot find it runs alone without a word, so all is checked first.
+//! Joins this machine's Multi-Process Service. A client that MPS refuses waits for ever, and a client
+//! that cannot find MPS silently runs alone, so both cases are checked first.
 
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -24,7 +24,7 @@ struct Process {
 }
 
 impl Mps {
-    /// The daemon that would serve this user.
+    /// Finds the daemon that would serve this user.
     pub fn find() -> Result<Self> {
         let pipes = std::path::absolute(std::env::var_os(VARIABLE).unwrap_or_else(|| DEFAULT_PIPES.into()))?;
         match obstacle(&pipes, rustix::process::getuid().as_raw(), &processes()) {
@@ -53,11 +53,11 @@ fn obstacle(pipes: &Path, uid: u32, processes: &[Process]) -> Option<String> {
         Err(ErrorKind::PermissionDenied) => return Some(format!("you may not open {}", control.display())),
         _ => {}
     }
-    other_users_claim(control.metadata().ok()?.uid(), uid, processes)
+    user_conflict(control.metadata().ok()?.uid(), uid, processes)
 }
 
-/// A daemon serves only its owner, unless that is root; then it serves one user at a time.
-fn other_users_claim(owner: u32, uid: u32, processes: &[Process]) -> Option<String> {
+/// A daemon serves only its owner. Root's daemon serves everyone, but one user at a time.
+fn user_conflict(owner: u32, uid: u32, processes: &[Process]) -> Option<String> {
     if owner != 0 {
         return (owner != uid).then(|| {
             format!("the daemon serves only its owner, uid {owner}; start your own under another {VARIABLE}")
@@ -88,10 +88,8 @@ impl Process {
 fn processes() -> Vec<Process> {
     let read = |entry: std::fs::DirEntry| {
         let line = std::fs::read_to_string(entry.path().join("cmdline")).ok()?;
-        Some(Process {
-            uid: entry.metadata().ok()?.uid(),
-            arguments: line.split('\0').map(String::from).collect(),
-        })
+        let arguments = line.split('\0').map(String::from).collect();
+        Some(Process { uid: entry.metadata().ok()?.uid(), arguments })
     };
     std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
 }
@@ -119,12 +117,12 @@ mod tests {
 
     #[test]
     fn another_users_daemon_or_server_is_an_obstacle() {
-        assert!(other_users_claim(1001, 1000, &[]).unwrap().contains("uid 1001"));
-        assert_eq!(other_users_claim(1000, 1000, &[]), None);
+        assert!(user_conflict(1001, 1000, &[]).unwrap().contains("uid 1001"));
+        assert_eq!(user_conflict(1000, 1000, &[]), None);
         let mut running = vec![process(1001, "/usr/bin/nvidia-cuda-mps-server")];
-        assert!(other_users_claim(0, 1000, &running).unwrap().contains("uid 1001"));
-        assert_eq!(other_users_claim(0, 1001, &running), None);
+        assert!(user_conflict(0, 1000, &running).unwrap().contains("uid 1001"));
+        assert_eq!(user_conflict(0, 1001, &running), None);
         running.push(process(0, "nvidia-cuda-mps-control -d -multiuser-server"));
-        assert_eq!(other_users_claim(0, 1000, &running), None);
+        assert_eq!(user_conflict(0, 1000, &running), None);
     }
 }

@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::job::{Mount, MountKind};
 use crate::util::nearest;
 
-/// `NAME=VALUE`, or `NAME` for this process's own value, if it has one.
+/// The option is `NAME=VALUE`, or `NAME` alone to pass on this process's value.
 #[derive(Clone, Debug)]
 pub struct EnvOption {
     pub name: String,
@@ -17,19 +17,20 @@ pub struct EnvOption {
 
 const FIELDS: [&str; 8] = ["type", "source", "src", "target", "destination", "dst", "readonly", "ro"];
 
-/// `PATH`, `SOURCE:TARGET[:ro]` as for `-v`, or `type=bind,source=…,target=…[,readonly]`.
+/// Parses `PATH`, `SOURCE:TARGET[:ro]` as for `-v`, or `type=bind,source=…,target=…[,readonly]`.
 impl FromStr for Mount {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let has_fields = text.split(',').filter_map(|field| field.split_once('='));
-        let has_fields = { has_fields }.any(|(key, _)| FIELDS.contains(&key.to_lowercase().as_str()));
+        let mut fields = text.split(',').filter_map(|field| field.split_once('='));
+        let has_fields = fields.any(|(key, _)| FIELDS.contains(&key.to_lowercase().as_str()));
         let mut mount = if has_fields { from_fields(text)? } else { from_colons(text)? };
         if mount.kind == MountKind::Bind {
             let source = mount.source.as_deref().context("a bind mount needs a source")?;
-            let real = Path::new(source).canonicalize().with_context(|| format!("cannot mount {source:?}"));
-            let real = real.map_err(|error| anyhow::anyhow!("{error:#}"))?;
-            // A link keeps the name that the user knows it by.
+            let real = Path::new(source)
+                .canonicalize()
+                .map_err(|error| anyhow!("cannot mount {source:?}: {error}"))?;
+            // A symlink is mounted under the name that the user typed.
             let named = if source.contains("..") { real.clone() } else { std::path::absolute(source)? };
             if mount.target.is_empty() {
                 mount.target = named.display().to_string();
@@ -91,10 +92,10 @@ impl FromStr for EnvOption {
     fn from_str(text: &str) -> Result<Self> {
         let (name, value) = match text.split_once('=') {
             Some((name, value)) => (name, Some(value.to_owned())),
-            None => (text, None),
+            None => (text, std::env::var(text).ok()),
         };
         ensure!(!name.is_empty(), "expected NAME or NAME=VALUE");
-        Ok(Self { name: name.to_owned(), value: value.or_else(|| std::env::var(name).ok()) })
+        Ok(Self { name: name.to_owned(), value })
     }
 }
 
@@ -133,14 +134,10 @@ mod tests {
         assert_eq!(mount(&path).unwrap(), bind(&path, false));
         assert_eq!(mount(&format!("{path}:ro")).unwrap(), bind(&path, true));
         assert_eq!(mount(&format!("{path}:/data/:ro,z")).unwrap(), bind("/data", true));
-        assert_eq!(
-            mount(&format!("type=bind,src={path},Target=/data,readonly")).unwrap(),
-            bind("/data", true)
-        );
-        assert_eq!(
-            mount("src=ccache,dst=/c").unwrap(),
-            (MountKind::Volume, "ccache".into(), "/c".into(), false)
-        );
+        let with_fields = format!("type=bind,src={path},Target=/data,readonly");
+        assert_eq!(mount(&with_fields).unwrap(), bind("/data", true));
+        let volume = (MountKind::Volume, "ccache".into(), "/c".into(), false);
+        assert_eq!(mount("src=ccache,dst=/c").unwrap(), volume);
     }
 
     #[test]

@@ -1,8 +1,8 @@
-//! What a job prints, within a limit.
+//! Collects a job's output, up to a limit.
 
 use std::io::{self, Write};
 
-/// Of a longer output, the start and the end are kept.
+/// A longer output keeps only its start and its end.
 const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Default)]

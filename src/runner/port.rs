@@ -11,18 +11,18 @@ use crate::util::Exit;
 /// A job's port that is to be reached from outside.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Port {
-    /// `None` for all of this machine's.
+    /// `None` means every address of this machine.
     pub address: Option<IpAddr>,
-    /// The first of these that is free; `None` for any.
+    /// The first free port of the range is used. `None` means any port.
     pub outside: Option<RangeInclusive<u16>>,
     pub inside: u16,
-    /// `tcp`, `udp` or `sctp`.
+    /// The protocol is `tcp`, `udp` or `sctp`.
     pub protocol: String,
 }
 
 impl Port {
-    /// Refuses what cannot be had where a job's servers listen on this machine's own network.
-    pub fn check_on_host_network(&self, relays_tcp: bool, otherwise: &str) -> Result<()> {
+    /// Refuses a mapping that cannot work when the job's servers listen on this machine's own network.
+    pub fn check_on_host_network(&self, relays_tcp: bool, alternative: &str) -> Result<()> {
         let Self { address, outside, inside, protocol } = self;
         let number =
             outside.as_ref().filter(|ports| !ports.contains(inside)).map_or(*inside, |ports| *ports.start());
@@ -35,12 +35,12 @@ impl Port {
         };
         bail!(Exit::Usage(format!(
             "the command uses this machine's network, so -p cannot {problem}; \
-             leave out -p and have the server itself listen on {place}, or {otherwise}"
+             leave out -p and have the server itself listen on {place}, or {alternative}"
         )))
     }
 }
 
-/// `[[ADDRESS:][HOST]:]CONTAINER[/PROTOCOL]`, where each port may be a range.
+/// Parses `[[ADDRESS:][HOST]:]CONTAINER[/PROTOCOL]`, where each port may be a range.
 #[derive(Clone, Debug)]
 pub struct Ports(pub Vec<Port>);
 
@@ -55,11 +55,8 @@ impl FromStr for Ports {
         let inside = range(parts.next().unwrap_or_default())?;
         let outside = parts.next().filter(|ports| !matches!(*ports, "" | "0")).map(range).transpose()?;
         let address = parts.next().filter(|address| !address.is_empty()).map(|address| {
-            address
-                .trim_matches(['[', ']'])
-                .parse()
-                .ok()
-                .with_context(|| format!("`{address}` is no IP address"))
+            let parsed = address.trim_matches(['[', ']']).parse().ok();
+            parsed.with_context(|| format!("`{address}` is no IP address"))
         });
         let (address, count) = (address.transpose()?, inside.len());
         ensure!(
@@ -68,7 +65,7 @@ impl FromStr for Ports {
         );
         let port = |(offset, inside): (usize, u16)| {
             let own = |all: RangeInclusive<u16>| {
-                all.clone().nth(offset).filter(|_| count > 1).map_or(all, |it| it..=it)
+                all.clone().nth(offset).filter(|_| count > 1).map_or(all, |port| port..=port)
             };
             Port { address, outside: outside.clone().map(own), inside, protocol: protocol.clone() }
         };

@@ -1,4 +1,4 @@
-//! What a signal does while jobs exist: it is passed on, or it removes them and ends the program.
+//! While jobs exist, a signal is either passed on to a job, or removes all jobs and ends the program.
 
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
@@ -13,8 +13,8 @@ use crate::util::locked;
 
 /// A container or process that must not outlive this program.
 pub trait Signalled: Send + Sync + 'static {
-    /// `SIGWINCH` says that this process's terminal has another size.
-    fn signal(&self, signal: i32);
+    /// Passes on a signal. `SIGWINCH` means that this process's terminal was resized.
+    fn signal(&self, _signal: i32) {}
 
     /// Ends the job, and removes what it leaves. A second call does no harm.
     fn remove(&self);
@@ -26,7 +26,7 @@ pub struct Tracked<T: Signalled>(Arc<T>);
 struct Live {
     watching: bool,
     jobs: Vec<Arc<dyn Signalled>>,
-    /// The job that stands in for this process, and gets its signals.
+    /// The foreground job gets this process's signals.
     foreground: Option<Arc<dyn Signalled>>,
 }
 
@@ -60,7 +60,7 @@ impl<T: Signalled> Deref for Tracked<T> {
     }
 }
 
-/// Never returns once a signal is ending the program, so a killed job gives no result.
+/// Dropping never returns once a signal is ending the program, so a killed job gives no result.
 impl<T: Signalled> Drop for Tracked<T> {
     fn drop(&mut self) {
         self.0.remove();
@@ -71,12 +71,10 @@ impl<T: Signalled> Drop for Tracked<T> {
     }
 }
 
-/// Runs `clean_up` if a signal ends the program, once the jobs that come later are removed.
+/// Runs `clean_up` if a signal ends the program, after any jobs started later are removed.
 pub fn on_fatal_signal(clean_up: impl Fn() + Send + Sync + 'static) -> Result<()> {
     struct Hook<F>(F);
     impl<F: Fn() + Send + Sync + 'static> Signalled for Hook<F> {
-        fn signal(&self, _: i32) {}
-
         fn remove(&self) {
             self.0()
         }
@@ -90,14 +88,14 @@ fn handle(signal: i32) {
         Some(job) => job.signal(signal),
         None if signal == SIGWINCH => {}
         None => {
-            // A job may be using what was made before it.
+            // The newest job goes first, since it may be using an older one.
             live.jobs.iter().rev().for_each(|job| job.remove());
             let _ = emulate_default_handler(signal);
         }
     }
 }
 
-/// The signals that a job gets, but for those that the caller has turned off, as `nohup` does.
+/// Lists the signals that are passed on to a job. Signals that the caller ignores, as under `nohup`, are left out.
 pub fn passed_on() -> Vec<i32> {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));

@@ -1,6 +1,5 @@
 //! The image that `test` and `run` work on.
 
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::blocked::BlockedLibraries;
@@ -8,12 +7,12 @@ use super::job::LoadedImage;
 use crate::gpu::{self, Card, Driver, Fit};
 use crate::model::{Support, Version};
 
-/// An image that a runner holds.
+/// A loaded image, with its name and its toolkit.
 pub struct Target {
     pub name: String,
     pub digest: String,
     pub image: LoadedImage,
-    /// `None` if the image names no CUDA version that has a recipe.
+    /// The toolkit is `None` if the image names no CUDA version that has a recipe.
     pub toolkit: Option<ImageToolkit>,
 }
 
@@ -21,7 +20,7 @@ pub struct Target {
 pub struct ImageToolkit {
     pub version: Version,
     pub support: Support,
-    /// Empty for an image that cudaimg did not build.
+    /// The list is empty for an image that cudaimg did not build.
     pub components: Vec<String>,
 }
 
@@ -30,25 +29,25 @@ impl ImageToolkit {
         self.components.iter().any(|name| name == "nvcc")
     }
 
-    /// What must not run on these cards, unless the user allows wrong results.
+    /// Finds the libraries to block on these cards, unless the user allows wrong results.
     pub fn blocked_on(&self, cards: &[Card], allow_wrong_results: bool) -> BlockedLibraries {
         BlockedLibraries::on(&self.version, if allow_wrong_results { &[] } else { cards })
     }
 
-    /// What to beware of on a card that takes only the toolkit's PTX.
+    /// Returns a warning if the card can run only the toolkit's PTX.
     pub fn caveat(&self, card: &Card, driver: &Driver) -> Option<String> {
         let fit = gpu::fit(&self.support, card, driver);
         (fit == Fit::ThroughPtx).then(|| fit.explain(&self.support, card, driver))
     }
 
-    /// Why none of the toolkit's programs can run on the card, and which version's can.
+    /// If the toolkit cannot run on the card, explains why and names a version that can.
     pub fn obstacle(&self, card: &Card, driver: &Driver) -> Option<String> {
         let fit = gpu::fit(&self.support, card, driver);
         (!fit.runs()).then(|| {
             let others = gpu::runnable(card, driver).unwrap_or_default();
-            let remedy = match others.iter().map(Version::series).take(1).join("") {
-                none if none.is_empty() => "no version of CUDA runs on it with this driver".to_owned(),
-                newest => format!("CUDA {newest} runs on it"),
+            let remedy = match others.first() {
+                Some(best) => format!("CUDA {} runs on it", best.series()),
+                None => "no version of CUDA runs on it with this driver".to_owned(),
             };
             format!("{}; {remedy}", fit.explain(&self.support, card, driver))
         })
@@ -58,7 +57,7 @@ impl ImageToolkit {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::gpu::{card, driver, support, version};
+    use crate::gpu::testing::{card, driver, support, version};
 
     #[test]
     fn a_card_newer_than_the_toolkit_has_a_caveat_and_no_obstacle() {

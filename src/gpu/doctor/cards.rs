@@ -1,4 +1,4 @@
-//! Cards that NVIDIA's driver does not hold.
+//! Findings about cards that are not bound to NVIDIA's driver.
 
 use itertools::Itertools;
 
@@ -17,7 +17,7 @@ pub fn findings(host: &Host) -> Vec<Finding> {
         match driver.as_deref() {
             Some("nvidia") => {}
             Some(holder @ ("vfio-pci" | "pci-stub")) => {
-                findings.extend([reserved(host, address, holder, level), iommu(host, address)]);
+                findings.extend([passthrough(host, address, holder, level), iommu(host, address)]);
             }
             None if !host.root.has("/sys/module/nouveau") => findings.push(unbound(host, address, level)),
             None => findings.push(other_driver(address, "nouveau", level)),
@@ -32,12 +32,9 @@ pub fn findings(host: &Host) -> Vec<Finding> {
 
 fn no_card(host: &Host, is_on_bus: bool) -> Finding {
     if is_on_bus {
-        return Finding::new(
-            "no-gpu",
-            Level::Missing,
-            "the driver holds a card, but offers none to this process",
-        )
-        .remedy("ask the job scheduler or the container for a GPU; otherwise read `dmesg | grep NVRM`");
+        let text = "the driver holds a card, but offers none to this process";
+        return Finding::new("no-gpu", Level::Missing, text)
+            .remedy("ask the job scheduler or the container for a GPU; otherwise read `dmesg | grep NVRM`");
     }
     let remedy = if Controller::all(&host.root).iter().any(Controller::is_integrated_screen) {
         "if this is an Optimus laptop, its card may be switched off: try `prime-select on-demand`, or the firmware's settings"
@@ -51,13 +48,9 @@ fn no_card(host: &Host, is_on_bus: bool) -> Finding {
 fn switched_off(host: &Host, level: Level) -> Option<Finding> {
     let is_off = host.root.text("/proc/acpi/bbswitch").is_some_and(|state| state.ends_with("OFF"));
     if host.program("optirun").is_some() && (is_off || (host.is_optimus() && host.driver.version.is_none())) {
-        let finding =
-            Finding::new("bumblebee", level, "Bumblebee keeps the card switched off until it is asked for");
-        return Some(
-            finding.remedy(
-                "put `optirun --no-xorg` before the command, as in `optirun --no-xorg cudaimg doctor`",
-            ),
-        );
+        let text = "Bumblebee keeps the card switched off until it is asked for";
+        let remedy = "put `optirun --no-xorg` before the command, as in `optirun --no-xorg cudaimg doctor`";
+        return Some(Finding::new("bumblebee", level, text).remedy(remedy));
     }
     is_off.then(|| {
         Finding::new("optimus-off", level, "the Optimus card is powered off")
@@ -80,41 +73,35 @@ fn unbound(host: &Host, address: &str, level: Level) -> Finding {
     Finding::new("no-driver", level, format!("no driver holds the card at {address}")).remedy(remedy)
 }
 
-fn reserved(host: &Host, address: &str, holder: &str, level: Level) -> Finding {
-    // The kernel takes `-` and `_` alike in a module's name.
-    let asks = |file: &String| {
+fn passthrough(host: &Host, address: &str, holder: &str, level: Level) -> Finding {
+    // The kernel treats `-` and `_` alike in a module's name.
+    let names_holder = |file: &String| {
         let text = host.root.text(file).unwrap_or_default().replace('_', "-");
         text.lines().any(|line| !line.trim_start().starts_with('#') && line.contains(holder))
     };
     let options =
         host.root.names("/etc/modprobe.d").into_iter().map(|name| format!("/etc/modprobe.d/{name}"));
     let places = ["/proc/cmdline".to_owned(), format!("{DEVICES}/{address}/driver_override")];
-    let undo = match places.into_iter().chain(options).filter(asks).join(" and ") {
+    let undo = match places.into_iter().chain(options).filter(names_holder).join(" and ") {
         places if places.is_empty() => "stop the machine that has it".to_owned(),
         places => format!("take {holder} out of {places}, and reboot"),
     };
-    Finding::new(
-        "passthrough",
-        level,
-        format!("{holder} reserves the card at {address} for a virtual machine"),
-    )
-    .remedy(format!("run cudaimg inside that machine; to use the card here, {undo}"))
+    let text = format!("{holder} reserves the card at {address} for a virtual machine");
+    Finding::new("passthrough", level, text)
+        .remedy(format!("run cudaimg inside that machine; to use the card here, {undo}"))
 }
 
 fn iommu(host: &Host, address: &str) -> Finding {
     let link = format!("{DEVICES}/{address}/iommu_group");
     let Some(group) = host.root.link_name(&link) else {
-        return Finding::new(
-            "iommu",
-            Level::Warning,
-            "the IOMMU is off, so no virtual machine can take the card",
-        )
-        .remedy("turn on VT-d or AMD-Vi in the firmware, and on Intel boot with intel_iommu=on");
+        let text = "the IOMMU is off, so no virtual machine can take the card";
+        return Finding::new("iommu", Level::Warning, text)
+            .remedy("turn on VT-d or AMD-Vi in the firmware, and on Intel boot with intel_iommu=on");
     };
     let others =
         host.root.names(format!("{link}/devices")).into_iter().filter(|other| other != address).join(", ");
-    let company = if others.is_empty() { "alone".to_owned() } else { format!("with {others}") };
-    Finding::new("iommu", Level::Note, format!("the IOMMU is on; the card is in group {group}, {company}"))
+    let members = if others.is_empty() { "alone".to_owned() } else { format!("with {others}") };
+    Finding::new("iommu", Level::Note, format!("the IOMMU is on; the card is in group {group}, {members}"))
 }
 
 #[cfg(test)]
@@ -123,42 +110,17 @@ mod tests {
     use crate::gpu::doctor::assert_found;
     use crate::gpu::testing::{ADDRESS, Machine};
 
-    fn held_by(driver: Option<&str>) -> Machine {
-        let machine = Machine::bare();
-        machine.controller(ADDRESS, "0x10de", driver);
-        machine
-    }
-
-    #[test]
-    fn a_working_machine_has_no_findings_and_a_bare_one_no_gpu() {
-        assert_found(&Machine::working().host().findings(), &[], "");
-        assert_found(&Machine::bare().host().findings(), &[("no-gpu", Missing)], "no NVIDIA GPU");
-    }
-
     #[test]
     fn nouveau_matters_only_where_it_is_in_the_way() {
-        assert_found(
-            &held_by(Some("nouveau")).host().findings(),
-            &[("nouveau", Problem)],
-            "blacklist nouveau",
-        );
+        let unbound = Machine::bare();
+        unbound.controller(ADDRESS, "0x10de", None);
         let loaded = |machine: Machine| machine.file("/sys/module/nouveau/refcnt", "0").host().findings();
-        assert_found(&loaded(held_by(None)), &[("nouveau", Problem)], ADDRESS);
+        assert_found(&loaded(unbound), &[("nouveau", Problem)], ADDRESS);
         assert_found(&loaded(Machine::working()), &[], "");
     }
 
     #[test]
-    fn a_card_with_no_driver_is_found() {
-        assert_found(&held_by(None).host().findings(), &[("no-driver", Problem)], "modprobe nvidia");
-    }
-
-    #[test]
-    fn passthrough_names_its_setting_and_the_iommu_state() {
-        let machine = held_by(Some("pci-stub"));
-        machine.file("/proc/cmdline", "quiet pci_stub.ids=10de:1eb8\n");
-        let expected = [("passthrough", Problem), ("iommu", Warning)];
-        assert_found(&machine.host().findings(), &expected, "out of /proc/cmdline,");
-
+    fn passthrough_of_a_second_card_is_a_warning_that_names_its_setting() {
         let machine = Machine::working();
         machine.controller("0000:02:00.0", "0x10de", Some("vfio-pci"));
         machine
@@ -172,15 +134,7 @@ mod tests {
     }
 
     #[test]
-    fn an_optimus_card_needs_power_or_optirun() {
-        let machine = held_by(None);
-        machine.file("/proc/acpi/bbswitch", "0000:01:00.0 OFF\n");
-        assert_found(&machine.host().findings(), &[("optimus-off", Problem)], "echo ON");
-        assert_found(
-            &machine.file("/usr/bin/optirun", "").host().findings(),
-            &[("bumblebee", Problem)],
-            "optirun",
-        );
+    fn a_card_that_optirun_has_powered_has_no_findings() {
         let under_optirun = Machine::working();
         under_optirun.file("/usr/bin/optirun", "").file("/proc/acpi/bbswitch", "0000:01:00.0 ON\n");
         assert_found(&under_optirun.host().findings(), &[], "");

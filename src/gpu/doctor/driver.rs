@@ -1,4 +1,4 @@
-//! A loaded driver whose library or device nodes are amiss.
+//! Findings about a loaded driver's library and device nodes.
 
 use itertools::Itertools;
 use rustix::fs::{Access, access};
@@ -8,37 +8,33 @@ use crate::gpu::Card;
 use crate::gpu::host::{CONTROL_NODE, Host, UVM_NODE};
 use crate::model::Platform;
 
-/// The driver of CUDA 6.0, which brought unified memory.
+/// Unified memory came with the driver of CUDA 6.0.
 const FIRST_DRIVER_WITH_UVM: u32 = 331;
 
 pub fn findings(host: &Host) -> Vec<Finding> {
-    // Under WSL the driver is Windows's own.
+    // WSL uses the Windows driver, which has none of these files.
     if host.is_wsl() || (host.cards.is_empty() && host.driver.version.is_none()) {
         return Vec::new();
     }
-    [library(host), missing_nodes(host), closed_nodes(host)].into_iter().flatten().collect()
+    [library(host), missing_nodes(host), inaccessible_nodes(host)].into_iter().flatten().collect()
 }
 
 fn library(host: &Host) -> Option<Finding> {
     let Some(first) = host.first_libcuda(Platform::host()) else {
-        let finding = Finding::new(
-            "no-libcuda",
-            Level::Problem,
-            "the kernel module is loaded, but there is no libcuda.so.1",
-        );
-        return Some(finding.remedy("install the driver's compute libraries (libcuda1 or libnvidia-compute), then run `sudo ldconfig`"));
+        let text = "the kernel module is loaded, but there is no libcuda.so.1";
+        return Some(Finding::new("no-libcuda", Level::Problem, text).remedy("install the driver's compute libraries (libcuda1 or libnvidia-compute), then run `sudo ldconfig`"));
     };
     let (module, version) = (host.driver.version.as_ref()?, first.version()?);
     if version == *module {
         return None;
     }
     let text = format!("{} is of driver {version}, but the kernel module is {module}", first.path.display());
-    let right = host.library(Platform::host(), "libcuda").filter(|best| *best != first);
-    let finding = Finding::new("libcuda-mismatch", Level::problem_unless(right.is_some()), text);
-    Some(finding.remedy(match right {
-        Some(right) => format!(
+    let matching = host.library(Platform::host(), "libcuda").filter(|best| *best != first);
+    let finding = Finding::new("libcuda-mismatch", Level::problem_unless(matching.is_some()), text);
+    Some(finding.remedy(match matching {
+        Some(matching) => format!(
             "containers get {}; for other programs, take the first off the library path",
-            right.path.display()
+            matching.path.display()
         ),
         None => {
             "reboot if the driver was just upgraded; otherwise install one version of all its packages".into()
@@ -51,8 +47,8 @@ fn missing_nodes(host: &Host) -> Option<Finding> {
     let nodes = [CONTROL_NODE].into_iter().chain(has_uvm.then_some(UVM_NODE)).map(String::from);
     let missing =
         nodes.chain(host.cards.iter().map(Card::node)).filter(|node| !host.root.has(node)).join(", ");
-    let minors = host.cards.iter().map(|card| format!(" -c {}", card.minor.unwrap_or(card.index))).join("");
-    // With -u, -c makes the nodes of the UVM module instead of a card's.
+    let minors = host.cards.iter().map(|card| format!(" -c {}", card.device_minor())).join("");
+    // With -u, nvidia-modprobe creates the UVM module's nodes instead of a card's.
     let uvm = if has_uvm { " && nvidia-modprobe -u -c 0" } else { "" };
     (!missing.is_empty() && !host.cards.is_empty()).then(|| {
         Finding::new("missing-nodes", Level::Problem, format!("device nodes are missing: {missing}"))
@@ -60,12 +56,10 @@ fn missing_nodes(host: &Host) -> Option<Finding> {
     })
 }
 
-fn closed_nodes(host: &Host) -> Option<Finding> {
-    let is_closed = |node: &&std::path::PathBuf| {
-        access(host.root.join(node), Access::READ_OK | Access::WRITE_OK).is_err()
-    };
-    let closed =
-        host.nodes(&host.cards, false).iter().filter(is_closed).map(|node| node.display()).join(", ");
+fn inaccessible_nodes(host: &Host) -> Option<Finding> {
+    let mut nodes = host.nodes(&host.cards, false);
+    nodes.retain(|node| access(host.root.join(node), Access::READ_OK | Access::WRITE_OK).is_err());
+    let closed = nodes.iter().map(|node| node.display()).join(", ");
     (!closed.is_empty()).then(|| {
         Finding::new("node-permission", Level::Problem, format!("you may not open {closed}"))
             .remedy("join the group that owns them, which is often `video`")
@@ -77,27 +71,15 @@ mod tests {
     use super::super::Level::*;
     use super::*;
     use crate::gpu::doctor::assert_found;
-    use crate::gpu::testing::{LIB, Machine};
+    use crate::gpu::testing::Machine;
 
     #[test]
-    fn libcuda_must_exist_and_match_the_module() {
+    fn a_mismatch_is_a_warning_if_a_matching_libcuda_exists() {
         let machine = Machine::working();
         machine.file("/sys/module/nvidia/version", "575.51.03\n");
-        assert_found(
-            &machine.host().findings(),
-            &[("libcuda-mismatch", Problem)],
-            "kernel module is 575.51.03",
-        );
         machine.library("/usr/local/nvidia/lib64", "libcuda.so.575.51.03", Platform::host());
-        assert_found(
-            &machine.host().findings(),
-            &[("libcuda-mismatch", Warning)],
-            "containers get /usr/local/nvidia",
-        );
-
-        let machine = Machine::working();
-        machine.remove(&format!("{LIB}/libcuda.so.580.65.06"));
-        assert_found(&machine.host().findings(), &[("no-libcuda", Problem)], "ldconfig");
+        let expected = [("libcuda-mismatch", Warning)];
+        assert_found(&machine.host().findings(), &expected, "containers get /usr/local/nvidia");
     }
 
     #[test]

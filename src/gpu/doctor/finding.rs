@@ -2,7 +2,7 @@ use serde::Serialize;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
-    /// A name for scripts; docs/troubleshooting.md lists them.
+    /// The ID is a stable name for scripts; docs/troubleshooting.md lists them all.
     pub id: &'static str,
     pub level: Level,
     pub text: String,
@@ -31,13 +31,13 @@ impl Finding {
 }
 
 impl Level {
-    /// What rules out one card is only a warning while another will do.
+    /// A fault that rules out one card is only a warning if another card works.
     pub(super) fn problem_unless(has_alternative: bool) -> Self {
         if has_alternative { Self::Warning } else { Self::Problem }
     }
 }
 
-/// Asserts that `findings` are these, and that their words hold `text`.
+/// Asserts the findings' IDs and levels, and that one of their messages contains `text`.
 #[cfg(test)]
 #[track_caller]
 pub fn assert_found(findings: &[Finding], expected: &[(&str, Level)], text: &str) {

@@ -1,4 +1,4 @@
-//! Running one kernel through the host's driver, to prove that it works.
+//! Runs one kernel through the host's driver, to prove that the driver works.
 
 use std::cmp::Reverse;
 
@@ -10,6 +10,7 @@ use crate::model::Platform;
 
 const ID: &str = "kernel";
 const OUT_OF_MEMORY: u32 = 2;
+const NO_DEVICE: u32 = 100;
 const UNKNOWN: u32 = 999;
 
 impl Host {
@@ -26,14 +27,12 @@ impl Host {
 
     fn run_kernel(&self) -> Result<Card, Failure> {
         let api = Api::load()?;
-        let listed = |seen: &Card| self.cards.iter().find(|card| card.is_same_as(seen));
-        let freest = api
-            .cards()?
-            .into_iter()
-            .min_by_key(|seen| Reverse(listed(seen).and_then(|card| card.free_memory)));
-        let seen = freest.ok_or(Failure::Call { function: "cuDeviceGetCount", code: 100 })?;
-        api.run_kernel(&seen)?;
-        Ok(listed(&seen).unwrap_or(&seen).clone())
+        let listed = |cuda_card: &Card| self.cards.iter().find(|card| card.is_same_as(cuda_card));
+        let free_memory = |card: &Card| Reverse(listed(card).and_then(|card| card.free_memory));
+        let freest = api.cards()?.into_iter().min_by_key(free_memory);
+        let cuda_card = freest.ok_or(Failure::Call { function: "cuDeviceGetCount", code: NO_DEVICE })?;
+        api.run_kernel(&cuda_card)?;
+        Ok(listed(&cuda_card).unwrap_or(&cuda_card).clone())
     }
 }
 
@@ -43,7 +42,7 @@ fn explain(failure: &Failure) -> Finding {
         Failure::NoLibrary => finding(Level::Warning, "").remedy(
             "containers get it anyway; for other programs, add the driver's folder to LD_LIBRARY_PATH",
         ),
-        Failure::Lacks(_) => {
+        Failure::MissingFunction(_) => {
             finding(Level::Warning, "").remedy("try `cudaimg test` with a toolkit of that driver's age")
         }
         Failure::WrongResult => {
@@ -54,7 +53,7 @@ fn explain(failure: &Failure) -> Finding {
         }
         Failure::Call { code: UNKNOWN, .. } => finding(Level::Problem, "")
             .remedy("run `nvidia-modprobe -u -c 0`; after a suspend, reload the module nvidia_uvm"),
-        Failure::Call { code, .. } => match CudaError::numbered(code) {
+        Failure::Call { code, .. } => match CudaError::from_code(code) {
             Some(error) => finding(Level::Problem, &format!(": {}", error.cause)).remedy(error.remedy),
             None => finding(Level::Problem, "").remedy("`dmesg | grep NVRM` may say why"),
         },

@@ -1,4 +1,4 @@
-//! What keeps a machine from running a toolkit, and what to do about it.
+//! The faults that keep a machine from running a toolkit, and their remedies.
 
 mod cards;
 mod driver;
@@ -13,7 +13,7 @@ pub use finding::{Finding, Level};
 pub use toolkit::Requirements;
 
 impl Host {
-    /// What the files of this machine show, whichever toolkit is meant.
+    /// Returns the findings that hold for every toolkit.
     pub fn findings(&self) -> Vec<Finding> {
         [cards::findings(self), driver::findings(self)].concat()
     }

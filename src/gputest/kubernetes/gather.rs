@@ -1,4 +1,4 @@
-//! One report from the Jobs' ends and logs.
+//! Builds one report from the Jobs' verdicts and logs.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use super::cluster::Cluster;
 use super::job::KubernetesJob;
 use super::kinds::CardKind;
 use super::pod::Stage;
-use super::script::{Ended, Script};
+use super::script::{SampleRun, Script};
 use crate::gpu::CudaError;
 use crate::gputest::job_result::{JobResult, Verdict};
 use crate::gputest::results::{Outcome, TestReport, TestResult};
@@ -21,14 +21,14 @@ const NO_CARD: &str = "the node attached no GPU to the pod; if NVIDIA's is not i
                        set runtimeClassName with --job-patch";
 
 /// The results of one kind of card.
-struct Column<'a> {
+struct KindResults<'a> {
     job: JobResult,
-    samples: BTreeMap<&'a str, Ended>,
+    samples: BTreeMap<&'a str, SampleRun>,
     blocked: BlockedLibraries,
 }
 
 impl Cluster {
-    /// `jobs` has for each kind its Job, or why it has none.
+    /// `jobs` holds each kind's Job, or the reason why it has none.
     pub(super) fn gather(
         &self,
         suite: &Suite,
@@ -36,24 +36,20 @@ impl Cluster {
         script: &Script,
         blocked_on: impl Fn(&CardKind) -> BlockedLibraries,
     ) -> TestReport {
-        let columns = self
-            .kinds
-            .iter()
-            .zip(jobs)
-            .map(|(kind, job)| Column::of(kind, job, script, blocked_on(kind)))
-            .collect_vec();
+        let results = |(kind, job)| KindResults::of(kind, job, script, blocked_on(kind));
+        let kinds = self.kinds.iter().zip(jobs).map(results).collect_vec();
         let mut report = suite.report(self.to_string(), self.cards());
         for (sample, compiled) in &suite.samples {
             if compiled.outcome == Outcome::Compiled {
-                columns.iter().for_each(|column| report.add(sample, column.result_of(sample, script)));
+                kinds.iter().for_each(|results| report.add(sample, results.result_of(sample, script)));
             } else {
                 report.samples.push(compiled.clone());
             }
         }
-        TestReport { jobs: columns.into_iter().map(|column| column.job).collect(), ..report }
+        TestReport { jobs: kinds.into_iter().map(|results| results.job).collect(), ..report }
     }
 
-    /// The checks and the compiling alone.
+    /// Reports only the checks and the compilation, when no sample can run in a pod.
     pub fn nothing_to_run(&self, suite: &Suite) -> TestReport {
         let result = |(sample, compiled): &(Sample, TestResult)| match compiled.outcome {
             Outcome::Compiled => TestResult::new(&sample.name, Outcome::CannotRunHere, NO_DISPLAY),
@@ -64,7 +60,7 @@ impl Cluster {
     }
 }
 
-impl<'a> Column<'a> {
+impl<'a> KindResults<'a> {
     fn of(
         kind: &CardKind,
         job: &Result<KubernetesJob, String>,
@@ -79,7 +75,7 @@ impl<'a> Column<'a> {
             Ok(Stage::Running) => (Verdict::TimedOut, String::new()),
         };
         let missed_a_card = |sample: &&Sample| {
-            samples.get(sample.name.as_str()).is_some_and(|ended| needed_a_card(sample, ended))
+            samples.get(sample.name.as_str()).is_some_and(|run| needed_a_card(sample, run))
         };
         let without_card = script.samples.iter().copied().filter(missed_a_card).collect_vec();
         if script.saw_no_device(log) && !without_card.is_empty() {
@@ -93,17 +89,14 @@ impl<'a> Column<'a> {
         let (name, node) =
             job.as_ref().map(|job| (Some(job.name.clone()), job.node.clone())).unwrap_or_default();
         let driver = node.as_deref().and_then(|node| kind.driver_of(node));
-        Self {
-            job: JobResult { gpu: kind.card.index, name, node, driver, verdict, detail },
-            samples,
-            blocked,
-        }
+        let job = JobResult { gpu: kind.card.index, name, node, driver, verdict, detail };
+        Self { job, samples, blocked }
     }
 
     fn result_of(&self, sample: &Sample, script: &Script) -> TestResult {
         let not_run = |why: &str| TestResult::new(&sample.name, Outcome::CannotRunHere, why);
         let result = match self.samples.get(sample.name.as_str()) {
-            Some(Ended { status, took, output }) => {
+            Some(SampleRun { status, took, output }) => {
                 TestResult::judged(sample, *status, output, script.time_limit, &self.blocked)
                     .with_run(*took, output.clone())
             }
@@ -114,8 +107,8 @@ impl<'a> Column<'a> {
     }
 }
 
-/// Whether the lack of a card would explain the sample's end. A user's own program may need none.
-fn needed_a_card(sample: &Sample, Ended { status, output, .. }: &Ended) -> bool {
+/// Whether a missing card would explain the sample's failure. A user's own program may need no card.
+fn needed_a_card(sample: &Sample, SampleRun { status, output, .. }: &SampleRun) -> bool {
     let names_the_driver = CudaError::named_in(output).is_some() || output.contains("libcuda.so");
     status.is_some_and(|status| sample.judge(status, output) != SampleVerdict::Passed)
         && (names_the_driver || !sample.is_users())

@@ -1,11 +1,11 @@
-//! Creating a Kubernetes Job, following it to its verdict, and removing it.
+//! Creates a Kubernetes Job, follows it to its verdict, and removes it.
 
 use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::kubectl::{Kubectl, Refusal};
+use super::kubectl::{Kubectl, KubectlError};
 use super::manifest::CONTAINER;
 use super::pod::{Cause, Pod, Stage};
 use crate::gputest::job_result::Verdict;
@@ -13,8 +13,8 @@ use crate::gputest::results::one_line;
 use crate::runner::{Signalled, Tracked};
 use crate::util::report;
 
-/// A kubelet tries a failed pull again after ten seconds, which gets past a hiccup.
-const PULL_PATIENCE: Duration = Duration::from_secs(20);
+/// A kubelet retries a failed pull after ten seconds, which gets past a brief outage.
+const PULL_LIMIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -27,50 +27,40 @@ pub struct KubernetesJob {
     pub node: Option<String>,
     pub stage: Stage,
     pub log: String,
-    /// The kind of card, for messages.
-    title: String,
-    made: Instant,
-    /// When the Job reached its present stage.
-    since: Instant,
+    card_name: String,
+    created: Instant,
+    stage_entered: Instant,
     pod: Option<String>,
     limits: Limits,
-    in_cluster: Tracked<InCluster>,
+    handle: Tracked<JobHandle>,
 }
 
-struct InCluster {
+struct JobHandle {
     kubectl: Kubectl,
     name: String,
     removal: Once,
 }
 
 impl KubernetesJob {
-    pub fn create(
-        kubectl: &Kubectl,
-        name: &str,
-        title: &str,
-        manifest: &str,
-        limits: Limits,
-    ) -> Result<Self> {
+    pub fn create(kubectl: &Kubectl, name: &str, card: &str, manifest: &str, limits: Limits) -> Result<Self> {
         let mut stage = Stage::Waiting(Verdict::NotStarted, "the cluster has made no pod for the Job".into());
-        // A call that failed may have made the Job all the same.
-        let in_cluster = Tracked::new(|| {
-            if let Err(refusal) = kubectl.call(&["create", "--filename=-"], manifest.as_bytes()) {
-                stage = ended_by(&refusal, Verdict::Refused);
+        // A failed call may still have created the Job.
+        let handle = Tracked::new(|| {
+            if let Err(error) = kubectl.call(&["create", "--filename=-"], manifest.as_bytes()) {
+                stage = ended_by(&error, Verdict::Refused);
             }
-            Ok(InCluster { kubectl: kubectl.clone(), name: name.to_owned(), removal: Once::new() })
+            Ok(JobHandle { kubectl: kubectl.clone(), name: name.to_owned(), removal: Once::new() })
         })?;
-        let (name, title, made) = (name.to_owned(), title.to_owned(), Instant::now());
         Ok(Self {
-            name,
+            name: name.to_owned(),
             node: None,
             stage,
             log: String::new(),
-            title,
-            made,
-            since: made,
-            pod: None,
+            card_name: card.to_owned(),
+            created: Instant::now(),
+            stage_entered: Instant::now(),
             limits,
-            in_cluster,
+            handle,
         })
     }
 
@@ -84,10 +74,10 @@ impl KubernetesJob {
         let stage = match pod {
             Some(pod) => pod.stage(),
             None if self.pod.is_some() => Stage::Ended(Verdict::Stopped, "the pod was deleted".into()),
-            None => self.refusal_of_pod().unwrap_or_else(|| self.stage.clone()),
+            None => self.pod_creation_failure().unwrap_or_else(|| self.stage.clone()),
         };
         if let Some(pod) = pod {
-            (self.pod, self.node) = (Some(pod.name().to_owned()), pod.node().map(String::from));
+            (self.pod, self.node) = (Some(pod.metadata.name.clone()), pod.spec.node_name.clone());
         }
         self.enter(stage);
         if let Some(stage) = self.overdue() {
@@ -95,8 +85,8 @@ impl KubernetesJob {
         }
     }
 
-    pub fn give_up(&mut self, refusal: &Refusal) {
-        self.stage = ended_by(refusal, Verdict::Unreachable);
+    pub fn give_up(&mut self, error: &KubectlError) {
+        self.stage = ended_by(error, Verdict::Unreachable);
     }
 
     fn enter(&mut self, stage: Stage) {
@@ -107,16 +97,13 @@ impl KubernetesJob {
             (Stage::Waiting(before, _), Stage::Waiting(now, _)) if before == now => {}
             (_, Stage::Waiting(Verdict::NotStarted, _)) => {}
             (_, Stage::Waiting(_, why)) => {
-                self.since = Instant::now();
-                report::note(format_args!("Waiting for {}: {}", self.title, one_line(why)));
+                self.stage_entered = Instant::now();
+                report::note(format_args!("Waiting for {}: {}", self.card_name, one_line(why)));
             }
             (_, Stage::Running) => {
-                self.since = Instant::now();
-                report::note(format_args!(
-                    "Running on {} ({})",
-                    self.title,
-                    self.node.as_deref().unwrap_or_default()
-                ));
+                self.stage_entered = Instant::now();
+                let node = self.node.as_deref().unwrap_or_default();
+                report::note(format_args!("Running on {} ({node})", self.card_name));
             }
             (_, Stage::Ended(..)) => return self.end(stage),
         }
@@ -129,56 +116,53 @@ impl KubernetesJob {
         if let (Stage::Ended(verdict @ (Verdict::Ran | Verdict::Stopped | Verdict::TimedOut), _), Some(pod)) =
             (&self.stage, &self.pod)
         {
-            match self.in_cluster.kubectl.call(&["logs", pod, "--container", CONTAINER], &[]) {
+            match self.handle.kubectl.call(&["logs", pod, "--container", CONTAINER], &[]) {
                 Ok(log) => self.log = log,
-                Err(refusal) if *verdict == Verdict::Ran => self.give_up(&refusal),
+                Err(error) if *verdict == Verdict::Ran => self.give_up(&error),
                 Err(_) => {}
             }
         }
-        self.in_cluster.remove();
+        self.handle.remove();
     }
 
     fn overdue(&self) -> Option<Stage> {
         let Limits { to_start, to_run } = self.limits;
-        match &self.stage {
-            Stage::Waiting(Verdict::PullRefused, why) if self.since.elapsed() > PULL_PATIENCE => {
-                Some(Stage::Ended(Verdict::PullRefused, why.clone()))
+        let (verdict, why) = match &self.stage {
+            Stage::Waiting(Verdict::PullRefused, why) if self.stage_entered.elapsed() > PULL_LIMIT => {
+                (Verdict::PullRefused, why.clone())
             }
-            Stage::Waiting(verdict, why) if self.made.elapsed() > to_start => Some(Stage::Ended(
-                *verdict,
-                format!("after {} s (--start-timeout): {why}", to_start.as_secs()),
-            )),
-            Stage::Running if self.since.elapsed() > to_run => Some(Stage::Ended(
-                Verdict::TimedOut,
-                format!("the pod still ran after {} s", to_run.as_secs()),
-            )),
-            _ => None,
-        }
+            Stage::Waiting(verdict, why) if self.created.elapsed() > to_start => {
+                (*verdict, format!("after {} s (--start-timeout): {why}", to_start.as_secs()))
+            }
+            Stage::Running if self.stage_entered.elapsed() > to_run => {
+                (Verdict::TimedOut, format!("the pod still ran after {} s", to_run.as_secs()))
+            }
+            _ => return None,
+        };
+        Some(Stage::Ended(verdict, why))
     }
 
-    /// Only an event tells why a Job has no pod. The right to list events is not demanded.
-    fn refusal_of_pod(&self) -> Option<Stage> {
+    /// Only an event says why a Job has no pod. The permission to list events is optional.
+    fn pod_creation_failure(&self) -> Option<Stage> {
         let selector = format!("--field-selector=reason=FailedCreate,involvedObject.name={}", self.name);
-        let Cause { message, .. } = self.in_cluster.kubectl.list(&["events", &selector]).ok()?.pop()?;
+        let Cause { message, .. } = self.handle.kubectl.list(&["events", &selector]).ok()?.pop()?;
         // A quota has room again when another pod ends, which may be one of ours.
         let stage = if message.contains("exceeded quota") { Stage::Waiting } else { Stage::Ended };
         Some(stage(Verdict::Refused, message))
     }
 }
 
-fn ended_by(refusal: &Refusal, otherwise: Verdict) -> Stage {
-    Stage::Ended(if refusal.is_for_a_right() { Verdict::Forbidden } else { otherwise }, refusal.to_string())
+fn ended_by(error: &KubectlError, otherwise: Verdict) -> Stage {
+    Stage::Ended(if error.is_access_denied() { Verdict::Forbidden } else { otherwise }, error.to_string())
 }
 
-impl Signalled for InCluster {
-    fn signal(&self, _: i32) {}
-
+impl Signalled for JobHandle {
     fn remove(&self) {
         self.removal.call_once(|| {
             let arguments = ["delete", "job", &self.name, "--ignore-not-found", "--wait=false"];
-            if let Err(refusal) = self.kubectl.call(&arguments, &[]) {
+            if let Err(error) = self.kubectl.call(&arguments, &[]) {
                 report::warn(format_args!(
-                    "the Job {} is not removed, and will expire by itself; {refusal}",
+                    "the Job {} is not removed, and will expire by itself; {error}",
                     self.name
                 ));
             }

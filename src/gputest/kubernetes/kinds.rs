@@ -14,8 +14,8 @@ use crate::model::{Platform, Version};
 
 pub const RESOURCE: &str = "nvidia.com/gpu";
 pub const ARCHITECTURE: &str = "kubernetes.io/arch";
-/// The first of these that a node has names its card. They are set by NVIDIA's GPU feature discovery,
-/// GKE, Karpenter, EKS and CoreWeave; the last is the one that Kubernetes' manual has people set.
+/// The first of these labels on a node names its card. In order, they are set by NVIDIA's GPU feature
+/// discovery, GKE, Karpenter, EKS and CoreWeave, and by hand as Kubernetes' manual suggests.
 const CARD_LABELS: [&str; 6] = [
     "nvidia.com/gpu.product",
     "cloud.google.com/gke-accelerator",
@@ -25,7 +25,7 @@ const CARD_LABELS: [&str; 6] = [
     "accelerator",
 ];
 
-/// `KEY=VALUE`, which a node must have.
+/// A `KEY=VALUE` label that a node must have.
 #[derive(Clone, Debug)]
 pub struct NodeLabel {
     pub key: String,
@@ -35,14 +35,14 @@ pub struct NodeLabel {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Node {
-    metadata: Metadata,
+    pub metadata: Metadata,
     status: Status,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Metadata {
-    name: String,
+pub struct Metadata {
+    pub name: String,
     labels: BTreeMap<String, String>,
 }
 
@@ -58,33 +58,30 @@ pub struct CardKind {
     pub nodes: Vec<Node>,
     /// The label that names the card.
     pub label: Option<NodeLabel>,
-    /// The keys that other kinds' nodes have, and these lack. GKE Autopilot refuses most keys, so only those in use count.
+    /// The label keys that other kinds' nodes have and this kind's lack.
+    /// GKE Autopilot refuses most keys, so only keys in use are listed.
     pub absent: Vec<&'static str>,
 }
 
 impl CardKind {
-    /// Numbered in the order of their names.
+    /// Groups nodes by card, and numbers the kinds in the order of their names.
     pub fn of_nodes(nodes: Vec<Node>) -> Vec<Self> {
-        let places_in_use = nodes.iter().map(|node| node.card_label().0).collect_vec();
+        let ranks_in_use = nodes.iter().map(|node| node.card_label().0).collect_vec();
         let by_label = nodes.into_iter().into_group_map_by(Node::card_label);
-        let in_order = by_label.into_iter().sorted_by_key(|((place, name), _)| (name.clone(), *place));
-        let kind = |(index, ((place, name), nodes)): (u32, ((usize, String), Vec<Node>))| {
+        let in_order = by_label.into_iter().sorted_by_key(|((rank, name), _)| (name.clone(), *rank));
+        let kind = |(index, ((rank, name), nodes)): (u32, ((usize, String), Vec<Node>))| {
             let absent =
-                (0..place).filter(|other| places_in_use.contains(other)).map(|other| CARD_LABELS[other]);
-            let label = CARD_LABELS.get(place).map(|&key| NodeLabel { key: key.into(), value: name.clone() });
+                (0..rank).filter(|other| ranks_in_use.contains(other)).map(|other| CARD_LABELS[other]);
+            let label = CARD_LABELS.get(rank).map(|&key| NodeLabel { key: key.into(), value: name.clone() });
             let capability = nodes.iter().find_map(|node| node.version("nvidia.com/gpu.compute"));
-            Self {
-                card: Card { index, name, capability, ..Card::default() },
-                nodes,
-                label,
-                absent: absent.collect(),
-            }
+            let card = Card { index, name, capability, ..Card::default() };
+            Self { card, nodes, label, absent: absent.collect() }
         };
         (0..).zip(in_order).map(kind).collect()
     }
 
-    /// For nodes that cannot be listed, or that an autoscaler has yet to start: one for each card that the labels name.
-    pub fn unseen(labels: &[NodeLabel]) -> Vec<Self> {
+    /// Makes a kind for each card that the labels name, when nodes cannot be listed or an autoscaler has yet to start them.
+    pub fn from_labels(labels: &[NodeLabel]) -> Vec<Self> {
         let kind = |index, name, label| Self {
             card: Card { index, name, ..Card::default() },
             label,
@@ -99,16 +96,12 @@ impl CardKind {
     }
 
     pub fn driver_of(&self, node: &str) -> Option<Driver> {
-        let driver = self.nodes.iter().find(|known| known.name() == node)?.driver();
+        let driver = self.nodes.iter().find(|known| known.metadata.name == node)?.driver();
         (driver != Driver::default()).then_some(driver)
     }
 }
 
 impl Node {
-    pub fn name(&self) -> &str {
-        &self.metadata.name
-    }
-
     /// A card that is busy or unhealthy counts too, so that it gets a verdict.
     pub fn offers_a_card(&self) -> bool {
         self.status.capacity.get(RESOURCE).is_some_and(|count| count != "0")
@@ -127,9 +120,9 @@ impl Node {
         Driver { version: either("nvidia.com/cuda.driver"), cuda: either("nvidia.com/cuda.runtime") }
     }
 
-    /// The label's place in `CARD_LABELS`, and its value.
+    /// Returns the label's position in `CARD_LABELS`, and its value.
     fn card_label(&self) -> (usize, String) {
-        let value = |(place, key): (usize, &&str)| Some((place, self.metadata.labels.get(*key)?.clone()));
+        let value = |(rank, key): (usize, &&str)| Some((rank, self.metadata.labels.get(*key)?.clone()));
         CARD_LABELS.iter().enumerate().find_map(value).unwrap_or((CARD_LABELS.len(), "unlabelled".to_owned()))
     }
 
@@ -142,14 +135,10 @@ impl Node {
 }
 
 impl NodeLabel {
-    /// A node needs one of each key's values.
+    /// Groups the values by key. A node must have one value of each key.
     pub fn by_key(labels: &[Self]) -> BTreeMap<&str, Vec<&str>> {
-        labels
-            .iter()
-            .map(|label| (label.key.as_str(), label.value.as_str()))
-            .into_group_map()
-            .into_iter()
-            .collect()
+        let pairs = labels.iter().map(|label| (label.key.as_str(), label.value.as_str()));
+        pairs.into_group_map().into_iter().collect()
     }
 }
 
@@ -157,7 +146,7 @@ impl FromStr for NodeLabel {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        // Nothing else may pass, since kubectl would read it as an operator.
+        // kubectl would read other characters as operators.
         let parts = Regex::new(r"^((?-u:[\w./-])+)=((?-u:[\w.-])*)$")?.captures(text);
         let (_, [key, value]) = parts.context("write a node's label as KEY=VALUE")?.extract();
         Ok(Self { key: key.to_owned(), value: value.to_owned() })
@@ -188,12 +177,10 @@ mod tests {
             node("c", json!({"nvidia.com/gpu.product": "T4"})),
             node("d", json!({"cloud.google.com/gke-accelerator": "nvidia-l4"})),
         ]);
-        let seen = kinds.iter().map(|kind| (kind.card.index, kind.card.name.as_str(), kind.nodes.len()));
-        assert_eq!(seen.collect_vec(), [(0, "T4", 2), (1, "nvidia-l4", 1), (2, "unlabelled", 1)]);
-        assert_eq!(
-            [&kinds[0].absent[..], &kinds[1].absent, &kinds[2].absent],
-            [&[], &CARD_LABELS[..1], &CARD_LABELS[..2]]
-        );
+        let found = kinds.iter().map(|kind| (kind.card.index, kind.card.name.as_str(), kind.nodes.len()));
+        assert_eq!(found.collect_vec(), [(0, "T4", 2), (1, "nvidia-l4", 1), (2, "unlabelled", 1)]);
+        let absent = kinds.iter().map(|kind| &kind.absent[..]).collect_vec();
+        assert_eq!(absent, [&CARD_LABELS[..0], &CARD_LABELS[..1], &CARD_LABELS[..2]]);
     }
 
     #[test]

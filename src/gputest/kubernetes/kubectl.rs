@@ -1,4 +1,4 @@
-//! Calling the user's `kubectl`, so that their login and context hold.
+//! Calls the user's `kubectl`, so that their login and context apply.
 
 use std::io::{self, Seek, Write};
 use std::os::unix::process::CommandExt;
@@ -18,10 +18,10 @@ pub struct Kubectl {
     pub namespace: Option<String>,
 }
 
-/// Why a call gave no answer, mostly in kubectl's words.
+/// The message is mostly kubectl's own stderr.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Refusal(String);
+pub struct KubectlError(String);
 
 #[derive(Deserialize)]
 struct List<T> {
@@ -29,35 +29,36 @@ struct List<T> {
 }
 
 impl Kubectl {
-    /// Runs kubectl, and gives its stdout.
-    pub fn call(&self, arguments: &[&str], input: &[u8]) -> Result<String, Refusal> {
+    /// Runs kubectl, and returns its stdout.
+    pub fn call(&self, arguments: &[&str], input: &[u8]) -> Result<String, KubectlError> {
         let output = self.output(arguments, input)?;
         if output.status.success() {
             return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
         }
-        Err(Refusal::printed(&output.stderr))
+        Err(KubectlError::from_stderr(&output.stderr))
     }
 
-    /// The objects that `kubectl get` finds.
-    pub fn list<T: DeserializeOwned>(&self, arguments: &[&str]) -> Result<Vec<T>, Refusal> {
+    /// Runs `kubectl get`, and parses the objects.
+    pub fn list<T: DeserializeOwned>(&self, arguments: &[&str]) -> Result<Vec<T>, KubectlError> {
         let answer = self.call(&[&["get", "--output=json"], arguments].concat(), &[])?;
         let list: List<T> = serde_json::from_str(&answer)
-            .map_err(|why| Refusal(format!("the answer of `kubectl get` cannot be read: {why}")))?;
+            .map_err(|why| KubectlError(format!("the answer of `kubectl get` cannot be read: {why}")))?;
         Ok(list.items)
     }
 
-    /// `right` is a verb and a resource, such as `get pods/log`.
-    pub fn may(&self, right: &str) -> Result<bool, Refusal> {
-        let question = right.replace('/', " --subresource=");
+    /// `permission` is a verb and a resource, such as `get pods/log`.
+    pub fn can_i(&self, permission: &str) -> Result<bool, KubectlError> {
+        let question = permission.replace('/', " --subresource=");
         let arguments: Vec<_> = ["auth", "can-i"].into_iter().chain(question.split(' ')).collect();
         let output = self.output(&arguments, &[])?;
-        match output.stdout.starts_with(b"no") {
-            false if !output.status.success() => Err(Refusal::printed(&output.stderr)),
-            is_denied => Ok(!is_denied),
+        let is_denied = output.stdout.starts_with(b"no");
+        if is_denied || output.status.success() {
+            return Ok(!is_denied);
         }
+        Err(KubectlError::from_stderr(&output.stderr))
     }
 
-    fn output(&self, arguments: &[&str], input: &[u8]) -> Result<process_control::Output, Refusal> {
+    fn output(&self, arguments: &[&str], input: &[u8]) -> Result<process_control::Output, KubectlError> {
         let run = || {
             let mut stdin = tempfile::tempfile()?;
             stdin.write_all(input)?;
@@ -66,12 +67,12 @@ impl Kubectl {
             command.args(self.context.iter().map(|name| format!("--context={name}")));
             command.args(self.namespace.iter().map(|name| format!("--namespace={name}")));
             command.args(arguments).stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
-            // Ctrl-C must not cut a call short, or a Job could be made after it was removed.
+            // Ctrl-C must not interrupt a call, or a Job could be created after its removal.
             let child = command.process_group(0).spawn()?;
             child.controlled_with_output().time_limit(TIME_LIMIT).terminate_for_timeout().wait()
         };
-        run().map_err(Refusal::not_started)?.ok_or_else(|| {
-            Refusal(format!(
+        run().map_err(KubectlError::not_started)?.ok_or_else(|| {
+            KubectlError(format!(
                 "kubectl gave no answer within {} s; if it asks for a login, run `kubectl get pods` first",
                 TIME_LIMIT.as_secs()
             ))
@@ -79,8 +80,8 @@ impl Kubectl {
     }
 }
 
-impl Refusal {
-    pub fn is_for_a_right(&self) -> bool {
+impl KubectlError {
+    pub fn is_access_denied(&self) -> bool {
         self.0.contains("(Unauthorized)")
             || self.0.contains("You must be logged in")
             || self.0.contains("forbidden: User ")
@@ -90,8 +91,8 @@ impl Refusal {
         Self(format!("kubectl does not start: {why}; install it, and put it on PATH"))
     }
 
-    fn printed(stderr: &[u8]) -> Self {
-        // The lines of its log, such as `E1229 10:00:00 ...`, repeat the last one.
+    fn from_stderr(stderr: &[u8]) -> Self {
+        // kubectl's log lines, such as `E1229 10:00:00 ...`, only repeat its final message.
         let is_log = |line: &&str| line.get(1..5).is_some_and(|date| date.parse::<u16>().is_ok());
         let text = String::from_utf8_lossy(stderr);
         let lines: Vec<_> = text.lines().filter(|line| !is_log(line)).collect();

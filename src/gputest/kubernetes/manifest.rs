@@ -10,7 +10,7 @@ use crate::model::Platform;
 
 pub const CONTAINER: &str = "samples";
 const NOBODY: u32 = 65534;
-/// How long a Job stays once it has ended, if cudaimg is not there to remove it.
+/// A finished Job expires after this time, in case cudaimg is not there to remove it.
 const KEPT_SECONDS: u32 = 600;
 /// Kubernetes would wait five minutes for a node that has stopped answering.
 const LOST_NODE_SECONDS: u32 = 10;
@@ -19,7 +19,7 @@ pub struct Manifest<'a> {
     pub name: &'a str,
     pub image: &'a str,
     pub platform: Platform,
-    /// The uid and gid; `None` where the cluster assigns them.
+    /// The uid and gid are `None` where the cluster assigns them.
     pub ids: Option<(u32, u32)>,
     pub command: &'a [String],
     pub node_labels: &'a [NodeLabel],
@@ -74,7 +74,7 @@ impl Manifest<'_> {
             }},
             "tolerations": [
                 {"key": RESOURCE, "operator": "Exists"},
-                // The taint that Azure's manual gives to GPU nodes.
+                // Azure's manual gives this taint to GPU nodes.
                 {"key": "sku", "value": "gpu"},
                 lost("node.kubernetes.io/unreachable"),
                 lost("node.kubernetes.io/not-ready"),
@@ -92,7 +92,7 @@ impl Manifest<'_> {
     }
 }
 
-/// The uid and gid of an image's user, if they are numbers and not root's.
+/// Returns the uid and gid of an image's user. A name or root becomes `nobody`.
 pub fn pod_ids(user: Option<&str>) -> (u32, u32) {
     let mut numbers = user.unwrap_or_default().split(':').map(|id| id.parse().ok());
     let user = numbers.next().flatten().filter(|&id| id != 0).unwrap_or(NOBODY);

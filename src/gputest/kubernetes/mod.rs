@@ -1,4 +1,4 @@
-//! Running a test image in a Kubernetes cluster, in one Job for each kind of card.
+//! Runs a test image in a Kubernetes cluster, in one Job for each kind of card.
 
 mod cluster;
 mod gather;

@@ -1,4 +1,4 @@
-//! What a pod's status says of its Job.
+//! Derives a Job's stage from its pod's status.
 
 use std::collections::BTreeMap;
 
@@ -10,23 +10,23 @@ use crate::gputest::job_result::Verdict;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Pod {
-    metadata: Metadata,
-    spec: Spec,
+    pub metadata: Metadata,
+    pub spec: Spec,
     status: Status,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    name: String,
+pub struct Metadata {
+    pub name: String,
     labels: BTreeMap<String, String>,
     deletion_timestamp: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec {
-    node_name: Option<String>,
+pub struct Spec {
+    pub node_name: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -52,7 +52,7 @@ struct Condition {
 #[serde(default)]
 struct Container {
     name: String,
-    /// One of `waiting`, `running` and `terminated`.
+    /// The only key is `waiting`, `running` or `terminated`.
     state: BTreeMap<String, Cause>,
 }
 
@@ -65,23 +65,15 @@ pub struct Cause {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stage {
-    /// Holds the verdict that the Job gets if it never starts.
+    /// The Job gets this verdict if it never starts.
     Waiting(Verdict, String),
     Running,
     Ended(Verdict, String),
 }
 
 impl Pod {
-    pub fn name(&self) -> &str {
-        &self.metadata.name
-    }
-
     pub fn job(&self) -> Option<&str> {
         self.metadata.labels.get("job-name").map(String::as_str)
-    }
-
-    pub fn node(&self) -> Option<&str> {
-        self.spec.node_name.as_deref()
     }
 
     pub fn stage(&self) -> Stage {
@@ -108,7 +100,7 @@ impl Pod {
             Some((_, _, why)) => Stage::Waiting(Verdict::NotStarted, why),
             None => match self.condition("PodScheduled", "False") {
                 Some(cause) => Stage::Waiting(Verdict::Unschedulable, cause.message.clone()),
-                None if self.node().is_none() => {
+                None if self.spec.node_name.is_none() => {
                     Stage::Waiting(Verdict::Unschedulable, "no scheduler has looked at the pod".into())
                 }
                 None => Stage::Waiting(Verdict::NotStarted, "the node has not taken up the pod".into()),
@@ -116,17 +108,14 @@ impl Pod {
         }
     }
 
-    /// What ended the pod from outside.
+    /// Returns the outside event that ended the pod, such as an eviction or a lost node.
     fn interruption(&self) -> Option<(Verdict, String)> {
         let disruption = self.condition("DisruptionTarget", "True");
         let failure = Some(&self.status.cause)
             .filter(|cause| self.status.phase == "Failed" && !cause.reason.is_empty());
         let Some(cause) = failure.or(disruption) else {
-            return self
-                .metadata
-                .deletion_timestamp
-                .as_ref()
-                .map(|_| (Verdict::Stopped, "the pod was deleted".into()));
+            let is_deleted = self.metadata.deletion_timestamp.is_some();
+            return is_deleted.then(|| (Verdict::Stopped, "the pod was deleted".into()));
         };
         Some(match cause.reason.as_str() {
             "DeletionByTaintManager" => {
@@ -173,14 +162,12 @@ mod tests {
     #[test]
     fn a_sidecar_neither_ends_a_job_nor_keeps_it_running() {
         let with = |ours, other| {
-            verdict(
-                json!({"containerStatuses": [container("proxy", other, "Completed"), container(CONTAINER, ours, "Completed")]}),
-            )
+            let containers =
+                [container("proxy", other, "Completed"), container(CONTAINER, ours, "Completed")];
+            verdict(json!({"containerStatuses": containers}))
         };
-        assert_eq!(
-            [with("terminated", "running"), with("running", "terminated")],
-            [Some(Verdict::Ran), None]
-        );
+        assert_eq!(with("terminated", "running"), Some(Verdict::Ran));
+        assert_eq!(with("running", "terminated"), None);
     }
 
     #[test]
@@ -191,10 +178,8 @@ mod tests {
                 "containerStatuses": [container(CONTAINER, "terminated", "Error")],
             }))
         };
-        assert_eq!(
-            [killed("DeletionByPodGC"), killed("PreemptionByScheduler")],
-            [Some(Verdict::NodeLost), Some(Verdict::Stopped)]
-        );
+        assert_eq!(killed("DeletionByPodGC"), Some(Verdict::NodeLost));
+        assert_eq!(killed("PreemptionByScheduler"), Some(Verdict::Stopped));
         let rejected = json!({"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "Pod was rejected: no devices"});
         assert_eq!(verdict(rejected), Some(Verdict::NotStarted));
     }

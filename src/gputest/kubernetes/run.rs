@@ -1,4 +1,4 @@
-//! Starting the Jobs, and following them to their end.
+//! Starts the Jobs, and follows them to their end.
 
 use std::hash::{BuildHasher, RandomState};
 use std::thread;
@@ -20,7 +20,7 @@ use crate::runner::BlockedLibraries;
 use crate::util::report;
 
 const POLL: Duration = Duration::from_secs(1);
-/// How long the API server may fail to answer, as it does while it restarts.
+/// The API server may be silent for this long, as it is during a restart.
 const OUTAGE: Duration = Duration::from_secs(60);
 
 pub struct ClusterRun<'a> {
@@ -30,7 +30,7 @@ pub struct ClusterRun<'a> {
     pub image: &'a Reference,
     pub platform: Platform,
     pub user: Option<&'a str>,
-    /// For each sample.
+    /// The limit applies to each sample.
     pub time_limit: Duration,
     pub start_limit: Duration,
     pub allow_wrong_results: bool,
@@ -39,11 +39,8 @@ pub struct ClusterRun<'a> {
 impl ClusterRun<'_> {
     pub fn run(&self) -> Result<TestReport> {
         let run_name = format!("cudaimg-test-{:08x}", RandomState::new().hash_one(()) as u32);
-        let script = Script {
-            samples: self.suite.runs_without_display().collect(),
-            time_limit: self.time_limit,
-            mark: &run_name,
-        };
+        let samples = self.suite.runs_without_display().collect();
+        let script = Script { samples, time_limit: self.time_limit, mark: &run_name };
         let mut jobs = Vec::new();
         for kind in &self.cluster.kinds {
             jobs.push(match self.obstacle(kind) {
@@ -59,14 +56,14 @@ impl ClusterRun<'_> {
         self.suite.toolkit.blocked_on(std::slice::from_ref(&kind.card), self.allow_wrong_results)
     }
 
-    /// Why the image cannot run on any node of the kind.
+    /// Explains why the image can run on no node of this kind, if that is so.
     fn obstacle(&self, kind: &CardKind) -> Option<String> {
-        let on_each = kind.nodes.iter().map(|node| match node.runs(self.platform) {
-            true => self.suite.toolkit.obstacle(&kind.card, &node.driver()),
-            false => Some(format!(
-                "its nodes do not run {} images; test them with another --platform",
-                self.platform
-            )),
+        let Self { suite, platform, .. } = self;
+        let on_each = kind.nodes.iter().map(|node| match node.runs(*platform) {
+            true => suite.toolkit.obstacle(&kind.card, &node.driver()),
+            false => {
+                Some(format!("its nodes do not run {platform} images; test them with another --platform"))
+            }
         });
         on_each.collect::<Option<Vec<_>>>()?.pop()
     }
@@ -76,16 +73,16 @@ impl ClusterRun<'_> {
         kind.nodes.iter().find_map(caveat).into_iter().for_each(report::warn);
         let blocked = self.blocked_on(kind);
         blocked.announce();
-        let limits = Limits { to_start: self.start_limit, to_run: script.longest() };
+        let limits = Limits { to_start: self.start_limit, to_run: script.total_limit() };
         let manifest = self.cluster.patched(&Manifest {
             name,
             image: &self.image.to_string(),
             platform: self.platform,
             ids: self.cluster.ids(self.user),
-            command: &script.command(&blocked.stand_ins(self.platform)?),
+            command: &script.command(&blocked.stubs(self.platform)?),
             node_labels: &self.cluster.node_labels,
             kind,
-            // Later than our own limits, whose verdicts say more.
+            // cudaimg's own limits come first, since their verdicts say more.
             deadline: limits.to_start + limits.to_run + OUTAGE,
         })?;
         report::note(format_args!("Starting the Job {name} for {}", kind.card.name));
@@ -106,8 +103,8 @@ impl ClusterRun<'_> {
                     jobs.iter_mut().for_each(|job| job.follow(&pods));
                     last_answer = Instant::now();
                 }
-                Err(refusal) if refusal.is_for_a_right() || last_answer.elapsed() > OUTAGE => {
-                    jobs.iter_mut().for_each(|job| job.give_up(&refusal));
+                Err(error) if error.is_access_denied() || last_answer.elapsed() > OUTAGE => {
+                    jobs.iter_mut().for_each(|job| job.give_up(&error));
                 }
                 Err(_) => {}
             }

@@ -1,4 +1,4 @@
-//! The shell script that runs the samples in a pod, and what its log tells.
+//! Writes the shell script that runs the samples in a pod, and parses its log.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,29 +9,29 @@ use crate::gputest::samples::Sample;
 use crate::gputest::suite::{command_of, folder_of};
 use crate::util::text;
 
-/// What `timeout` ends with: after SIGTERM, and after SIGKILL.
+/// `timeout` exits with 124 after SIGTERM, and with 137 after SIGKILL.
 const TIMED_OUT: [i64; 2] = [124, 137];
 /// `/proc/uptime` counts hundredths of a second.
 const CLOCK_STEP: Duration = Duration::from_millis(20);
 
 pub struct Script<'a> {
     pub samples: Vec<&'a Sample>,
-    /// For each sample.
+    /// The limit applies to each sample.
     pub time_limit: Duration,
-    /// A word that no sample prints.
+    /// The mark starts the script's own log lines. No sample prints it.
     pub mark: &'a str,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Ended {
-    /// `None` if it ran out of time.
+pub struct SampleRun {
+    /// The status is `None` if the sample ran out of time.
     pub status: Option<i64>,
     pub took: Duration,
     pub output: String,
 }
 
 impl Script<'_> {
-    /// Each of `preloaded` is a library's name and content.
+    /// `preloaded` holds the name and content of each library to preload.
     pub fn command(&self, preloaded: &[(String, Vec<u8>)]) -> Vec<String> {
         let preload = |(name, content): &(String, Vec<u8>)| {
             format!("preload {name} '{}'\n", content.iter().map(|byte| format!("\\{byte:o}")).join(""))
@@ -42,13 +42,11 @@ impl Script<'_> {
         };
         let calls = preloaded.iter().map(preload).chain(self.samples.iter().enumerate().map(call)).join("");
         let script = format!("{}{calls}", include_str!("script.sh"));
-        ["/bin/sh", "-c", &script, "sh", self.mark, &self.time_limit.as_secs().to_string()]
-            .map(String::from)
-            .into()
+        let seconds = self.time_limit.as_secs().to_string();
+        ["/bin/sh", "-c", &script, "sh", self.mark, &seconds].map(String::from).into()
     }
 
-    /// How long all the samples together may take.
-    pub fn longest(&self) -> Duration {
+    pub fn total_limit(&self) -> Duration {
         (self.time_limit + Duration::from_secs(10)) * self.samples.len() as u32
     }
 
@@ -57,8 +55,8 @@ impl Script<'_> {
         log.contains(&format!("{} no device\n", self.mark))
     }
 
-    /// The samples that came to an end, by name.
-    pub fn read(&self, log: &str) -> BTreeMap<&str, Ended> {
+    /// Returns the samples that ended, by name.
+    pub fn read(&self, log: &str) -> BTreeMap<&str, SampleRun> {
         let ended = |part: &str| {
             let (output, last_line) = part.split_once(&format!("\n{} end ", self.mark))?;
             let (number, status, began, ended) = last_line.lines().next()?.split(' ').collect_tuple()?;
@@ -66,7 +64,7 @@ impl Script<'_> {
             let (status, took) = (status.parse().ok()?, Duration::try_from_secs_f64(took).ok()?);
             let in_time = !TIMED_OUT.contains(&status) || took + CLOCK_STEP < self.time_limit;
             let name = self.samples.get(number.parse::<usize>().ok()?)?.name.as_str();
-            Some((name, Ended { status: in_time.then_some(status), took, output: output.to_owned() }))
+            Some((name, SampleRun { status: in_time.then_some(status), took, output: output.to_owned() }))
         };
         log.split(&format!("{} begin\n", self.mark)).filter_map(ended).collect()
     }
@@ -92,10 +90,9 @@ mod tests {
         let samples = samples();
         let script = script(&samples);
         let ended = script.read(LOG);
-        assert_eq!(
-            ended["a"],
-            Ended { status: Some(124), took: Duration::from_millis(500), output: "hi\n".into() }
-        );
+        let expected =
+            SampleRun { status: Some(124), took: Duration::from_millis(500), output: "hi\n".into() };
+        assert_eq!(ended["a"], expected);
         assert_eq!((ended["b"].status, ended["b"].output.as_str()), (None, "no newline"));
     }
 

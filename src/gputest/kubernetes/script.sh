@@ -18,7 +18,7 @@ sample() {
     { cd "$folder" && exec timeout -k 5 "$seconds" "$@"; } </dev/null 2>&1 &
     wait $!
     status=$?
-    # What it left running would keep the pipe open. `timeout` leads a process group.
+    # A leftover process would keep the pipe open. `timeout` leads a process group.
     kill -KILL -$! 2>/dev/null
     read -r ended _ </proc/uptime
     printf '\n%s\n' "$mark end $number $status $began $ended"

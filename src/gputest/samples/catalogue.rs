@@ -14,15 +14,15 @@ pub static CATALOGUE: LazyLock<Catalogue> =
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Catalogue {
-    pub own: Vec<Listed>,
-    pub nvidia: Vec<Listed>,
+    pub own: Vec<CatalogueEntry>,
+    pub nvidia: Vec<CatalogueEntry>,
     pub package: SamplesPackage,
     pub era: Vec<Era>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Listed {
+pub struct CatalogueEntry {
     pub name: String,
     /// Whether the sample runs a kernel; true by default.
     pub kernel: Option<bool>,
@@ -65,9 +65,9 @@ pub struct Era {
 pub struct Helper {
     pub folder: String,
     pub makefile: String,
-    /// Empty, and so in every makefile, for a helper that all samples get.
+    /// A sample whose makefile contains this word needs the helper. The empty word matches every makefile.
     #[serde(default)]
-    pub wanted_by: String,
+    pub needed_by: String,
 }
 
 impl Catalogue {
@@ -76,7 +76,7 @@ impl Catalogue {
     }
 }
 
-impl Listed {
+impl CatalogueEntry {
     pub fn compiles_from_package(&self, toolkit: &Version) -> bool {
         self.package_until.as_ref().is_none_or(|until| toolkit < until)
     }

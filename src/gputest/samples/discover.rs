@@ -1,4 +1,4 @@
-//! Which files of a user's folder make which sample.
+//! Finds the samples in a user's folder, and the files that make each one.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -9,9 +9,9 @@ use regex::bytes::Regex;
 
 pub const CMAKE_LISTS: &str = "CMakeLists.txt";
 const MAKEFILES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
-const SOURCE_ENDS: [&str; 5] = ["cu", "cpp", "cc", "cxx", "c"];
-/// Code and build files for which there is no rule.
-const FOREIGN_ENDS: [&str; 8] = ["cuf", "f90", "py", "rs", "jl", "build", "bazel", "vcxproj"];
+const SOURCE_EXTENSIONS: [&str; 5] = ["cu", "cpp", "cc", "cxx", "c"];
+/// No sample can be built from files with these extensions, so the user is warned of them.
+const FOREIGN_EXTENSIONS: [&str; 8] = ["cuf", "f90", "py", "rs", "jl", "build", "bazel", "vcxproj"];
 
 static MAIN: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?m-u)^[^/*\n]*\bmain\s*\(").expect("it is valid"));
@@ -22,35 +22,35 @@ static INCLUDE: LazyLock<Regex> =
 pub enum Build {
     Make,
     Cmake,
-    /// Of these files.
+    /// nvcc compiles these source files.
     Nvcc(Vec<String>),
 }
 
 #[derive(Debug)]
-pub struct Found {
+pub struct UserSample {
     pub name: String,
-    /// Below the user's folder.
+    /// The path is relative to the user's folder.
     pub folder: PathBuf,
     pub build: Build,
 }
 
-/// What lies directly in a folder.
+/// The direct children of a folder.
 struct Contents {
     names: Vec<String>,
-    /// The source files that no other source includes; `.cu` files first.
+    /// The source files that no other source includes, with `.cu` files first.
     sources: Vec<String>,
     with_main: Vec<String>,
 }
 
-/// `name` is the folder's own.
-pub fn samples_in(top: &Path, name: &str, has_cmake: bool) -> Result<Vec<Found>> {
+/// `name` is the folder's name, which a sample made of the whole folder takes.
+pub fn samples_in(top: &Path, name: &str, has_cmake: bool) -> Result<Vec<UserSample>> {
     let contents = Contents::of(top)?;
     let mut found = Vec::new();
     for child in contents.names.iter().filter(|child| top.join(child).is_dir()) {
         let build = Contents::of(&top.join(child))?.build(has_cmake);
-        found.extend(build.map(|build| Found { name: child.clone(), folder: child.into(), build }));
+        found.extend(build.map(|build| UserSample { name: child.clone(), folder: child.into(), build }));
     }
-    let at_top = |name: &str, build| Found { name: name.to_owned(), folder: PathBuf::new(), build };
+    let at_top = |name: &str, build| UserSample { name: name.to_owned(), folder: PathBuf::new(), build };
     let is_whole = match contents.build(has_cmake) {
         Some(Build::Make) => found.is_empty() || !contents.programs().is_empty(),
         Some(Build::Cmake) => has_cmake || found.iter().all(|sample| sample.build != Build::Make),
@@ -68,10 +68,10 @@ pub fn samples_in(top: &Path, name: &str, has_cmake: bool) -> Result<Vec<Found>>
     Ok(found)
 }
 
-/// The code and build files below `top` that none of `samples` reads.
-pub fn unused(top: &Path, samples: &[Found]) -> Result<Vec<PathBuf>> {
+/// Lists the code and build files below `top` that none of `samples` reads.
+pub fn unused(top: &Path, samples: &[UserSample]) -> Result<Vec<PathBuf>> {
     let is_built = |path: &Path| {
-        samples.iter().any(|Found { folder, build, .. }| match build {
+        samples.iter().any(|UserSample { folder, build, .. }| match build {
             Build::Nvcc(sources) => sources.iter().any(|source| folder.join(source) == path),
             Build::Make | Build::Cmake => path.starts_with(folder),
         })
@@ -80,11 +80,15 @@ pub fn unused(top: &Path, samples: &[Found]) -> Result<Vec<PathBuf>> {
     for entry in walkdir::WalkDir::new(top).sort_by_file_name() {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy();
-        let is_build_file = [CMAKE_LISTS].iter().chain(&MAKEFILES).any(|it| it.eq_ignore_ascii_case(&name));
-        if entry.file_type().is_file() && has_end(&name, &SOURCE_ENDS) {
+        let is_build_file =
+            [CMAKE_LISTS].iter().chain(&MAKEFILES).any(|known| known.eq_ignore_ascii_case(&name));
+        if entry.file_type().is_file() && has_extension(&name, &SOURCE_EXTENSIONS) {
             included.extend(includes(&fs_err::read(entry.path())?));
         }
-        if is_build_file || has_end(&name, &SOURCE_ENDS) || has_end(&name, &FOREIGN_ENDS) {
+        if is_build_file
+            || has_extension(&name, &SOURCE_EXTENSIONS)
+            || has_extension(&name, &FOREIGN_EXTENSIONS)
+        {
             code.extend((!entry.file_type().is_dir()).then_some(entry.path().strip_prefix(top)?.to_owned()));
         }
     }
@@ -99,7 +103,9 @@ impl Contents {
             fs_err::read_dir(folder)?.map_ok(|entry| entry.file_name().to_string_lossy().into_owned());
         let names: Vec<_> = names.process_results(|names| names.sorted().collect())?;
         let (mut sources, mut with_main, mut included) = (Vec::new(), Vec::new(), Vec::new());
-        for name in names.iter().filter(|name| has_end(name, &SOURCE_ENDS) && folder.join(name).is_file()) {
+        for name in
+            names.iter().filter(|name| has_extension(name, &SOURCE_EXTENSIONS) && folder.join(name).is_file())
+        {
             let text = fs_err::read(folder.join(name))?;
             included.extend(includes(&text));
             with_main.extend(MAIN.is_match(&text).then(|| name.clone()));
@@ -110,7 +116,7 @@ impl Contents {
         Ok(Self { names, sources, with_main })
     }
 
-    /// Where no `main` is to be seen, a macro or a header may define it.
+    /// If no source defines `main`, a macro or a header may, so every `.cu` file counts as a program.
     fn programs(&self) -> Vec<&String> {
         let is_program = |name: &&String| match self.with_main.is_empty() {
             true => is_cuda(name),
@@ -119,7 +125,7 @@ impl Contents {
         self.sources.iter().filter(is_program).collect()
     }
 
-    /// How the folder makes one sample.
+    /// Chooses how to build the folder as one sample.
     fn build(&self, has_cmake: bool) -> Option<Build> {
         let has = |name: &str| self.names.iter().any(|other| other == name);
         let has_program = !self.programs().is_empty();
@@ -135,11 +141,12 @@ impl Contents {
 }
 
 pub fn is_cuda(name: &str) -> bool {
-    has_end(name, &["cu"])
+    has_extension(name, &["cu"])
 }
 
-fn has_end(name: &str, ends: &[&str]) -> bool {
-    name.rsplit_once('.').is_some_and(|(_, end)| ends.iter().any(|known| end.eq_ignore_ascii_case(known)))
+fn has_extension(name: &str, extensions: &[&str]) -> bool {
+    name.rsplit_once('.')
+        .is_some_and(|(_, end)| extensions.iter().any(|known| end.eq_ignore_ascii_case(known)))
 }
 
 fn stem(name: &str) -> &str {
@@ -154,7 +161,7 @@ fn includes(source: &[u8]) -> Vec<String> {
 mod tests {
     use super::*;
 
-    /// A file's name ends with `!` if it has a `main`, or with `<OTHER` if it includes that too.
+    /// A name that ends with `!` gets a `main`. A name that ends with `<OTHER` also includes OTHER.
     fn found(files: &str, has_cmake: bool) -> String {
         let top = tempfile::tempdir().unwrap();
         for file in files.split(' ') {
@@ -169,7 +176,7 @@ mod tests {
         }
         let samples = samples_in(top.path(), "mine", has_cmake).unwrap();
         let left = unused(top.path(), &samples).unwrap();
-        let samples = samples.iter().map(|Found { name, build, .. }| match build {
+        let samples = samples.iter().map(|UserSample { name, build, .. }| match build {
             Build::Nvcc(sources) => format!("{name}={}", sources.join("+")),
             tool => format!("{name}={tool:?}"),
         });

@@ -19,7 +19,7 @@ use crate::model::Version;
 use crate::net::Fetcher;
 use crate::runner::ROOT_MARKER;
 use crate::util::{Exit, unknown_name};
-use catalogue::{CATALOGUE, Listed};
+use catalogue::{CATALOGUE, CatalogueEntry};
 pub use nvidia::{NVIDIA_FOLDER, build_helpers_first};
 use sample::USER_FOLDER;
 pub use sample::{Sample, UNAVAILABLE};
@@ -28,7 +28,7 @@ pub use verdict::SampleVerdict;
 /// The Python modules that have a computation in `frameworks.py`.
 const FRAMEWORKS: [&str; 3] = ["torch", "cupy", "jax"];
 
-/// What the image that compiles the samples holds beside nvcc.
+/// The optional contents of the image that compiles the samples.
 #[derive(Clone, Copy)]
 pub struct CompilerImage {
     pub has_samples: bool,
@@ -38,15 +38,16 @@ pub struct CompilerImage {
 /// The value of `--samples`.
 #[derive(Debug, Default)]
 pub struct SampleChoice {
-    own: Vec<&'static Listed>,
-    nvidia: Vec<&'static Listed>,
+    own: Vec<&'static CatalogueEntry>,
+    nvidia: Vec<&'static CatalogueEntry>,
     folders: Vec<PathBuf>,
-    /// Each Python framework to test if the image has it, and whether its lack is to be reported.
+    /// Each Python framework to test, and whether the user named it. A named one is reported if it is missing.
     pub frameworks: Vec<(&'static str, bool)>,
 }
 
 impl SampleChoice {
-    /// Reads names, the groups `own`, `nvidia`, `python` and `all`, and folders. No word means `own` and `python`.
+    /// Parses sample names, folders, and the groups `own`, `nvidia`, `python` and `all`.
+    /// The default is `own` and `python`.
     pub fn parse(words: &[String]) -> Result<Self> {
         let listed = || CATALOGUE.own.iter().chain(&CATALOGUE.nvidia).map(|listed| listed.name.as_str());
         let known = || listed().chain(FRAMEWORKS).chain(["own", "nvidia", "python", "all"]);
@@ -64,17 +65,17 @@ impl SampleChoice {
                 _ => bail!(Exit::Usage(unknown_name("sample", word, known()))),
             }
         }
-        let asked = |name: &str| names.iter().any(|word| word.eq_ignore_ascii_case(name));
-        let choose = |all: &'static [Listed], whole: bool| {
-            all.iter().filter(|listed| whole || asked("all") || asked(&listed.name)).collect()
+        let is_named = |name: &str| names.iter().any(|word| word.eq_ignore_ascii_case(name));
+        let choose = |all: &'static [CatalogueEntry], whole: bool| {
+            all.iter().filter(|listed| whole || is_named("all") || is_named(&listed.name)).collect()
         };
         let frameworks = FRAMEWORKS
             .into_iter()
-            .filter(|name| words.is_empty() || ["all", "python", name].into_iter().any(asked));
+            .filter(|name| words.is_empty() || ["all", "python", name].into_iter().any(is_named));
         Ok(Self {
-            frameworks: frameworks.map(|name| (name, asked(name))).collect(),
-            own: choose(&CATALOGUE.own, words.is_empty() || asked("own")),
-            nvidia: choose(&CATALOGUE.nvidia, asked("nvidia")),
+            frameworks: frameworks.map(|name| (name, is_named(name))).collect(),
+            own: choose(&CATALOGUE.own, words.is_empty() || is_named("own")),
+            nvidia: choose(&CATALOGUE.nvidia, is_named("nvidia")),
             folders: folders.into_iter().unique().map(PathBuf::from).collect(),
         })
     }
@@ -87,7 +88,7 @@ impl SampleChoice {
         self.nvidia.iter().any(|listed| listed.gl)
     }
 
-    /// Writes the sources into the empty folder `dir`. Those that the image holds stay there.
+    /// Writes the sources into the empty folder `dir`. Samples that come with the toolkit stay in the image.
     pub fn stage(
         &self,
         dir: &Path,
@@ -98,13 +99,12 @@ impl SampleChoice {
     ) -> Result<Vec<Sample>> {
         own::write(dir, &self.own)?;
         let mut samples = self.own.iter().map(|listed| own::sample(listed)).collect_vec();
-        if !comes_from_package(toolkit) {
-            samples.extend(
-                self.nvidia.iter().map(|listed| nvidia::in_image(listed, toolkit, compiler.has_samples)),
-            );
-        } else {
+        if comes_from_package(toolkit) {
             package::write(dir, &self.nvidia, toolkit, store, fetcher)?;
             samples.extend(self.nvidia.iter().map(|listed| nvidia::in_package(listed, toolkit)));
+        } else {
+            let in_image = |listed: &&CatalogueEntry| nvidia::in_image(listed, toolkit, compiler.has_samples);
+            samples.extend(self.nvidia.iter().map(in_image));
         }
         for (number, folder) in self.folders.iter().enumerate() {
             samples.extend(user::stage(folder, dir, &format!("{USER_FOLDER}{number}"), compiler.has_cmake)?);
@@ -126,19 +126,19 @@ pub fn comes_from_package(toolkit: &Version) -> bool {
     *toolkit >= CATALOGUE.package.since
 }
 
-/// Writes all our samples, as the top of a tree that `run` mounts whole.
+/// Writes all of cudaimg's samples, and marks `dir` as the folder that `run` mounts.
 pub fn write_own(dir: &Path) -> Result<()> {
     let why = "`cudaimg run` mounts this folder when it is started in one of its subfolders.\n";
     fs_err::write(dir.join(ROOT_MARKER), why)?;
     own::write(dir, &CATALOGUE.own.iter().collect_vec())
 }
 
-/// Adds those of NVIDIA's samples in the pinned package that the toolkit can compile.
+/// Writes the NVIDIA samples of the pinned package that the toolkit can compile.
 pub fn write_packaged(dir: &Path, toolkit: &Version, store: &Store, fetcher: &Fetcher) -> Result<()> {
     package::write(dir, &CATALOGUE.nvidia.iter().collect_vec(), toolkit, store, fetcher)
 }
 
-/// The names of those that it cannot.
+/// Names the NVIDIA samples of the pinned package that the toolkit cannot compile.
 pub fn not_in_package(toolkit: &Version) -> Vec<&'static str> {
     let refused = CATALOGUE.nvidia.iter().filter(|listed| !listed.compiles_from_package(toolkit));
     refused.map(|listed| listed.name.as_str()).collect()
@@ -154,7 +154,9 @@ mod tests {
 
     #[test]
     fn groups_and_names_choose_samples() {
-        let counts = |words| parse(words).map(|it| (it.own.len(), it.nvidia.len(), it.needs_gl())).unwrap();
+        let counts = |words| {
+            parse(words).map(|choice| (choice.own.len(), choice.nvidia.len(), choice.needs_gl())).unwrap()
+        };
         assert_eq!(counts(""), (8, 0, false));
         assert_eq!(counts("all"), (8, 7, true));
         assert_eq!(counts("cufft,VECTORADD,vectorAdd"), (1, 1, false));

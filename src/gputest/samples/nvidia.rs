@@ -1,4 +1,4 @@
-//! How NVIDIA's samples are compiled and judged in each era.
+//! The compile scripts and pass patterns of NVIDIA's samples, for each era of toolkits.
 
 use std::path::Path;
 
@@ -6,17 +6,17 @@ use anyhow::Result;
 use bstr::ByteSlice;
 use itertools::Itertools;
 
-use super::catalogue::{CATALOGUE, Helper, Listed};
+use super::catalogue::{CATALOGUE, CatalogueEntry, Helper};
 use super::sample::{Expected, Sample, unavailable};
 use crate::model::Version;
 
-/// Below the staged folder.
+/// NVIDIA's samples go in this subfolder of the staged folder.
 pub const NVIDIA_FOLDER: &str = "nvidia";
 const EXIT_WAIVED: i64 = 2;
 
-/// A sample from the pinned package, which `package::write` has given a makefile.
-pub fn in_package(listed: &Listed, toolkit: &Version) -> Sample {
-    let sample = later_sample(listed, "make");
+/// Describes a sample from the pinned package. `package::write` writes its makefile.
+pub fn in_package(listed: &CatalogueEntry, toolkit: &Version) -> Sample {
+    let sample = nvidia_sample(listed, "make");
     if listed.compiles_from_package(toolkit) {
         return sample;
     }
@@ -24,17 +24,17 @@ pub fn in_package(listed: &Listed, toolkit: &Version) -> Sample {
     Sample { compile: unavailable(&why), ..sample }
 }
 
-/// A sample that came with the toolkit. It is built by NVIDIA's makefiles in a tree of links to
-/// the toolkit's `samples`, and the program and its data are brought back.
-pub fn in_image(listed: &Listed, toolkit: &Version, image_has_samples: bool) -> Sample {
+/// Describes a sample that came with the toolkit. NVIDIA's makefiles build it in a tree of links to
+/// the toolkit's `samples`, and the script then copies out the program and its data.
+pub fn in_image(listed: &CatalogueEntry, toolkit: &Version, image_has_samples: bool) -> Sample {
     let Some(era) = CATALOGUE.era_of(toolkit).filter(|_| image_has_samples) else {
         let why = "the image was built without the samples component";
-        return Sample { compile: unavailable(why), ..later_sample(listed, "") };
+        return Sample { compile: unavailable(why), ..nvidia_sample(listed, "") };
     };
     let (name, make) = (&listed.name, &era.make);
-    let helper = |Helper { folder, makefile, wanted_by }: &Helper| {
+    let helper = |Helper { folder, makefile, needed_by }: &Helper| {
         format!(
-            r#"if [ -f "$tree/{folder}/{makefile}" ] && grep -qF '{wanted_by}' "$makefile"; then
+            r#"if [ -f "$tree/{folder}/{makefile}" ] && grep -qF '{needed_by}' "$makefile"; then
   (cd "$tree/{folder}" && {make} -f {makefile})
 fi"#
         )
@@ -55,7 +55,7 @@ cp "$program" "$here"
 [ ! -d data ] || cp -RL data "$here"
 "#
     );
-    let sample = later_sample(listed, &build);
+    let sample = nvidia_sample(listed, &build);
     if !era.sdk {
         return sample;
     }
@@ -68,8 +68,8 @@ cp "$program" "$here"
     }
 }
 
-/// An SDK's sample fails to link until its helper libraries are built. So each one in this copy of
-/// a toolkit's `samples` gets a `GNUmakefile`, which make prefers to the `Makefile` beside it.
+/// An SDK's sample fails to link until its helper libraries are built. So each sample in `tree` gets
+/// a `GNUmakefile` that builds them first; make prefers that file to the `Makefile` beside it.
 pub fn build_helpers_first(tree: &Path, toolkit: &Version) -> Result<()> {
     let helpers = CATALOGUE.era_of(toolkit).into_iter().flat_map(|era| &era.helpers);
     let helpers =
@@ -83,7 +83,7 @@ pub fn build_helpers_first(tree: &Path, toolkit: &Version) -> Result<()> {
         let original = fs_err::read(folder.join("Makefile"))?;
         let steps = helpers
             .iter()
-            .filter(|helper| original.contains_str(&helper.wanted_by))
+            .filter(|helper| original.contains_str(&helper.needed_by))
             .map(|Helper { folder, makefile, .. }| format!("\t$(MAKE) -C ../../../{folder} -f {makefile}\n"))
             .join("");
         let makefile = format!(
@@ -95,7 +95,7 @@ pub fn build_helpers_first(tree: &Path, toolkit: &Version) -> Result<()> {
     Ok(())
 }
 
-fn later_sample(listed: &Listed, build: &str) -> Sample {
+fn nvidia_sample(listed: &CatalogueEntry, build: &str) -> Sample {
     let expected =
         Expected { pass: listed.pass.clone(), fail: listed.fail.clone(), waived_status: Some(EXIT_WAIVED) };
     Sample { expected, ..Sample::listed(listed, format!("{NVIDIA_FOLDER}/{}", listed.name), build) }
@@ -109,7 +109,7 @@ mod tests {
     use super::*;
     use crate::gputest::samples::UNAVAILABLE;
 
-    /// Runs vectorAdd's script on a toolkit with these files, where `make` is this shell text.
+    /// Runs vectorAdd's script on a toolkit that has `files`. The shell script `make` replaces make.
     fn compile(toolkit: &str, files: &[&str], make: &str) -> (tempfile::TempDir, i64, String) {
         let temp = tempfile::tempdir().unwrap();
         for path in files.iter().chain(&["bin/make", "work/.keep"]).map(|file| temp.path().join(file)) {
@@ -148,14 +148,14 @@ mod tests {
             "samples/C/src/vectorAdd/Makefile",
         ];
         // The samples' makefiles hold this text too.
-        let (_, status, said) = compile("4.0", &files, "echo $3; touch vectorAdd # USERENDERCHECKGL");
-        assert_eq!((status, said.trim()), (0, "Makefile_rendercheckgl"));
+        let (_, status, output) = compile("4.0", &files, "echo $3; touch vectorAdd # USERENDERCHECKGL");
+        assert_eq!((status, output.trim()), (0, "Makefile_rendercheckgl"));
     }
 
     #[test]
     fn a_build_that_makes_nothing_fails_and_an_absent_sample_is_not_tried() {
-        let (_, status, said) = compile("9.1", &["samples/0_Simple/vectorAdd/Makefile"], "true");
-        assert_eq!((status, said.trim()), (1, "make succeeded, but built no vectorAdd"));
+        let (_, status, output) = compile("9.1", &["samples/0_Simple/vectorAdd/Makefile"], "true");
+        assert_eq!((status, output.trim()), (1, "make succeeded, but built no vectorAdd"));
         assert_eq!(compile("9.1", &["samples/0_Simple/vectorAddDrv/Makefile"], "true").1, UNAVAILABLE);
     }
 }

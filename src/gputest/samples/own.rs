@@ -6,15 +6,15 @@ use anyhow::Result;
 use include_dir::{Dir, include_dir};
 
 use super::Sample;
-use super::catalogue::Listed;
+use super::catalogue::CatalogueEntry;
 use super::sample::Expected;
 
 static SOURCES: Dir = include_dir!("$CARGO_MANIFEST_DIR/samples");
 
 pub const FOLDERS_MAKEFILE: &str = include_str!("../../../samples/Makefile");
 
-/// Writes these samples and what all samples share.
-pub fn write(dir: &Path, chosen: &[&Listed]) -> Result<()> {
+/// Writes the chosen samples and the files that all samples share.
+pub fn write(dir: &Path, chosen: &[&CatalogueEntry]) -> Result<()> {
     fs_err::write(dir.join("Makefile"), FOLDERS_MAKEFILE)?;
     let names = chosen.iter().map(|listed| listed.name.as_str()).chain(["common"]);
     for folder in names.filter_map(|name| SOURCES.get_dir(name)) {
@@ -24,7 +24,7 @@ pub fn write(dir: &Path, chosen: &[&Listed]) -> Result<()> {
     Ok(())
 }
 
-pub fn sample(listed: &Listed) -> Sample {
+pub fn sample(listed: &CatalogueEntry) -> Sample {
     let expected = Expected { pass: vec!["(?m)^PASSED$".into()], ..Expected::default() };
     Sample { expected, ..Sample::listed(listed, listed.name.clone(), "make") }
 }
@@ -36,7 +36,7 @@ mod tests {
 
     #[test]
     fn every_listed_sample_has_a_makefile_that_builds_it() {
-        for Listed { name, .. } in &CATALOGUE.own {
+        for CatalogueEntry { name, .. } in &CATALOGUE.own {
             let makefile = SOURCES.get_file(format!("{name}/Makefile")).unwrap().contents_utf8().unwrap();
             assert!(makefile.starts_with(&format!("PROGRAM := {name}\n")));
         }

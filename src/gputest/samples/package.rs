@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::catalogue::{CATALOGUE, Listed};
+use super::catalogue::{CATALOGUE, CatalogueEntry};
 use super::nvidia::NVIDIA_FOLDER;
 use super::own;
 use crate::cache::Store;
@@ -17,11 +17,11 @@ use crate::sources::package_download;
 const HEADERS: &str = "Common";
 const RECORD: &str = "samples";
 
-/// Writes those of `chosen` that the toolkit can compile. Each gets a makefile of ours, since
+/// Writes the chosen samples that the toolkit can compile. Each gets a new makefile, since
 /// NVIDIA's ask for architectures and a C++ standard that later toolkits refuse.
 pub fn write(
     dir: &Path,
-    chosen: &[&Listed],
+    chosen: &[&CatalogueEntry],
     toolkit: &Version,
     store: &Store,
     fetcher: &Fetcher,
@@ -42,7 +42,7 @@ pub fn write(
         Ok(())
     })?;
     fs_err::write(dir.join("Makefile"), own::FOLDERS_MAKEFILE)?;
-    for Listed { name, libraries, arguments, gl, package_includes, .. } in chosen {
+    for CatalogueEntry { name, libraries, arguments, gl, package_includes, .. } in chosen {
         for (file, header) in package_includes {
             let path = dir.join(name).join(file);
             let added = format!("#include <{header}> // Added by cudaimg, for later toolkits.\n");
@@ -58,7 +58,7 @@ pub fn write(
     Ok(())
 }
 
-/// A cached tar of the listed samples alone: a thirtieth of the package, and quick to read.
+/// Caches a tar archive of only the listed samples, which is a thirtieth of the package and quick to read.
 fn excerpt(store: &Store, fetcher: &Fetcher) -> Result<Sha256> {
     let package = &CATALOGUE.package;
     let folders: Vec<_> = CATALOGUE.nvidia.iter().map(|listed| &listed.in_package).collect();
@@ -88,7 +88,7 @@ fn excerpt(store: &Store, fetcher: &Fetcher) -> Result<Sha256> {
     Ok(digest)
 }
 
-/// Where a file of the package goes, if it is needed.
+/// Returns the path in the excerpt for a file of the package, or `None` if no sample needs the file.
 fn place(path: &ImagePath) -> Option<ImagePath> {
     if path.parent().as_bytes() == HEADERS.as_bytes() {
         return Some(path.clone());

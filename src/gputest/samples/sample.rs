@@ -1,21 +1,21 @@
 use serde::{Deserialize, Serialize};
 
-use super::catalogue::Listed;
+use super::catalogue::CatalogueEntry;
 
-/// The exit status of a compile script that was not tried; its last line says why.
+/// A compile script exits with this status to skip its sample, and prints the reason last.
 pub const UNAVAILABLE: i64 = 77;
 
-/// Where the users' folders are staged.
+/// The user's folders are staged below this folder.
 pub const USER_FOLDER: &str = "user/";
 const FRAMEWORK_FOLDER: &str = "python/";
 
-/// One program, from its source to its verdict.
+/// Describes how to compile, run and judge one program.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sample {
     pub name: String,
-    /// The folder with all that the sample needs, below the staged folder. The sample is compiled and run there.
+    /// The sample is compiled and run in this subfolder of the staged folder.
     pub folder: String,
-    /// A script for `sh -ec`. It reads nvcc's flags from `ARCH_FLAGS`, and `90` for 9.0 from `SM`.
+    /// The script runs under `sh -ec`. `ARCH_FLAGS` holds nvcc's flags, and `SM` a number such as `90`.
     pub compile: String,
     /// The file in `folder` that the script makes.
     pub program: String,
@@ -25,7 +25,7 @@ pub struct Sample {
     pub(super) expected: Expected,
 }
 
-/// Regular expressions over a sample's output, beside those that hold for every sample.
+/// Regular expressions over one sample's output. `verdict.rs` adds those that apply to every sample.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Expected {
     pub pass: Vec<String>,
@@ -35,7 +35,7 @@ pub struct Expected {
 }
 
 impl Sample {
-    /// Of a user's own program nothing is known: not what it reads, nor whether it runs a kernel.
+    /// Whether the sample is the user's own, which may read any file and may run no kernel.
     pub fn is_users(&self) -> bool {
         self.folder.starts_with(USER_FOLDER)
     }
@@ -45,7 +45,8 @@ impl Sample {
         self.is_users() || self.folder.starts_with(FRAMEWORK_FOLDER)
     }
 
-    /// The computation of a Python framework. A program of the framework's name would be imported in its place.
+    /// Describes a Python framework's computation. The program must not have the framework's name, or Python
+    /// would import the program in its place.
     pub fn of_framework(name: &str) -> Self {
         Self {
             name: name.to_owned(),
@@ -58,8 +59,8 @@ impl Sample {
         }
     }
 
-    /// A listed sample whose script first looks for the headers that it needs.
-    pub(super) fn listed(listed: &Listed, folder: String, build: &str) -> Self {
+    /// Describes a sample of the catalogue. The script first checks for the headers that the sample needs.
+    pub(super) fn listed(listed: &CatalogueEntry, folder: String, build: &str) -> Self {
         let require =
             |file: String, why: String| format!("[ -e \"{file}\" ] || {{ {}; }}\n", unavailable(&why));
         let mut compile = "cuda=${CUDA_HOME:-/usr/local/cuda}\n".to_owned();
@@ -84,7 +85,7 @@ impl Sample {
     }
 }
 
-/// Ends a compile script as not tried. `why` is our own text, which holds no quote.
+/// Returns the shell commands that skip a sample. `why` must contain no quote.
 pub fn unavailable(why: &str) -> String {
     format!("echo \"{why}\"; exit {UNAVAILABLE}")
 }

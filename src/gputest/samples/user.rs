@@ -8,12 +8,12 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::Sample;
-use super::discover::{self, Build, CMAKE_LISTS, Found};
+use super::discover::{self, Build, CMAKE_LISTS, UserSample};
 use crate::oci::Kind;
 use crate::sources::{Listing, is_credential};
 use crate::util::{Exit, report, text};
 
-/// The folder is sent to the engine, and ends up in the test image.
+/// The size is limited because the folder is sent to the engine, and ends up in the test image.
 const MAX_BYTES: u64 = 256 << 20;
 /// The script that `cmake.sh` writes.
 const CMAKE_PROGRAM: &str = ".run";
@@ -43,10 +43,10 @@ pub fn stage(folder: &Path, dir: &Path, place: &str, has_cmake: bool) -> Result<
     found.into_iter().map(|found| sample(found, place, has_cmake)).collect()
 }
 
-fn sample(Found { name, folder, build }: Found, place: &str, has_cmake: bool) -> Result<Sample> {
+fn sample(UserSample { name, folder, build }: UserSample, place: &str, has_cmake: bool) -> Result<Sample> {
     let program = if build == Build::Cmake { CMAKE_PROGRAM.to_owned() } else { name.clone() };
     let compile = match build {
-        // What the copy brought along was not built by this toolkit.
+        // Build products in the copy may come from another toolkit.
         Build::Make => "make --always-make".to_owned(),
         Build::Cmake if has_cmake => include_str!("cmake.sh").to_owned(),
         Build::Cmake => format!("echo {}; exit 1", text::quoted(NO_CMAKE)),
@@ -76,7 +76,7 @@ fn quote(name: &str) -> Result<String> {
     Ok(shlex::try_quote(name)?.into_owned())
 }
 
-/// Hidden files, such as `.git`, stay behind.
+/// Hidden files, such as `.git`, and credentials are not copied.
 fn copy_folder(from: &Path, to: &Path) -> Result<()> {
     let listing = Listing::filtered(from, |path| {
         !path.name().starts_with(b".") && !is_credential(&from.join(path.as_path()))
@@ -116,7 +116,7 @@ mod tests {
         }
         let samples = stage(&temp.path().join("mine"), &temp.path().join("staged"), "u", false)?;
         let last_line = |sample: &Sample| sample.compile.lines().last().unwrap().to_owned();
-        Ok(samples.iter().map(|it| [it.program.clone(), it.folder.clone(), last_line(it)]).collect())
+        Ok(samples.iter().map(|one| [one.program.clone(), one.folder.clone(), last_line(one)]).collect())
     }
 
     #[test]

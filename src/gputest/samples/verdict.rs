@@ -9,7 +9,7 @@ use crate::gpu::CudaError;
 const FAILURE: &str = r"\bFAIL(ED|URE)?\b";
 const WAIVER: &str = r"\bWAIVED\b|\bWaiving\b";
 const EMULATION: &str = r"Device Emulation|9999\.9999|revision number:\s+9999|libcudartemu";
-/// How CUDA refuses a buffer of another vendor's OpenGL.
+/// CUDA gives this error for a buffer of another vendor's OpenGL.
 const FOREIGN_GL: &str = r"\(cudaErrorUnknown\).*cudaGraphicsGLRegister";
 const MAX_REASON_CHARS: usize = 200;
 
@@ -17,7 +17,7 @@ const MAX_REASON_CHARS: usize = 200;
 pub enum SampleVerdict {
     Passed,
     Failed(String),
-    /// This card or driver cannot run it, which says nothing about the image.
+    /// This card or driver cannot run the sample, which says nothing about the image.
     CannotRunHere(String),
 }
 
@@ -38,30 +38,25 @@ impl Sample {
         if line_with(FOREIGN_GL).is_some() {
             return SampleVerdict::CannotRunHere("this card does not draw the X display's OpenGL".into());
         }
-        let last_line = || output.lines().map(shorten).rfind(|line| !line.is_empty());
-        match (CudaError::named_in(output), failure) {
-            (Some(error), _) if error.is_limit => {
-                SampleVerdict::CannotRunHere(format!("{} (error {})", error.cause, error.code))
-            }
-            (Some(error), _) => SampleVerdict::Failed(format!("{} (error {})", error.cause, error.code)),
-            (None, Some(line)) => SampleVerdict::Failed(line.trim_start_matches("FAILED: ").to_owned()),
-            _ if waiver.is_some() || self.expected.waived_status == Some(status) => {
-                SampleVerdict::CannotRunHere(
-                    waiver.or_else(last_line).unwrap_or_else(|| "it waived itself".into()),
-                )
-            }
-            _ if status == 0 => {
-                SampleVerdict::Failed("it exited with status 0, but never reported success".into())
-            }
-            _ => {
-                let said = last_line().map(|line| format!(": {line}")).unwrap_or_default();
-                SampleVerdict::Failed(format!("it exited with status {status}{said}"))
-            }
+        let last_line = output.lines().map(shorten).rfind(|line| !line.is_empty());
+        if let Some(CudaError { cause, code, is_limit, .. }) = CudaError::named_in(output) {
+            let why = format!("{cause} (error {code})");
+            return if *is_limit { SampleVerdict::CannotRunHere(why) } else { SampleVerdict::Failed(why) };
+        }
+        if let Some(line) = failure {
+            SampleVerdict::Failed(line.trim_start_matches("FAILED: ").to_owned())
+        } else if waiver.is_some() || self.expected.waived_status == Some(status) {
+            SampleVerdict::CannotRunHere(waiver.or(last_line).unwrap_or("it waived itself".into()))
+        } else if status == 0 {
+            SampleVerdict::Failed("it exited with status 0, but never reported success".into())
+        } else {
+            let detail = last_line.map(|line| format!(": {line}")).unwrap_or_default();
+            SampleVerdict::Failed(format!("it exited with status {status}{detail}"))
         }
     }
 }
 
-/// The line in which the first match of `pattern` ends. A pattern that is not valid matches nothing.
+/// Returns the line in which the first match of `pattern` ends. An invalid pattern matches nothing.
 fn line_with(pattern: &str, output: &str) -> Option<String> {
     let end = Regex::new(pattern).ok()?.find(output)?.end();
     let start = output[..end].rfind('\n').map_or(0, |newline| newline + 1);
@@ -91,10 +86,8 @@ mod tests {
         assert_eq!(judge("vector-add", "13.0", 0, "Device 0: A\r\nPASSED\r\n"), "Passed");
         assert!(judge("vector-add", "13.0", 139, "PASSED\n").contains("status 139"));
         assert!(judge("vector-add", "13.0", 0, "").contains("never reported success"));
-        assert_eq!(
-            judge("cufft", "13.0", 1, "FAILED: element 3 is 1, not 2\n"),
-            r#"Failed("element 3 is 1, not 2")"#
-        );
+        let verdict = judge("cufft", "13.0", 1, "FAILED: element 3 is 1, not 2\n");
+        assert_eq!(verdict, r#"Failed("element 3 is 1, not 2")"#);
         assert_eq!(judge("smokeParticles", "9.1", 0, "a\n  OK\nb\n  OK\n"), "Passed");
         assert_eq!(judge("matrixMul", "4.0", 0, "[matrixMul] test results...\nPASSED\n"), "Passed");
     }
@@ -117,13 +110,7 @@ mod tests {
     #[test]
     fn limits_of_the_machine_are_neither_pass_nor_failure() {
         for (name, toolkit, status, output, why) in [
-            (
-                "ptx-jit",
-                "13.5",
-                1,
-                "FAILED: load: error 222 (CUDA_ERROR_UNSUPPORTED_PTX_VERSION)",
-                "error 222",
-            ),
+            ("ptx-jit", "13.5", 1, "FAILED: error 222 (CUDA_ERROR_UNSUPPORTED_PTX_VERSION)", "error 222"),
             ("vector-add", "3.0", 1, "FAILED: launch: error 8: invalid device function", "no code"),
             ("matrixMul", "9.1", 1, "CUDA error code=35(cudaErrorInsufficientDriver)", "driver is older"),
             ("randomFog", "4.0", 0, "&&&& WAIVED randomFog\n", "WAIVED"),
@@ -137,14 +124,9 @@ mod tests {
 
     #[test]
     fn a_driver_that_was_not_attached_is_a_failure() {
-        assert!(
-            judge("vector-add", "13.0", 1, "FAILED: f: error 35: no libcuda.so.1 was found")
-                .starts_with("Failed")
-        );
-        assert!(
-            judge("vector-add", "13.0", 1, "FAILED: f: error 34 (cudaErrorStubLibrary)")
-                .starts_with("Failed")
-        );
+        for error in ["error 35: no libcuda.so.1 was found", "error 34 (cudaErrorStubLibrary)"] {
+            assert!(judge("vector-add", "13.0", 1, &format!("FAILED: f: {error}")).starts_with("Failed"));
+        }
     }
 
     #[test]

@@ -22,14 +22,14 @@ pub fn load(store: &Store, image: &Image, variant: &Variant) -> Result<LoadedIma
     let (layers, blobs) = (variant.diff_ids()?, variant.manifest.layers());
     ensure!(layers.len() == blobs.len(), "the image's manifest and configuration list different layers");
     ensure!(layers.len() <= MAX_LAYERS, "the image is over the limit of {MAX_LAYERS} layers");
-    let lacking =
+    let to_unpack =
         layers.iter().zip(blobs).unique_by(|(id, _)| *id).filter(|(id, _)| store.tree(**id).is_none());
-    let lacking = lacking.sorted_by_key(|(_, blob)| Reverse(blob.size())).collect_vec();
-    if !lacking.is_empty() {
-        let total = lacking.iter().map(|(_, blob)| blob.size()).fold(0, u64::saturating_add);
+    let to_unpack = to_unpack.sorted_by_key(|(_, blob)| Reverse(blob.size())).collect_vec();
+    if !to_unpack.is_empty() {
+        let total = to_unpack.iter().map(|(_, blob)| blob.size()).fold(0, u64::saturating_add);
         let progress = report::progress("Unpacking", "the image", Some(total));
         // The bridge keeps the order, so the longest job starts first.
-        lacking.into_iter().par_bridge().try_for_each(|(&diff_id, blob)| {
+        to_unpack.into_iter().par_bridge().try_for_each(|(&diff_id, blob)| {
             layer::unpack(store, progress.wrap_read(image.blobs.open(blob)?), diff_id)
                 .with_context(|| format!("cannot unpack the layer {}", blob.digest()))
         })?;
@@ -49,14 +49,13 @@ pub fn load(store: &Store, image: &Image, variant: &Variant) -> Result<LoadedIma
     })
 }
 
-/// The trees that show in the image, lowest first.
+/// Lists the trees that are visible in the image, lowest first.
 pub fn trees(store: &Store, image: &LoadedImage) -> Result<Vec<StoredTree>> {
     let mut trees = Vec::new();
-    // A layer that comes twice leaves nothing of its first time.
+    // Of a repeated layer, only the last occurrence matters.
     for &diff_id in image.layers.iter().rev().unique().collect_vec().into_iter().rev() {
-        let tree = store
-            .tree(diff_id)
-            .with_context(|| format!("the tree {diff_id} has left the cache; try again"))?;
+        let missing = || format!("the tree {diff_id} has left the cache; try again");
+        let tree = store.tree(diff_id).with_context(missing)?;
         if tree.contents.deletions.contains(&ImagePath::default()) {
             trees.clear();
         }
@@ -72,7 +71,7 @@ pub fn occupies(tree: &StoredTree, path: &Path) -> bool {
         || in_tree(path).read_dir().is_ok_and(|mut entries| entries.next().is_some())
 }
 
-/// The text of a file such as `/etc/passwd`. It is empty if there is none, or if a link leads to it.
+/// Reads a file such as `/etc/passwd`. The text is empty if the file is missing or its path has a symlink.
 pub fn read_text(trees: &[StoredTree], path: &str) -> String {
     let path = ImagePath::lexical(path);
     for tree in trees.iter().rev() {

@@ -1,4 +1,4 @@
-//! Running jobs through a launcher.
+//! Runs jobs through a launcher.
 
 use std::fmt;
 use std::io::{self, Write};
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use crossbeam_channel::RecvTimeoutError;
 
-use super::process::{CannotExecute, Launcher, Process, Spawner};
+use super::process::{CannotExecute, Launcher, Process, Streams};
 use super::spec::Spec;
 use super::{images, ports, prepare};
 use crate::cache::Store;
@@ -26,7 +26,7 @@ use crate::runner::output::Output;
 use crate::runner::port::Port;
 use crate::util::report;
 
-/// A runner that keeps the cache open, so that no tree is pruned under a job.
+/// The runner keeps the cache open, so that no tree is pruned under a job.
 pub struct Daemonless<L> {
     store: Arc<Store>,
     launcher: L,
@@ -68,19 +68,17 @@ impl<L: Launcher> Runner for Daemonless<L> {
             let spec =
                 prepare::spec_of(job.clone(), images::trees(&self.store, job.image)?, &self.store, &scratch)?;
             let spec = Spec { collect: collect.as_ref().map(|collect| collect.path.into()), ..spec };
-            let (printed, pipe) = io::pipe()?;
-            let streams = Spawner([Stdio::null(), pipe.try_clone()?.into(), pipe.into()]);
-            anyhow::Ok((self.launcher.start(&spec, streams)?, spec, printed))
+            let (pipe, streams) = Streams::piped()?;
+            anyhow::Ok((self.launcher.start(&spec, streams)?, spec, pipe))
         };
-        let (process, spec, printed) = start().map_err(RunError::NotStarted)?;
+        let (process, spec, pipe) = start().map_err(RunError::NotStarted)?;
         let started = Instant::now();
-        let (status, output) = finish(&process, printed, limit).map_err(RunError::Broken)?;
+        let (status, output) = finish(&process, pipe, limit).map_err(RunError::Broken)?;
         let took = started.elapsed();
         if let Some(Collect { path, into }) = collect.filter(|_| status == Some(0)) {
             let collected = self.launcher.collect(&spec, path.as_ref(), into);
-            collected
-                .with_context(|| format!("cannot copy {path} out of the job"))
-                .map_err(RunError::Broken)?;
+            let failure = || format!("cannot copy {path} out of the job");
+            collected.with_context(failure).map_err(RunError::Broken)?;
         }
         Ok(Finished { status, output: output.text(), took, attached: job.gpus.map(|_| AttachMethod::Direct) })
     }
@@ -92,7 +90,7 @@ impl<L: Launcher> Runner for Daemonless<L> {
         // The command writes to this process's own streams, so the note must come first.
         on_start(job.gpus.map(|_| AttachMethod::Direct));
         let stdin = if console.stdin { Stdio::inherit() } else { Stdio::null() };
-        let process = match self.launcher.start(&spec, Spawner([stdin, Stdio::inherit(), Stdio::inherit()])) {
+        let process = match self.launcher.start(&spec, Streams([stdin, Stdio::inherit(), Stdio::inherit()])) {
             Ok(process) => process,
             Err(error) => {
                 let CannotExecute { status, why } = error.downcast()?;
@@ -107,8 +105,8 @@ impl<L: Launcher> Runner for Daemonless<L> {
 
     fn run_logged(&self, job: &Job, log: &mut (dyn Write + Send)) -> Result<i64> {
         let status = self.run_into(job, log)?;
-        if self.launcher.own_failure() == Some(status) {
-            // The command may end with that status too, but an empty script does not.
+        if self.launcher.failure_status() == Some(status) {
+            // The command may exit with the same status, so an empty script tells the two apart.
             let shell = ["/bin/sh", "-c", ":"].map(String::from).to_vec();
             let empty = Job { entrypoint: Some(shell), command: None, ..job.clone() };
             let mut output = Output::default();
@@ -127,8 +125,7 @@ impl<L: Launcher> Daemonless<L> {
     fn run_into(&self, job: &Job, log: &mut (dyn Write + Send)) -> Result<i64> {
         let scratch = self.store.scratch()?;
         let spec = self.prepare_as_caller(job, Console::NONE, &scratch)?;
-        let (mut printed, pipe) = io::pipe()?;
-        let streams = Spawner([Stdio::null(), pipe.try_clone()?.into(), pipe.into()]);
+        let (mut pipe, streams) = Streams::piped()?;
         let process = match self.launcher.start(&spec, streams) {
             Ok(process) => process,
             Err(error) => {
@@ -139,9 +136,9 @@ impl<L: Launcher> Daemonless<L> {
         };
         let mut copied = Ok(0);
         let status = thread::scope(|scope| {
-            scope.spawn(|| copied = io::copy(&mut printed, log).inspect_err(|_| process.kill()));
+            scope.spawn(|| copied = io::copy(&mut pipe, log).inspect_err(|_| process.kill()));
             let status = process.wait();
-            // Whatever is left of a job that has ended would keep its output open.
+            // A leftover process would keep the output pipe open.
             process.kill();
             status
         });
@@ -149,10 +146,10 @@ impl<L: Launcher> Daemonless<L> {
     }
 
     fn prepare_as_caller(&self, job: &Job, console: Console, scratch: &Path) -> Result<Spec> {
-        let (caller, mut own) = (Caller::of_this_process()?, job.clone());
+        let (caller, mut as_caller) = (Caller::of_this_process()?, job.clone());
         let layers = images::trees(&self.store, job.image)?;
-        caller.become_user(&mut own, console.terminal, &|path| images::read_text(&layers, path))?;
-        let spec = prepare::spec_of(own, layers, &self.store, scratch)?;
+        caller.become_user(&mut as_caller, console.terminal, &|path| images::read_text(&layers, path))?;
+        let spec = prepare::spec_of(as_caller, layers, &self.store, scratch)?;
         if self.published.get().is_none() {
             ports::publish(&job.ports)?;
             self.published.get_or_init(|| ());
@@ -167,20 +164,20 @@ impl<L: Launcher> fmt::Display for Daemonless<L> {
     }
 }
 
-/// The status, or `None` if the job was stopped at the time limit, and the output.
-fn finish(process: &Process, mut printed: io::PipeReader, limit: Duration) -> Result<(Option<i64>, Output)> {
-    let (mut output, mut late) = (Output::default(), false);
+/// Returns the job's status and output. The status is `None` if the time limit stopped the job.
+fn finish(process: &Process, mut pipe: io::PipeReader, limit: Duration) -> Result<(Option<i64>, Output)> {
+    let (mut output, mut timed_out) = (Output::default(), false);
     let (ended, ending) = crossbeam_channel::bounded::<()>(0);
     let status = thread::scope(|scope| {
-        scope.spawn(|| io::copy(&mut printed, &mut output));
+        scope.spawn(|| io::copy(&mut pipe, &mut output));
         scope.spawn(|| {
-            late = ending.recv_timeout(limit) == Err(RecvTimeoutError::Timeout);
-            // Whatever is left of a job that has ended would keep its output open.
+            timed_out = ending.recv_timeout(limit) == Err(RecvTimeoutError::Timeout);
+            // A leftover process would keep the output pipe open.
             process.kill();
         });
         let status = process.wait();
         drop(ended);
         status
     });
-    Ok((Some(status?).filter(|_| !late), output))
+    Ok((Some(status?).filter(|_| !timed_out), output))
 }

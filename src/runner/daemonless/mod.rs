@@ -1,4 +1,4 @@
-//! What the sandbox and Apptainer share: both run jobs as this user's own processes, over the cache's trees.
+//! The code that the sandbox and Apptainer share. Both run jobs as this user's processes, over the cache's trees.
 
 mod images;
 mod jobs;
@@ -9,5 +9,5 @@ mod process;
 mod spec;
 
 pub use jobs::Daemonless;
-pub use process::{CannotExecute, Launcher, Process, Spawner};
-pub use spec::{Bind, Spec, archive_of};
+pub use process::{CannotExecute, Launcher, Process, Streams};
+pub use spec::{Bind, Spec, write_tar};

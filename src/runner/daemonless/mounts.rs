@@ -1,4 +1,4 @@
-//! A job's mounts as paths of this machine, with the cache kept out of its reach.
+//! Resolves a job's mounts to paths of this machine, and keeps the job from writing to the cache.
 
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ pub fn resolve(mounts: &[Mount], store: &Store) -> Result<Vec<Bind>> {
     let binds = mounts.iter().map(bind).try_collect()?;
     let real = |folder: PathBuf| fs_err::create_dir_all(&folder).and_then(|()| fs_err::canonicalize(folder));
     let cache: Vec<_> = store.writing(store.folders().into_iter().map(real).try_collect())?;
-    Ok(guarded(binds, &cache))
+    Ok(protect_cache(binds, &cache))
 }
 
 fn bind(mount: &Mount) -> Result<Bind> {
@@ -37,9 +37,9 @@ fn volume(name: &str) -> Result<PathBuf> {
     Ok(fs_err::canonicalize(folder)?)
 }
 
-/// Where a mount shows the cache, that is read-only. The folders on the way there are mounted on
-/// themselves, so that it cannot be moved aside either.
-fn guarded(mut binds: Vec<Bind>, cache: &[PathBuf]) -> Vec<Bind> {
+/// Makes the cache read-only wherever a mount exposes it. The cache's parent folders are mounted on
+/// themselves, so that the job cannot rename them either.
+fn protect_cache(mut binds: Vec<Bind>, cache: &[PathBuf]) -> Vec<Bind> {
     binds.sort_by_key(|bind| bind.target.components().count());
     let mut guards = Vec::new();
     for (bind, folder) in binds.iter().cartesian_product(cache) {
@@ -47,12 +47,12 @@ fn guarded(mut binds: Vec<Bind>, cache: &[PathBuf]) -> Vec<Bind> {
         if source.starts_with(folder) {
             guards.push(Bind { read_only: true, ..bind.clone() });
         } else if let Ok(inside) = folder.strip_prefix(source) {
-            let shows = |path: &&Path| {
+            let is_visible = |path: &&Path| {
                 let target = bind.target.join(path);
                 binds.iter().rfind(|other| target.starts_with(&other.target)) == Some(bind)
             };
-            let way = inside.ancestors().filter(|path| !path.as_os_str().is_empty()).filter(shows);
-            guards.extend(way.map(|path| Bind {
+            let parents = inside.ancestors().filter(|path| !path.as_os_str().is_empty()).filter(is_visible);
+            guards.extend(parents.map(|path| Bind {
                 source: Some(source.join(path)),
                 target: bind.target.join(path),
                 read_only: bind.read_only || path == inside,
@@ -76,7 +76,7 @@ mod tests {
         let cache = ["/home/c/v1", "/home/c/trees"].map(PathBuf::from);
         let line =
             |bind: Bind| format!("{}{}", bind.target.display(), if bind.read_only { ":ro" } else { "" });
-        guarded(mounts.iter().map(bind).collect(), &cache).into_iter().map(line).collect()
+        protect_cache(mounts.iter().map(bind).collect(), &cache).into_iter().map(line).collect()
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Publishing the ports of a job that uses this machine's own network.
+//! Publishes the ports of a job that uses this machine's own network.
 
 use std::io;
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use crate::runner::port::Port;
 
-/// A port is open under its own number already; another number is relayed until this program ends.
+/// A port is already open under its own number. Any other number is relayed until this program ends.
 pub fn publish(ports: &[Port]) -> Result<()> {
     for Port { address, outside, inside, .. } in ports {
         let Some(outside) = outside.clone().filter(|outside| !outside.contains(inside)) else { continue };
@@ -19,10 +19,9 @@ pub fn publish(ports: &[Port]) -> Result<()> {
             .with_context(|| format!("cannot listen on {}; choose another port", choices[0]))?;
         let inside = *inside;
         thread::spawn(move || {
-            listener
-                .incoming()
-                .flatten()
-                .for_each(|client| drop(thread::spawn(move || relay(&client, inside))))
+            for client in listener.incoming().flatten() {
+                thread::spawn(move || relay(&client, inside));
+            }
         });
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! From a job to its spec: all that an engine would decide or look up.
+//! Turns a job into a spec, by resolving the defaults and users that an engine would.
 
 use std::path::Path;
 
@@ -73,7 +73,7 @@ pub fn spec_of(mut job: Job, layers: Vec<StoredTree>, store: &Store, scratch: &P
     })
 }
 
-/// Whether a job gets a network, and IPC, apart from this machine's.
+/// Returns whether a job gets its own network namespace, and its own IPC namespace.
 pub fn own_namespaces(network: Option<&str>, ipc: Option<&str>) -> Result<(bool, bool)> {
     let needs_engine = |option, value, others| {
         Exit::Usage(format!("{option} {value} needs an engine; without one, choose {others}"))
@@ -91,7 +91,7 @@ pub fn own_namespaces(network: Option<&str>, ipc: Option<&str>) -> Result<(bool,
     Ok((own_network, own_ipc))
 }
 
-/// On this machine's network, names mean what they mean outside. With no network, its own name is loopback.
+/// Copies this machine's `hosts` and `resolv.conf`. With no network, the host name resolves to loopback.
 fn name_service(own_network: bool) -> Result<Files> {
     let read = |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
     let mut hosts = match own_network {
@@ -107,17 +107,17 @@ fn name_service(own_network: bool) -> Result<Files> {
     Ok(files)
 }
 
-/// The uid, gid and home of `USER[:GROUP]`, each a name or a number.
+/// Looks up the uid, gid and home of `USER[:GROUP]`. Each part is a name or a number.
 fn account(user: Option<&String>, layers: &[StoredTree]) -> Result<(u32, u32, String)> {
     let user = user.map_or("0", String::as_str);
     let (user, group) = user.split_once(':').map_or((user, None), |(user, group)| (user, Some(group)));
     let fields = |file, name: &str| -> Vec<String> {
-        let is_meant = |line: &&str| line.split(':').step_by(2).take(2).any(|field| field == name);
-        read_text(layers, file)
-            .lines()
-            .find(is_meant)
-            .into_iter()
-            .flat_map(|it| it.split(':'))
+        let has_name_or_id = |line: &&str| line.split(':').step_by(2).take(2).any(|field| field == name);
+        let text = read_text(layers, file);
+        text.lines()
+            .filter(has_name_or_id)
+            .take(1)
+            .flat_map(|line| line.split(':'))
             .map(String::from)
             .collect()
     };

@@ -1,4 +1,4 @@
-//! The process that holds a job, and what starts it.
+//! A job's process, and the interface of the launchers that start one.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -16,16 +16,16 @@ use crate::cache;
 use crate::runner::signals::{Signalled, Tracked};
 use crate::util::locked;
 
-/// A way to start jobs. `Display` gives the launcher's name.
+/// Starts jobs. `Display` gives the launcher's name.
 pub trait Launcher: Display + Sync {
-    fn start(&self, spec: &Spec, spawner: Spawner) -> Result<Tracked<Process>>;
+    fn start(&self, spec: &Spec, streams: Streams) -> Result<Tracked<Process>>;
 
     /// The launcher's exit status when it cannot start a job, if `start` gives no error for that.
-    fn own_failure(&self) -> Option<i64> {
+    fn failure_status(&self) -> Option<i64> {
         None
     }
 
-    /// Writes `archive_of` a path in a job that has ended.
+    /// Writes a tar archive of a path in a job that has ended.
     fn collect(&self, spec: &Spec, path: &Path, into: &mut dyn Write) -> Result<()>;
 }
 
@@ -39,18 +39,24 @@ pub struct CannotExecute {
 }
 
 /// A job's stdin, stdout and stderr.
-pub struct Spawner(pub [Stdio; 3]);
+pub struct Streams(pub [Stdio; 3]);
 
 pub struct Process {
     pub pid: Pid,
     /// Whether the process has its own session, where the keys of this process's terminal send no signal.
     pub detached: bool,
-    /// `None` once the process is reaped, and its pid may be reused.
+    /// The child is `None` once it is reaped, since its pid may then be reused.
     child: Mutex<Option<Child>>,
     scratch: PathBuf,
 }
 
-impl Spawner {
+impl Streams {
+    /// Sends stdout and stderr into one pipe, and returns the pipe's reading end.
+    pub fn piped() -> io::Result<(io::PipeReader, Self)> {
+        let (reader, writer) = io::pipe()?;
+        Ok((reader, Self([Stdio::null(), writer.try_clone()?.into(), writer.into()])))
+    }
+
     /// The process dies with the calling thread, so `kill -9` leaves no job running.
     #[expect(unsafe_code, reason = "std has no other way to start a session")]
     pub fn spawn(self, mut command: Command, spec: &Spec, detached: bool) -> Result<Tracked<Process>> {
@@ -64,9 +70,8 @@ impl Spawner {
             })
         };
         Tracked::new(|| {
-            let child = command
-                .spawn()
-                .with_context(|| format!("cannot start {}", command.get_program().display()))?;
+            let child = command.spawn();
+            let child = child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
             let (pid, scratch) = (Pid::from_child(&child), spec.scratch.clone());
             Ok(Process { pid, detached, child: Mutex::new(Some(child)), scratch })
         })
@@ -79,7 +84,7 @@ impl Process {
         let wait = || process::waitid(WaitId::Pid(self.pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
         let ended = rustix::io::retry_on_intr(wait)?;
         let status =
-            ended.and_then(|it| it.exit_status().or(it.terminating_signal().map(|signal| 128 + signal)));
+            ended.and_then(|end| end.exit_status().or(end.terminating_signal().map(|signal| 128 + signal)));
         status.map(i64::from).ok_or(io::ErrorKind::NotFound.into())
     }
 
@@ -94,7 +99,8 @@ impl Process {
 impl Signalled for Process {
     fn signal(&self, signal: i32) {
         let from_terminal = [Signal::INT, Signal::QUIT, Signal::WINCH];
-        let signal = Signal::from_named_raw(signal).filter(|it| self.detached || !from_terminal.contains(it));
+        let signal =
+            Signal::from_named_raw(signal).filter(|signal| self.detached || !from_terminal.contains(signal));
         if let (Some(signal), Some(_)) = (signal, &*locked(&self.child)) {
             let _ = process::kill_process(self.pid, signal);
         }

@@ -12,11 +12,11 @@ use crate::cache::StoredTree;
 pub struct Spec {
     /// The job's scratch folder, which holds only the archives. The path has no link in it.
     pub scratch: PathBuf,
-    /// Lowest first.
+    /// The lowest layer comes first.
     pub layers: Vec<StoredTree>,
-    /// Tar files to unpack at the root before the start.
+    /// The tar files are unpacked at the root before the start.
     pub archives: Vec<PathBuf>,
-    /// Sorted so that each mount comes before the mounts inside it.
+    /// Each mount comes before the mounts inside it.
     pub mounts: Vec<Bind>,
     pub devices: Vec<PathBuf>,
     /// With an empty command, the job ends as soon as it is set up.
@@ -33,20 +33,20 @@ pub struct Spec {
     pub shm_size: Option<u64>,
     pub hostname: Option<String>,
     pub terminal: bool,
-    /// What is copied out if the command succeeds.
+    /// The path is copied out if the command succeeds.
     pub collect: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bind {
-    /// A path with no link in it; `None` for an empty folder.
+    /// The source is a canonical path, or `None` for an empty folder.
     pub source: Option<PathBuf>,
     pub target: PathBuf,
     pub read_only: bool,
 }
 
-/// Writes a tar archive of a file or folder, in which it has its last name.
-pub fn archive_of(path: &Path, into: &mut dyn Write) -> io::Result<()> {
+/// Writes a tar archive of a file or folder. The top entry is named by the path's last part.
+pub fn write_tar(path: &Path, into: &mut dyn Write) -> io::Result<()> {
     let (mut archive, name) = (tar::Builder::new(into), path.file_name().unwrap_or_default());
     archive.follow_symlinks(false);
     archive.sparse(false);

@@ -34,7 +34,7 @@ impl Engine {
         })
     }
 
-    /// Copies the body of a reply.
+    /// Copies the body of a reply into a writer.
     pub(super) fn receive(
         &self,
         body: impl Stream<Item = Result<Bytes, Error>>,
@@ -47,7 +47,7 @@ impl Engine {
         Ok(())
     }
 
-    /// Sizes the container's terminal like this process's. The error of a container with none is harmless.
+    /// Resizes the container's terminal to match this process's. The error for a container with none is harmless.
     pub(super) fn resize(&self, id: &str) {
         if let Ok(size) = rustix::termios::tcgetwinsize(io::stdout()) {
             let options = ResizeContainerTTYOptions { h: size.ws_row.into(), w: size.ws_col.into() };
@@ -67,7 +67,7 @@ impl Engine {
         let options = RemoveContainerOptions { force: true, v: true, link: false };
         let removed = self.runtime.block_on(self.docker.remove_container(id, Some(options)));
         match removed {
-            // Gone, or going, by another thread's request.
+            // Another thread has removed the container, or is removing it.
             Ok(()) | Err(Error::DockerResponseServerError { status_code: 404 | 409, .. }) => {}
             Err(error) => report::warn(format_args!("cannot remove the container {id}: {error}")),
         }

@@ -1,4 +1,4 @@
-//! Finding an engine's socket, and saying what to do if there is none.
+//! Finds an engine's socket, or explains what to do if there is none.
 
 use std::env;
 use std::io::ErrorKind;
@@ -16,11 +16,11 @@ use super::context::DockerContext;
 use super::info::EngineInfo;
 use crate::util::{Exit, printable};
 
-const GREETING_LIMIT: Duration = Duration::from_secs(20);
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(20);
 /// The engine answers a load only once it has read the whole image.
 const REQUEST_LIMIT: Duration = Duration::from_secs(6 * 3600);
 
-/// Why no engine answers.
+/// The reason why no engine answers.
 pub struct NoEngine(pub String);
 
 impl From<NoEngine> for anyhow::Error {
@@ -30,10 +30,10 @@ impl From<NoEngine> for anyhow::Error {
 }
 
 impl Engine {
-    /// The engine that `DOCKER_HOST` names, or else that of Docker's context, or else the first of Docker's
-    /// and Podman's sockets that answers.
+    /// Connects to `DOCKER_HOST`, or else through Docker's context, or else to the first of Docker's
+    /// and Podman's usual sockets that answers.
     pub fn connect() -> Result<Self, NoEngine> {
-        let named = setting("DOCKER_HOST").or_else(|| setting("CONTAINER_HOST"));
+        let named = variable("DOCKER_HOST").or_else(|| variable("CONTAINER_HOST"));
         if named.is_none()
             && let Some(context) = docker_context()
         {
@@ -41,7 +41,7 @@ impl Engine {
         }
         let mut problems = Vec::new();
         for address in named.map_or_else(usual_sockets, |address| vec![address]) {
-            match Self::connect_to(&address, setting("DOCKER_TLS_VERIFY").is_some()) {
+            match Self::connect_to(&address, variable("DOCKER_TLS_VERIFY").is_some()) {
                 Ok(engine) => return Ok(engine),
                 Err(error) => problems.push(format!("{address}: {error:#}")),
             }
@@ -81,13 +81,13 @@ impl Engine {
                  and name it in DOCKER_HOST"
             ),
         }
-        let docker = Docker::connect_with_host(address)?.with_timeout(GREETING_LIMIT);
-        let greeting = runtime.block_on(async {
+        let docker = Docker::connect_with_host(address)?.with_timeout(HANDSHAKE_LIMIT);
+        let handshake = runtime.block_on(async {
             let docker = docker.negotiate_version().await?;
             let (version, system) = tokio::try_join!(docker.version(), docker.info())?;
             anyhow::Ok((docker, EngineInfo::from_replies(version, system, socket.is_some())))
         });
-        let (docker, mut info) = greeting.context("it does not answer as Docker or Podman would")?;
+        let (docker, mut info) = handshake.context("it does not answer as Docker or Podman would")?;
         // Podman 4.3 does not list `rootless` among its security options.
         let owner = socket.and_then(|socket| Some(std::fs::metadata(socket).ok()?.uid()));
         info.rootless |= info.podman && owner.is_some_and(|uid| uid != 0);
@@ -95,14 +95,14 @@ impl Engine {
     }
 }
 
-fn setting(name: &str) -> Option<String> {
+fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 fn docker_context() -> Option<DockerContext> {
     let named = env::var_os("DOCKER_CONFIG").filter(|folder| !folder.is_empty()).map(PathBuf::from);
     let folder = named.or_else(|| Some(dirs::home_dir()?.join(".docker")))?;
-    DockerContext::chosen(setting("DOCKER_CONTEXT"), folder)
+    DockerContext::chosen(variable("DOCKER_CONTEXT"), folder)
 }
 
 fn usual_sockets() -> Vec<String> {
@@ -117,17 +117,17 @@ fn usual_sockets() -> Vec<String> {
     present.map(|socket| format!("unix://{}", socket.display())).collect()
 }
 
-/// The HTTP client would bury the reason for a failed connection.
+/// Connects directly first, since the HTTP client hides the reason for a failed connection.
 fn check_socket(socket: &Path) -> Result<()> {
-    match UnixStream::connect(socket).map_err(|error| (error.kind(), error)) {
-        Ok(_) => Ok(()),
-        Err((ErrorKind::PermissionDenied, _)) => bail!(
+    let Err(error) = UnixStream::connect(socket) else { return Ok(()) };
+    match error.kind() {
+        ErrorKind::PermissionDenied => bail!(
             "you have no permission to use this socket; ask to join the `docker` group, \
              or run `systemctl --user start podman.socket`"
         ),
-        Err((ErrorKind::NotFound | ErrorKind::ConnectionRefused, _)) => {
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
             bail!("nothing listens there; start the engine, or correct DOCKER_HOST")
         }
-        Err((_, error)) => Err(error.into()),
+        _ => Err(error.into()),
     }
 }

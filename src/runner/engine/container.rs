@@ -18,7 +18,7 @@ use super::{Engine, request};
 use crate::runner::output::Output;
 use crate::runner::signals::{Signalled, Tracked};
 
-/// More bytes than the tar archive of an empty folder has.
+/// The tar archive of an empty folder is smaller than this.
 const MAX_EMPTY_FOLDER_ARCHIVE: usize = 32 << 10;
 
 pub struct Container {
@@ -26,7 +26,7 @@ pub struct Container {
     pub(super) id: String,
 }
 
-/// A container that has started, with none of its output missed.
+/// A started container. The streams are attached before the start, so no output is missed.
 pub struct Running {
     pub(super) container: Tracked<Container>,
     pub(super) streams: AttachContainerResults,
@@ -60,19 +60,17 @@ impl Engine {
         if self.info.podman {
             body.host_config.iter_mut().try_for_each(request::respell_for_podman)?;
         }
-        // Marks what SIGKILL or a power cut leaves behind.
+        // The label identifies containers that SIGKILL or a power cut leaves behind.
         body.labels.get_or_insert_default().insert("cudaimg.pid".to_owned(), std::process::id().to_string());
         Tracked::new(|| {
-            Ok(Container {
-                engine: self.clone(),
-                id: self.call(self.docker.create_container(None, body))?.id,
-            })
+            let id = self.call(self.docker.create_container(None, body))?.id;
+            Ok(Container { engine: self.clone(), id })
         })
     }
 }
 
 impl Container {
-    /// Writes a tar archive of a file or folder, in which it has its own last name.
+    /// Writes a tar archive of a file or folder. The top entry is named by the path's last part.
     pub fn download(&self, path: &str, into: impl Write) -> Result<()> {
         let options = DownloadFromContainerOptions { path: path.to_owned() };
         let archive = self.engine.docker.download_from_container(&self.id, Some(options));
@@ -93,7 +91,7 @@ impl Container {
                         whole.entries()?.flatten().map(|entry| entry.header().entry_type().is_dir());
                     return Ok(!is_folder.eq([true]));
                 }
-                // Another status means that a file or a broken link lies on the way.
+                // Any other status means that a parent is a file or a broken link.
                 Err(Error::DockerResponseServerError { status_code, .. }) => return Ok(status_code != 404),
                 Err(error) => return Err(error.into()),
             }
@@ -126,7 +124,7 @@ impl Signalled for Container {
 }
 
 impl Running {
-    /// Copies the output until the container ends, and gives its exit status.
+    /// Copies the output until the container ends, and returns its exit status.
     pub fn log(mut self, into: &mut dyn Write) -> Result<i64> {
         let engine = &self.container.engine;
         while let Some(chunk) = engine.call(self.streams.output.try_next())? {
@@ -151,10 +149,8 @@ impl Running {
             }
             self.container.status().await
         };
-        let status = self
-            .container
-            .engine
-            .call(async { tokio::time::timeout(limit, collect).await.ok().transpose() })?;
+        let limited = async { tokio::time::timeout(limit, collect).await.ok().transpose() };
+        let status = self.container.engine.call(limited)?;
         Ok((status, output.text()))
     }
 }

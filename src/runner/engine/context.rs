@@ -1,4 +1,4 @@
-//! The engine that `docker context use` has chosen, as Docker Desktop, colima and rootless Docker do.
+//! Reads the engine's address from Docker's context, which Docker Desktop, colima and rootless Docker set.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::model::Sha256;
 use crate::util::{files, report};
 
-/// Stands for `DOCKER_HOST` or the usual socket, and has no file.
+/// The default context has no file, and means `DOCKER_HOST` or the usual socket.
 const DEFAULT: &str = "default";
 
 pub struct DockerContext {
@@ -39,21 +39,22 @@ struct Endpoints {
 pub struct Endpoint {
     #[serde(rename = "Host")]
     pub address: String,
-    /// Docker speaks TLS if it is to skip the verification, or has certificates.
+    /// Docker uses TLS if the context skips verification or has certificates.
     #[serde(rename = "SkipTLSVerify", default)]
     pub has_tls: bool,
 }
 
 impl DockerContext {
-    /// The one that is `named`, or else the current one of the configuration in `folder`.
+    /// Returns the `named` context, or else the current one of the configuration in `folder`.
     pub fn chosen(named: Option<String>, folder: PathBuf) -> Option<Self> {
         let name = named.or_else(|| current(&folder.join("config.json")))?;
         (!["", DEFAULT].contains(&name.as_str())).then_some(Self { name, folder })
     }
 
     pub fn endpoint(&self) -> Result<Endpoint> {
-        let place = |kind| self.folder.join("contexts").join(kind).join(Sha256::of(&self.name).to_string());
-        let path = place("meta").join("meta.json");
+        let folder_of =
+            |kind| self.folder.join("contexts").join(kind).join(Sha256::of(&self.name).to_string());
+        let path = folder_of("meta").join("meta.json");
         let content = match fs_err::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 bail!("{} has no such context", self.folder.display())
@@ -63,12 +64,13 @@ impl DockerContext {
         let meta: Meta = serde_json::from_str(&files::decode(&content))
             .with_context(|| format!("{} is damaged", path.display()))?;
         let mut endpoint = meta.endpoints.docker;
-        endpoint.has_tls |= place("tls").join("docker").read_dir().is_ok_and(|mut it| it.next().is_some());
+        endpoint.has_tls |=
+            folder_of("tls").join("docker").read_dir().is_ok_and(|mut files| files.next().is_some());
         Ok(endpoint)
     }
 }
 
-/// Like Docker, this carries on without a file that it cannot parse.
+/// A file that cannot be parsed is only a warning, as it is for Docker.
 fn current(path: &Path) -> Option<String> {
     let content = fs_err::read(path).ok()?;
     let content = Some(files::decode(&content)).filter(|content| !content.trim().is_empty())?;

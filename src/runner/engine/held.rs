@@ -1,4 +1,4 @@
-//! Which of an image's layers an engine has already. No engine can be asked that, so its images are looked at.
+//! Finds the layers that an engine already has. No API lists layers, so the engine's images are inspected.
 
 use std::cmp::Reverse;
 
@@ -11,25 +11,29 @@ use super::Engine;
 use crate::model::ToolkitLabels;
 use crate::oci::{self, Image, Name, Variant};
 
-/// Looking at an image costs one request.
-const MAX_IMAGES_SEEN: usize = 64;
-/// Sending this much is quicker than looking further.
+/// Inspecting an image costs one request.
+const MAX_IMAGES_INSPECTED: usize = 64;
+/// Sending this many bytes is quicker than inspecting more images.
 const FEW_BYTES: u64 = 8 << 20;
 
 impl Engine {
-    /// The layers that an archive must hold. Where the engine does not answer, that is all of them.
-    pub(super) fn lacking(&self, image: &Image, variant: &Variant, names: &[Name]) -> Vec<Descriptor> {
-        let mut lacking = variant.manifest.layers().iter().enumerate().collect_vec();
-        // The image that is about to lose its name is the likeliest to be alike.
+    /// Lists the layers that the engine lacks. If the engine does not answer, all layers are listed.
+    pub(super) fn missing_layers(&self, image: &Image, variant: &Variant, names: &[Name]) -> Vec<Descriptor> {
+        let mut missing = variant.manifest.layers().iter().enumerate().collect_vec();
+        // The image that has the name now is the likeliest to share layers.
         let listed = std::iter::once_with(|| self.image_ids().unwrap_or_default()).flatten();
-        for other in names.iter().map(Name::familiar).chain(listed).take(MAX_IMAGES_SEEN) {
+        for other in names.iter().map(Name::familiar).chain(listed).take(MAX_IMAGES_INSPECTED) {
             let shared = self.shared_with(&other, image, variant).unwrap_or_default();
-            lacking.retain(|(place, _)| !shared.contains(place));
-            if lacking.iter().map(|(_, layer)| layer.size()).fold(0, u64::saturating_add) <= FEW_BYTES {
+            missing.retain(|(position, _)| !shared.contains(position));
+            if missing.iter().map(|(_, layer)| layer.size()).fold(0, u64::saturating_add) <= FEW_BYTES {
                 break;
             }
         }
-        lacking.into_iter().map(|(_, layer)| layer.clone()).unique_by(|it| it.digest().to_string()).collect()
+        missing
+            .into_iter()
+            .map(|(_, layer)| layer.clone())
+            .unique_by(|layer| layer.digest().to_string())
+            .collect()
     }
 
     /// cudaimg's images come first; any other may be the base image.
@@ -42,13 +46,13 @@ impl Engine {
         Ok(images.into_iter().map(|image| image.id).collect())
     }
 
-    /// The places in `variant` of the layers that the engine can take from its image `other`.
+    /// Returns the positions in `variant` of the layers that the engine can reuse from its image `other`.
     fn shared_with(&self, other: &str, image: &Image, variant: &Variant) -> Result<Vec<usize>> {
         let Some(other) = self.inspect(other)? else { return Ok(Vec::new()) };
         if self.info.has_containerd_store {
             // Docker cannot save or push an image that lacks a blob, so the compressed digests must match.
             let theirs = cached_manifest(image, &other.id.unwrap_or_default())?;
-            let has = |own: &Descriptor| theirs.layers().iter().any(|it| it.digest() == own.digest());
+            let has = |own: &Descriptor| theirs.layers().iter().any(|layer| layer.digest() == own.digest());
             return Ok(variant.manifest.layers().iter().positions(has).collect());
         }
         let theirs = other.root_fs.and_then(|root| root.layers).unwrap_or_default();
@@ -62,7 +66,7 @@ impl Engine {
     }
 }
 
-/// In containerd's store an image's ID is its manifest's digest, so the cache has those that were built here.
+/// In containerd's store an image's ID is its manifest's digest, so the cache has the manifests of local builds.
 fn cached_manifest(image: &Image, id: &str) -> Result<ImageManifest> {
     let manifest = oci::describe(MediaType::ImageManifest, id.parse()?, 0);
     anyhow::ensure!(image.blobs.cached_path(&manifest).is_some(), "the image is not from the cache");

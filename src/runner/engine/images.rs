@@ -1,4 +1,4 @@
-//! Moving images into and out of an engine.
+//! Moves images into and out of an engine.
 
 use std::io::{self, BufWriter, Read, Write};
 use std::sync::{Arc, Mutex};
@@ -32,28 +32,30 @@ impl Engine {
         names: &[String],
     ) -> Result<LoadedImage> {
         let parsed = Name::parse_all(names)?;
-        if let Some(held) = self.find_variant(&variant)? {
-            parsed.iter().try_for_each(|name| self.tag(&held.id, name))?;
-            return Ok(held);
+        if let Some(existing) = self.find_variant(&variant)? {
+            parsed.iter().try_for_each(|name| self.tag(&existing.id, name))?;
+            return Ok(existing);
         }
-        let lacking = self.lacking(image, &variant, &parsed);
+        let missing = self.missing_layers(image, &variant, &parsed);
         // Podman reads an archive with several names in Docker's format, in which no layer may be left out.
         let first_name = &names[..names.len().min(1)];
-        let send = |layers| {
-            self.send(image, &variant, first_name, layers)
-                .with_context(|| format!("cannot load the image into {}", self.info))
-        };
-        let all =
-            variant.manifest.layers().iter().unique_by(|it| it.digest().as_ref()).cloned().collect_vec();
-        let mut sent = send(&lacking)?;
-        if sent.is_err() && lacking.len() < all.len() {
+        let failure = || format!("cannot load the image into {}", self.info);
+        let send = |layers| self.send(image, &variant, first_name, layers).with_context(failure);
+        let all = variant
+            .manifest
+            .layers()
+            .iter()
+            .unique_by(|layer| layer.digest().as_ref())
+            .cloned()
+            .collect_vec();
+        let mut sent = send(&missing)?;
+        if sent.is_err() && missing.len() < all.len() {
             report::note(format_args!("{} did not take the new layers alone.", self.info));
             sent = send(&all)?;
         }
-        sent.with_context(|| format!("cannot load the image into {}", self.info))?;
-        let loaded = self
-            .find_variant(&variant)?
-            .with_context(|| format!("{} took the image, but does not list it", self.info))?;
+        sent.with_context(failure)?;
+        let unlisted = || format!("{} took the image, but does not list it", self.info);
+        let loaded = self.find_variant(&variant)?.with_context(unlisted)?;
         parsed.iter().skip(1).try_for_each(|name| self.tag(&loaded.id, name))?;
         Ok(loaded)
     }
@@ -63,12 +65,12 @@ impl Engine {
         self.find(name)?.with_context(missing)
     }
 
-    /// A copy of an image, which lies in the cache's scratch folder until it is dropped.
+    /// Copies an image into the cache's scratch folder, where it stays until it is dropped.
     pub fn save(&self, name: &str, store: &Store) -> Result<Image> {
-        let held = self.named(name)?;
+        let existing = self.named(name)?;
         let file = store.writing(NamedTempFile::new_in(store.temp_dir()))?;
         let progress = report::progress("Reading", name, None);
-        self.receive(self.docker.export_image(&held.id), progress.wrap_write(file.as_file()))
+        self.receive(self.docker.export_image(&existing.id), progress.wrap_write(file.as_file()))
             .with_context(|| format!("cannot copy `{name}` into {}", store.temp_dir().display()))?;
         let Image { root, blobs } = oci::open_local(&file.path().to_string_lossy())?;
         Ok(Image { root, blobs: Arc::new(Saved { blobs, _file: file }) })
@@ -125,13 +127,13 @@ impl Engine {
             let progress = report::progress("Loading", &what, Some(size));
             oci::write_thin_archive(&single, names, layers, progress.wrap_write(pipe))
         })?;
-        // containerd's store reports this failure as mere news.
+        // containerd's store reports this failure as a progress message.
         let failure = match reply {
             Ok(lines) => lines.into_iter().find(|line| line.starts_with("Error unpacking image")),
             Err(error) => return Ok(Err(error)),
         };
         let Some(failure) = failure else { return Ok(Ok(())) };
-        // The engine keeps it, and the next load would take it for whole.
+        // The engine keeps the broken image, and the next load would take it for complete.
         if let Some(broken) = self.find_variant(variant)? {
             let options = RemoveImageOptions { force: true, ..Default::default() };
             let _ = self.call(self.docker.remove_image(&broken.id, Some(options), None));
@@ -139,7 +141,7 @@ impl Engine {
         Ok(Err(anyhow!("{}; its disk may be full", printable(failure.trim()))))
     }
 
-    /// Streams an archive, which never touches this process's disk, and gives the engine's reply.
+    /// Streams an archive to the engine without writing it to disk, and returns the reply.
     fn import(&self, write: impl FnOnce(&mut dyn Write) -> Result<()> + Send) -> Result<Result<Vec<String>>> {
         let (sender, receiver) = mpsc::channel(4);
         let receiver = Arc::new(Mutex::new(receiver));
@@ -147,11 +149,11 @@ impl Engine {
             let writer = scope.spawn(|| {
                 let mut pipe = BufWriter::with_capacity(CHUNK, Pipe(sender.clone()));
                 let written = write(&mut pipe).and_then(|()| Ok(pipe.flush()?));
-                // An error aborts the request, so the engine never takes half an archive for a whole one.
+                // An error aborts the request, so the engine never accepts a truncated archive.
                 let aborted =
                     written.is_err() && sender.blocking_send(Err(io::ErrorKind::Other.into())).is_ok();
                 drop(sender);
-                // An engine unpacks only once it has read everything, and that is most of the time.
+                // An engine unpacks only after it has read the whole archive, and unpacking takes most of the time.
                 let waiting = || report::busy(format!("Waiting for {} to unpack", self.info));
                 if aborted { written.map(|()| None) } else { Ok(written.is_ok().then(waiting)) }
             });
@@ -173,6 +175,7 @@ impl LoadedImage {
     fn from_reply(reply: ImageInspect) -> Result<Self> {
         let config = reply.config.unwrap_or_default();
         let variables = config.env.iter().flatten().filter_map(|variable| variable.split_once('='));
+        let diff_ids = reply.root_fs.and_then(|root| root.layers).unwrap_or_default();
         Ok(Self {
             id: reply.id.context("the engine gave no ID for the image")?,
             platform: reply.architecture.unwrap_or_default().parse()?,
@@ -182,13 +185,7 @@ impl LoadedImage {
             entrypoint: config.entrypoint.unwrap_or_default(),
             cmd: config.cmd.unwrap_or_default(),
             folder: config.working_dir.filter(|folder| !folder.is_empty()),
-            layers: reply
-                .root_fs
-                .and_then(|it| it.layers)
-                .iter()
-                .flatten()
-                .map(|id| id.parse())
-                .collect::<Result<_>>()?,
+            layers: diff_ids.iter().map(|id| id.parse()).collect::<Result<_>>()?,
         })
     }
 }

@@ -1,4 +1,4 @@
-//! What an engine says of itself.
+//! An engine's version and features.
 
 use std::fmt;
 
@@ -9,16 +9,16 @@ use crate::model::Version;
 #[derive(Clone, Debug, Default)]
 pub struct EngineInfo {
     pub podman: bool,
-    /// As the engine spells it, such as `20.10.24+dfsg1`.
+    /// The version is spelt as the engine reports it, such as `20.10.24+dfsg1`.
     pub version: String,
     pub api: Option<Version>,
     /// Whether the engine is reached by a Unix socket, and so is taken to see this machine's files.
     pub local: bool,
     /// Root in a container is the engine's own user outside.
     pub rootless: bool,
-    /// A root daemon that maps containers to other uids.
+    /// Whether a root daemon maps containers to other uids.
     pub remaps_users: bool,
-    /// Docker with containerd's image store, which is the default from 29 on.
+    /// Whether Docker uses containerd's image store, which is the default from version 29 on.
     pub has_containerd_store: bool,
     pub memory: Option<u64>,
     pub runtimes: Vec<String>,
@@ -29,7 +29,7 @@ pub struct EngineInfo {
 }
 
 impl EngineInfo {
-    /// From the replies to `/version` and `/info`.
+    /// Combines the replies to `/version` and `/info`.
     pub fn from_replies(version: SystemVersion, system: SystemInfo, local: bool) -> Self {
         let secured_by = |name| system.security_options.iter().flatten().any(|option| option == name);
         let mut driver = system.driver_status.iter().flatten().flatten();
@@ -49,7 +49,7 @@ impl EngineInfo {
         }
     }
 
-    /// The numbers at the start of `version`.
+    /// Parses the numbers at the start of `version`.
     pub fn release(&self) -> Option<Version> {
         self.version.split(['-', '+', '~']).next()?.parse().ok()
     }

@@ -1,4 +1,4 @@
-//! Running jobs as containers.
+//! Runs jobs as containers.
 
 use std::fmt;
 use std::io::Write;
@@ -26,7 +26,7 @@ use crate::runner::job::{AttachMethod, Job, LoadedImage};
 use crate::runner::port::Port;
 use crate::runner::signals::Tracked;
 
-const END: &str = "\ncudaimg: the script ended with ";
+const STATUS_PREFIX: &str = "\ncudaimg: the script ended with ";
 /// Bounds the life of a container whose `cudaimg` was killed.
 const LINGER_SECONDS: u32 = 3600;
 
@@ -48,8 +48,8 @@ impl Runner for Engine {
     }
 
     fn check_options(&self, network: Option<&str>, _ipc: Option<&str>, ports: &[Port]) -> Result<()> {
-        let on_host = ports.iter().filter(|_| network == Some("host"));
-        { on_host }.try_for_each(|port| port.check_on_host_network(false, "choose another --network"))
+        let mut on_host = ports.iter().filter(|_| network == Some("host"));
+        on_host.try_for_each(|port| port.check_on_host_network(false, "choose another --network"))
     }
 
     fn run(&self, job: &Job, limit: Duration, collect: Option<Collect>) -> Result<Finished, RunError> {
@@ -94,7 +94,7 @@ impl Runner for Engine {
 
 impl Engine {
     fn start_as_caller(&self, job: &Job, console: Console) -> Result<(Running, Option<AttachMethod>)> {
-        // Under a rootless engine, it is root's files that belong to the caller.
+        // Under a rootless engine, root in the container is the caller outside.
         let caller = if self.info.rootless { Caller::default() } else { Caller::of_this_process()? };
         let mut job = job.clone();
         let image = caller.needs_account(&job).then(|| self.unstarted(job.image)).transpose()?;
@@ -113,14 +113,14 @@ impl Engine {
                 host_config(request).init = init;
             })
         };
-        // Process 1 ignores Ctrl-C unless it asks for it, so an init stands there. Podman's is a package of its own.
+        // Process 1 ignores Ctrl-C by default, so an init runs first. Podman's init is an optional package.
         let lacks_init = |error: &anyhow::Error| format!("{error:#}").contains("container-init binary");
         let started =
             start(Some(true)).or_else(|error| if lacks_init(&error) { start(None) } else { Err(error) });
         if job.gpus.is_some() { started } else { started.context("the container does not start") }
     }
 
-    /// A container from which the image's files can be read.
+    /// Creates a container without starting it, so that the image's files can be read.
     fn unstarted(&self, image: &LoadedImage) -> Result<Tracked<Container>> {
         self.create(request_for(&Job { command: Some(vec!["true".into()]), ..Job::new(image) }))
     }
@@ -148,16 +148,16 @@ impl Engine {
         let start = |mut request| {
             adjust(&mut request);
             self.make_own_name_resolve(job, &mut request);
-            // Podman refuses a size for a /dev/shm that is another's.
+            // Podman refuses a size for a shared /dev/shm.
             if matches!(job.ipc.as_deref(), None | Some("private" | "shareable")) {
                 let size = job.shm_size.or(self.info.memory.map(|all| all / 2));
                 host_config(&mut request).shm_size = size.map(|size| size.try_into().unwrap_or(i64::MAX));
             }
             self.start(request, &job.archives)
         };
-        let Some(wanted) = job.gpus else { return Ok((start(request_for(job))?, None)) };
-        let gpus = Gpus::new(&self.info, wanted, job);
-        gpus.first_that_works(&self.info, wanted.method, |method| {
+        let Some(gpu_request) = job.gpus else { return Ok((start(request_for(job))?, None)) };
+        let gpus = Gpus::new(&self.info, gpu_request, job);
+        gpus.first_that_works(&self.info, gpu_request.method, |method| {
             Ok((start(gpus.attach(method, job.clone()))?, Some(method)))
         })
     }
@@ -169,17 +169,17 @@ impl fmt::Display for Engine {
     }
 }
 
-/// Makes the container outlive its command, since Podman unmounts one that has ended even while it
-/// is being read, and then reports half a copy as whole.
+/// Keeps the container alive after its command. Podman unmounts an ended container even while it
+/// is being read, and then reports the truncated copy as complete.
 fn linger(request: &mut ContainerCreateBody) {
-    let outer = format!("\"$@\" 2>&1; echo \"{END}$?\"; exec sleep {LINGER_SECONDS}");
+    let outer = format!("\"$@\" 2>&1; echo \"{STATUS_PREFIX}$?\"; exec sleep {LINGER_SECONDS}");
     request.entrypoint.get_or_insert_default().splice(..0, ["/bin/sh", "-c", &outer, "sh"].map(String::from));
 }
 
-/// Cuts the closing line off the output, once all of it has come.
+/// Removes the status line from the output once the line is complete, and returns the status.
 fn take_status(output: &mut Vec<u8>) -> Option<i64> {
-    let start = output.find(END)?;
-    let (status, _) = output[start + END.len()..].split_once_str("\n")?;
+    let start = output.find(STATUS_PREFIX)?;
+    let (status, _) = output[start + STATUS_PREFIX.len()..].split_once_str("\n")?;
     let status = status.to_str().ok()?.parse().ok()?;
     output.truncate(start);
     Some(status)
@@ -191,7 +191,7 @@ mod tests {
 
     #[test]
     fn the_status_is_read_only_when_its_line_is_whole() {
-        let mut output = format!("made\n{END}7").into_bytes();
+        let mut output = format!("made\n{STATUS_PREFIX}7").into_bytes();
         assert_eq!(take_status(&mut output), None);
         output.extend(b"7\n");
         assert_eq!((take_status(&mut output), output.as_slice()), (Some(77), b"made\n".as_slice()));

@@ -1,4 +1,4 @@
-//! A job, as the engine's request to create a container.
+//! Turns a job into the engine's request to create a container.
 
 use anyhow::{Result, ensure};
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType, PortBinding, PortMap};
@@ -62,7 +62,7 @@ pub fn host_config(request: &mut ContainerCreateBody) -> &mut HostConfig {
 }
 
 /// Podman joins a mount's fields with commas, unquoted, and reads them back as CSV.
-/// Paths that this would spoil go as `SOURCE:TARGET:MODE` instead.
+/// Paths that would break there are passed as `SOURCE:TARGET:MODE` instead.
 pub fn respell_for_podman(host: &mut HostConfig) -> Result<()> {
     let has = |mount: &Mount, marks: &[char]| {
         [&mount.source, &mount.target].into_iter().flatten().any(|path| path.contains(marks))

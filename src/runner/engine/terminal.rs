@@ -1,4 +1,4 @@
-//! Joining a container to this process's stdin, stdout, terminal and signals.
+//! Connects a container to this process's stdin, stdout, terminal and signals.
 
 use std::io::{self, Read, Write};
 use std::pin::Pin;
@@ -9,6 +9,7 @@ use bollard::container::LogOutput;
 use bollard::models::ContainerCreateBody;
 use futures_util::TryStreamExt;
 use rustix::termios::tcgetwinsize;
+use signal_hook::consts::{SIGPIPE, SIGTERM};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::Engine;
@@ -20,14 +21,14 @@ pub fn configure(console: Console, body: &mut ContainerCreateBody) {
     (body.open_stdin, body.attach_stdin, body.stdin_once) =
         (Some(console.stdin), Some(console.stdin), Some(console.stdin));
     (body.attach_stdout, body.attach_stderr) = (Some(true), Some(true));
-    // Resizing comes too late for a program that asks at once; engines before API 1.42 have only that.
+    // A later resize comes too late for a program that asks at once. Engines before API 1.42 ignore this field.
     let size = tcgetwinsize(io::stdout()).ok().filter(|_| console.terminal);
     body.host_config.get_or_insert_default().console_size =
         size.map(|size| vec![size.ws_row.into(), size.ws_col.into()]);
 }
 
 impl Running {
-    /// Lets the container stand in for this process until it ends, and gives its exit status.
+    /// Connects the container to this process until it ends, and returns its exit status.
     pub fn interact(self, console: Console) -> Result<i64> {
         let Self { container, mut streams } = self;
         let (engine, id) = (&container.engine, &container.id);
@@ -38,9 +39,9 @@ impl Running {
         }
         if console.stdin {
             let engine = engine.clone();
-            thread::spawn(move || feed(&engine, streams.input));
+            thread::spawn(move || copy_stdin(&engine, streams.input));
         }
-        let mut reader_left = false;
+        let mut pipe_broke = false;
         while let Some(chunk) = engine.call(streams.output.try_next())? {
             let written = match &chunk {
                 LogOutput::StdErr { message } => io::stderr().write_all(message),
@@ -49,10 +50,8 @@ impl Running {
             match written {
                 // The program ends as it would under `| head`.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                    let signal =
-                        if reader_left { signal_hook::consts::SIGTERM } else { signal_hook::consts::SIGPIPE };
-                    engine.signal(id, signal);
-                    reader_left = true;
+                    engine.signal(id, if pipe_broke { SIGTERM } else { SIGPIPE });
+                    pipe_broke = true;
                 }
                 other => other.context("cannot pass on the command's output")?,
             }
@@ -62,7 +61,7 @@ impl Running {
 }
 
 /// Copies stdin to the container, and then closes the container's.
-fn feed(engine: &Engine, mut input: Pin<Box<dyn AsyncWrite + Send>>) -> io::Result<()> {
+fn copy_stdin(engine: &Engine, mut input: Pin<Box<dyn AsyncWrite + Send>>) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     while let Ok(count @ 1..) = io::stdin().read(&mut buffer) {
         engine.runtime.block_on(input.write_all(&buffer[..count]))?;

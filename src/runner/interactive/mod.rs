@@ -24,12 +24,12 @@ use crate::util::{Exit, report};
 /// Marks the top of a tree of samples, whose makefiles reach above their own folder.
 pub const ROOT_MARKER: &str = ".cudaimg-root";
 
-/// The runner fills these, or the image's programs search them, so the working folder is not mounted inside them.
+/// The working folder is never mounted inside these folders, which the runner fills or programs search.
 const SYSTEM_FOLDERS: [&str; 9] =
     ["/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr"];
 const FALLBACK_FOLDER: &str = "/workspace";
 
-/// What the user adds to a job, with the meanings that Docker gives them.
+/// The user's options for a job have the same meanings as Docker's.
 #[derive(Clone, Default)]
 pub struct RunOptions {
     pub mounts: Vec<Mount>,
@@ -52,7 +52,7 @@ impl RunOptions {
     /// The user's options are applied last, so that they override cudaimg's own.
     fn apply(&self, job: &mut Job) {
         self.mounts.iter().for_each(|mount| job.mount(mount.clone()));
-        // The host's own list has picked the cards already, and its numbers mean others in the container.
+        // The host's list has already picked the cards, and its numbers mean other cards in the container.
         let host_list =
             std::env::var(VISIBLE_DEVICES).ok().filter(|_| job.gpus.is_some_and(|gpus| gpus.ordered));
         for EnvOption { name, value } in &self.env {
@@ -79,7 +79,7 @@ pub struct InteractiveRun<'a> {
 }
 
 impl InteractiveRun<'_> {
-    /// Runs the command to its end, and gives its exit status.
+    /// Runs the command to its end, and returns its exit status.
     pub fn run(&self, runner: &dyn Runner, target: &Target) -> Result<i64> {
         let (job, architectures) = self.job(runner, target, None)?;
         runner.interact(&job, &|attached| {
@@ -146,7 +146,7 @@ impl InteractiveRun<'_> {
         }
         if !architectures.is_empty() {
             let real = format!("{nvcc}.real");
-            // In nvcc's own place, since makefiles call it by its path and CMake finds the toolkit by it.
+            // The wrapper replaces nvcc, since makefiles call nvcc by its path and CMake finds the toolkit by it.
             let mut files = Files::default();
             files.link(&real, &nvcc)?;
             files.add(&nvcc, nvcc_script(&real, &architectures), true)?;
@@ -163,17 +163,17 @@ fn nvcc_script(real: &str, architectures: &[Arch]) -> String {
         .replace("@OLDEST@", &architectures.iter().take(1).join(""))
 }
 
-/// The working folder, or the one above it that a sample's makefile reaches up to.
+/// Returns the working folder, or the marked parent folder that a sample's makefile reaches up to.
 pub fn shared_folder() -> Result<PathBuf> {
     let here = std::env::current_dir().context("the working folder is gone")?;
     here.to_str().with_context(|| format!("cannot mount {here:?}, whose name is not UTF-8"))?;
     Ok(here.ancestors().find(|folder| folder.join(ROOT_MARKER).is_file()).unwrap_or(&here).into())
 }
 
-/// Gives the folder's place in the container.
+/// Mounts the working folder, and returns its path in the container.
 fn share_working_folder(job: &mut Job, runner: &dyn Runner, view: Option<&View>) -> Result<PathBuf> {
     let (shared, here) = (shared_folder()?, std::env::current_dir()?);
-    let target = place_of(&shared, |place| runner.occupies(job.image, place))?;
+    let target = mount_target(&shared, |place| runner.occupies(job.image, place))?;
     job.bind(view.map_or(&shared, View::path), &target.to_string_lossy(), false);
     if view.is_some() && shared.join(".git").exists() {
         // Builds ask git for their version, and a history is too large to copy.
@@ -183,14 +183,13 @@ fn share_working_folder(job: &mut Job, runner: &dyn Runner, view: Option<&View>)
     Ok(target)
 }
 
-/// The folder's own path if that hides nothing of the image, since compilers' messages and build folders name it.
-fn place_of(folder: &Path, is_occupied: impl Fn(&Path) -> Result<bool>) -> Result<PathBuf> {
+/// Keeps the folder's own path if that hides nothing of the image, since compiler messages and build files name it.
+fn mount_target(folder: &Path, is_occupied: impl Fn(&Path) -> Result<bool>) -> Result<PathBuf> {
     let is_system =
         folder.parent().is_none() || SYSTEM_FOLDERS.iter().any(|system| folder.starts_with(system));
+    let own_path = (!is_system).then(|| folder.to_owned());
     let numbered = (2..10).map(|number| format!("{FALLBACK_FOLDER}-{number}").into());
-    for place in
-        (!is_system).then(|| folder.to_owned()).into_iter().chain([FALLBACK_FOLDER.into()]).chain(numbered)
-    {
+    for place in own_path.into_iter().chain([FALLBACK_FOLDER.into()]).chain(numbered) {
         if !is_occupied(&place)? {
             return Ok(place);
         }
@@ -209,7 +208,7 @@ mod tests {
     #[test]
     fn a_working_folder_never_hides_the_image() {
         let place = |folder: &str, occupied: &[&str]| {
-            place_of(folder.as_ref(), |path| Ok(occupied.iter().any(|other| path == Path::new(other))))
+            mount_target(folder.as_ref(), |path| Ok(occupied.iter().any(|other| path == Path::new(other))))
                 .unwrap()
         };
         assert_eq!(place("/opt/mine", &["/opt"]), Path::new("/opt/mine"));

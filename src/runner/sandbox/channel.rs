@@ -1,4 +1,4 @@
-//! What cudaimg and its sandbox tell each other: lines of JSON on a socket.
+//! cudaimg and its sandbox exchange lines of JSON over a socket.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::runner::daemonless::CannotExecute;
 
-/// The name under which cudaimg runs as the helper. Its one argument is the socket's descriptor.
+/// cudaimg runs as the helper under this name. The only argument is the socket's descriptor.
 pub const HELPER: &str = "cudaimg-sandbox";
-/// In the job's scratch folder.
+/// The sandbox writes the collected files to this archive in the job's scratch folder.
 pub const COLLECTED: &str = "collected.tar";
 
 pub struct Channel(BufReader<UnixStream>);
@@ -38,11 +38,11 @@ impl Channel {
         Ok(serde_json::from_str(&line)?)
     }
 
-    /// Tells how a step has ended, and gives its result if the next may follow.
+    /// Reports a step's outcome to the launcher. Returns the step's value if the next step may run.
     pub fn reply<T>(&mut self, step: Result<T>) -> Option<T> {
         let (reply, result) = match step.map_err(anyhow::Error::downcast) {
             Ok(result) => (Reply::Done, Some(result)),
-            Err(Ok(cannot)) => (Reply::CannotExecute(cannot), None),
+            Err(Ok(error)) => (Reply::CannotExecute(error), None),
             Err(Err(other)) => (Reply::Failed(format!("{other:#}")), None),
         };
         self.send(&reply).ok().and(result)
@@ -52,7 +52,7 @@ impl Channel {
         match self.receive()? {
             Reply::Done => Ok(()),
             Reply::Failed(why) => Err(anyhow!(why)),
-            Reply::CannotExecute(cannot) => Err(anyhow!(cannot)),
+            Reply::CannotExecute(error) => Err(anyhow!(error)),
         }
     }
 }

@@ -11,7 +11,7 @@ use super::channel::{Channel, HELPER};
 use super::{init, syscalls};
 use crate::runner::daemonless::Spec;
 
-/// Does the helper's work if this process was started as one. Call it before any thread is started.
+/// Runs the helper if this process was started as one. Call this before any thread is started.
 pub fn serve_if_helper() -> Option<ExitCode> {
     let mut arguments = std::env::args_os();
     arguments.next().filter(|name| name == HELPER)?;
@@ -23,7 +23,7 @@ fn serve(mut channel: Channel) -> Option<u8> {
     // The launcher maps the namespace's users before it sends the spec.
     channel.reply(syscalls::unshare(UnshareFlags::NEWUSER).context("cannot make a user namespace"))?;
     let spec: Spec = channel.receive().ok()?;
-    match split(&spec) {
+    match fork_init(&spec) {
         Ok((Some(init), signals)) => {
             drop(channel);
             init::supervise(init, signals, &|| {}).ok()
@@ -33,8 +33,8 @@ fn serve(mut channel: Channel) -> Option<u8> {
     }
 }
 
-/// Forks the first process of the new namespaces. Each of the two watches for its own signals.
-fn split(spec: &Spec) -> Result<(Option<Pid>, Signals)> {
+/// Forks the first process of the new namespaces. Parent and child each watch for their own signals.
+fn fork_init(spec: &Spec) -> Result<(Option<Pid>, Signals)> {
     let mut namespaces = UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWUTS;
     namespaces.set(UnshareFlags::NEWNET, spec.own_network);
     namespaces.set(UnshareFlags::NEWIPC, spec.own_ipc);

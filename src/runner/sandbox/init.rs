@@ -1,4 +1,4 @@
-//! The sandbox's process 1. When it ends, the kernel ends all others in it.
+//! The sandbox's process 1. When process 1 ends, the kernel ends every other process in the sandbox.
 
 use std::io::{BufWriter, ErrorKind, Write};
 use std::process::Command;
@@ -11,12 +11,12 @@ use signal_hook::iterator::Signals;
 use super::channel::{COLLECTED, Channel};
 use super::pty::Pty;
 use super::{root, syscalls};
-use crate::runner::daemonless::{CannotExecute, Spec, archive_of};
+use crate::runner::daemonless::{CannotExecute, Spec, write_tar};
 
-/// The status for a failure of the sandbox itself, as Docker has it.
+/// The sandbox's own failure has the same exit status as Docker's.
 pub const BROKEN: u8 = 125;
 
-/// What root needs to install packages and to work in other users' folders. None lets it change a mount.
+/// Root needs these capabilities to install packages and work in other users' folders. None can change a mount.
 const KEPT_BY_ROOT: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::DAC_OVERRIDE)
     .union(CapabilitySet::FOWNER)
@@ -35,11 +35,11 @@ pub fn run(spec: &Spec, signals: Signals, mut channel: Channel) -> Option<u8> {
     let Some((command, pty)) = started else { return Some(0) };
     let status = supervise(command, signals, &|| pty.iter().for_each(Pty::resize)).ok()?;
 
-    // For process 1, this means all others; they may hold the terminal, or write to what is collected.
+    // Group 1 means every other process. A leftover one could hold the terminal, or change the collected files.
     let _ = process::kill_process_group(Pid::INIT, Signal::KILL);
     pty.into_iter().for_each(Pty::drain);
     if let Some(path) = spec.collect.as_ref().filter(|_| status == 0)
-        && let Err(error) = archive_of(path, &mut BufWriter::with_capacity(256 << 10, collected))
+        && let Err(error) = write_tar(path, &mut BufWriter::with_capacity(256 << 10, collected))
     {
         let _ =
             writeln!(std::io::stderr(), "error: cannot copy {} out of the sandbox: {error}", path.display());
@@ -48,7 +48,7 @@ pub fn run(spec: &Spec, signals: Signals, mut channel: Channel) -> Option<u8> {
     Some(status)
 }
 
-/// Passes signals on to a child, and reaps all children, until that one ends. Gives its status as a shell would.
+/// Passes signals on to `child` and reaps all children until `child` ends. Returns its status as a shell would.
 pub fn supervise(child: Pid, mut signals: Signals, on_resize: &dyn Fn()) -> Result<u8> {
     loop {
         while let Some((pid, ended)) = process::wait(WaitOptions::NOHANG)? {
@@ -59,7 +59,9 @@ pub fn supervise(child: Pid, mut signals: Signals, on_resize: &dyn Fn()) -> Resu
                 return Ok(status.try_into()?);
             }
         }
-        for signal in signals.wait().filter_map(Signal::from_named_raw).filter(|it| *it != Signal::CHILD) {
+        for signal in
+            signals.wait().filter_map(Signal::from_named_raw).filter(|signal| *signal != Signal::CHILD)
+        {
             if signal == Signal::WINCH {
                 on_resize();
             }
@@ -82,12 +84,12 @@ fn set_up(spec: &Spec) -> Result<()> {
     std::env::set_current_dir(&spec.folder)
         .with_context(|| format!("cannot enter {}", spec.folder.display()))?;
 
-    // This process keeps its rights, so the command must neither inherit them nor reach into it.
+    // Process 1 keeps its capabilities, so the command must neither inherit them nor trace process 1.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     thread::set_no_new_privs(true)?;
     let kept = if spec.privileged { KEPT_BY_ROOT } else { CapabilitySet::empty() };
     for capability in (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit)) {
-        // The question fails for one that this kernel does not have.
+        // The query fails for a capability that this kernel does not have.
         if !kept.contains(capability) && thread::capability_is_in_bounding_set(capability) == Ok(true) {
             thread::remove_capability_from_bounding_set(capability)?;
         }

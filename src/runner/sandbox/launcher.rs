@@ -1,4 +1,4 @@
-//! Starting a sandbox, from outside it.
+//! Starts a sandbox from the cudaimg process.
 
 use std::fmt;
 use std::io::{self, Write};
@@ -15,10 +15,10 @@ use rustix::process::{getegid, geteuid};
 use super::channel::{COLLECTED, Channel, HELPER};
 use super::syscalls;
 use crate::cache::Store;
-use crate::runner::daemonless::{Launcher, Process, Spawner, Spec};
+use crate::runner::daemonless::{Launcher, Process, Spec, Streams};
 use crate::runner::signals::Tracked;
 
-/// The kernel's settings that forbid a sandbox, with the value that does so and the one that does not.
+/// Each kernel setting is listed with the value that forbids a sandbox, and a value that allows one.
 const SETTINGS: [(&str, &str, &str); 3] = [
     ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
     ("kernel.unprivileged_userns_clone", "0", "1"),
@@ -28,22 +28,22 @@ const SETTINGS: [(&str, &str, &str); 3] = [
 pub struct Sandbox(());
 
 impl Sandbox {
-    /// Sets up an empty one, so that a machine that forbids it is known before any download.
+    /// Starts an empty sandbox, to find out before any download whether the machine allows one.
     pub fn probe(store: &Store) -> Result<Self> {
         let scratch = store.scratch()?;
         let spec = Spec { scratch: fs_err::canonicalize(&*scratch)?, folder: "/".into(), ..Spec::default() };
-        let started = Self(()).start(&spec, Spawner([Stdio::null(), Stdio::null(), Stdio::null()]));
+        let started = Self(()).start(&spec, Streams([Stdio::null(), Stdio::null(), Stdio::null()]));
         started.map(|_| Self(())).map_err(|error| anyhow!("{error:#}.\n{}", remedy()))
     }
 }
 
 impl Launcher for Sandbox {
-    fn start(&self, spec: &Spec, spawner: Spawner) -> Result<Tracked<Process>> {
+    fn start(&self, spec: &Spec, streams: Streams) -> Result<Tracked<Process>> {
         let (ours, theirs) = UnixStream::pair()?;
         let mut helper = Command::new("/proc/self/exe");
         helper.arg0(HELPER).arg(theirs.as_raw_fd().to_string());
         syscalls::pass_descriptor(&mut helper, theirs.into());
-        let (process, mut channel) = (spawner.spawn(helper, spec, true)?, Channel::new(ours));
+        let (process, mut channel) = (streams.spawn(helper, spec, true)?, Channel::new(ours));
         let mut set_up = || {
             channel.await_step()?;
             map_users(&process, spec).context("cannot map this user into a user namespace")?;
@@ -66,7 +66,7 @@ impl fmt::Display for Sandbox {
     }
 }
 
-/// The sandbox knows one user and one group, who are the caller. Only root can bring along all others.
+/// Maps only the caller's uid and gid, unless the caller is root and may map all users.
 fn map_users(helper: &Process, spec: &Spec) -> io::Result<()> {
     let write =
         |file: &str, text: &str| std::fs::write(format!("/proc/{}/{file}", helper.pid.as_raw_pid()), text);
@@ -80,14 +80,17 @@ fn map_users(helper: &Process, spec: &Spec) -> io::Result<()> {
         return map_all("gid_map");
     }
     write("uid_map", &format!("{} {} 1", spec.uid, geteuid().as_raw()))?;
-    // gVisor has no such file, and where it is needed the next step says so.
+    // gVisor has no such file. If the write was needed, the next write fails.
     let _ = write("setgroups", "deny");
     write("gid_map", &format!("{} {} 1", spec.gid, getegid().as_raw()))
 }
 
 fn remedy() -> String {
     let value = |name: &str| std::fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/")));
-    match SETTINGS.into_iter().find(|(name, forbids, _)| value(name).is_ok_and(|it| it.trim() == *forbids)) {
+    match SETTINGS
+        .into_iter()
+        .find(|(name, forbids, _)| value(name).is_ok_and(|text| text.trim() == *forbids))
+    {
         Some((name, _, allows)) if name.contains("apparmor") => {
             let program = std::env::current_exe().unwrap_or_else(|_| "/usr/local/bin/cudaimg".into());
             format!(

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! cudaimg            launcher.rs  starts itself again, since a process with threads cannot enter a namespace
-//! `- helper          helper.rs    makes the namespaces, and stays outside that of the processes
+//! `- helper          helper.rs    makes the namespaces, and stays outside the PID namespace
 //!    `- process 1    init.rs      mounts the root, passes on signals and the terminal, and reaps
 //!       `- the command
 //! ```

@@ -1,4 +1,4 @@
-//! A terminal of the sandbox's own. With the caller's, a job could type into the caller's shell.
+//! The sandbox has its own terminal, since a job could use the caller's to type into the caller's shell.
 
 use std::fs::File;
 use std::io;
@@ -32,12 +32,12 @@ impl Pty {
         Ok(pty)
     }
 
-    /// To the size of the caller's terminal.
+    /// Resizes the terminal to match the caller's.
     pub fn resize(&self) {
         let _ = tcgetwinsize(io::stdout()).and_then(|size| tcsetwinsize(&self.master, size));
     }
 
-    /// Waits until all is passed on. Reading fails once no process has the terminal open.
+    /// Waits until all output is copied. The copy ends once no process has the terminal open.
     pub fn drain(self) {
         let _ = self.output.join();
     }

@@ -13,6 +13,7 @@ use rustix::fs::{CWD, FileType, Mode};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 
 use crate::cache::StoredTree;
+use crate::model::ImagePath;
 use crate::runner::daemonless::Spec;
 
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
@@ -23,11 +24,11 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/stdout", "/proc/self/fd/1"),
     ("/dev/stderr", "/proc/self/fd/2"),
 ];
-/// `volatile` spares a sync of the whole disk at the end. Kernels before 5.11 know neither.
+/// `volatile` avoids a sync of the whole disk at the end. Kernels before 5.11 may refuse either option.
 const OVERLAY_OPTIONS: [&str; 3] = [",userxattr,volatile", ",userxattr", ""];
 
-/// The machine's own root, while it can still be reached.
-struct Host(PathBuf);
+/// The path of the machine's root inside the sandbox, until that root is unmounted.
+struct HostRoot(PathBuf);
 
 /// The root changes before anything is written or mounted in it, so that the kernel itself keeps
 /// the image's links inside. The machine's root has a random name until it is unmounted.
@@ -35,21 +36,21 @@ pub fn enter(spec: &Spec) -> Result<()> {
     mount::mount_change("/", MountPropagationFlags::REC | MountPropagationFlags::DOWNSTREAM)
         .context("cannot mount in the user namespace")?;
     let umask = rustix::process::umask(Mode::from_raw_mode(0o022));
-    // A network file system cannot hold an overlay's changes, and a probe has none worth a disk's time.
-    let on_disk = !spec.command.is_empty() && stack(spec, &spec.scratch.join("disk"), false).is_ok();
+    // A network file system cannot hold an overlay's changes, and a probe is quicker in memory.
+    let on_disk = !spec.command.is_empty() && mount_overlay(spec, &spec.scratch.join("disk"), false).is_ok();
     if !on_disk {
-        stack(spec, &spec.scratch.join("memory"), true).context("cannot stack the image's layers")?;
+        mount_overlay(spec, &spec.scratch.join("memory"), true).context("cannot stack the image's layers")?;
     }
     let name = old_root(spec);
     rustix::process::pivot_root(".", name).context("cannot change the root")?;
     std::env::set_current_dir("/")?;
-    let host = Host(Path::new("/").join(name));
+    let host = HostRoot(Path::new("/").join(name));
 
     for archive in &spec.archives {
         let unpacked = tar::Archive::new(fs_err::File::open(host.path(archive))?).unpack("/");
         unpacked.context("cannot copy files into the sandbox")?;
     }
-    devices(spec, &host)?;
+    mount_devices(spec, &host)?;
     host.bind("/sys".as_ref(), "/sys".as_ref(), true)?;
     for bind in &spec.mounts {
         match &bind.source {
@@ -58,7 +59,7 @@ pub fn enter(spec: &Spec) -> Result<()> {
                 .and_then(|()| restrict_mount(&bind.target, bind.read_only))?,
         }
     }
-    processes(&host)?;
+    mount_proc(&host)?;
     mount::unmount(&host.0, UnmountFlags::DETACH).context("cannot let go of the machine's root")?;
     fs_err::remove_dir(&host.0)?;
     rustix::process::umask(umask);
@@ -70,8 +71,8 @@ fn old_root(spec: &Spec) -> &OsStr {
     spec.scratch.file_name().unwrap_or_default()
 }
 
-/// Mounts the overlay, and enters it. Layers go by short links, since the options must fit in a page.
-fn stack(spec: &Spec, folder: &Path, in_memory: bool) -> Result<()> {
+/// Mounts the overlay, and enters it. Layers are named by short links, since the options must fit in a page.
+fn mount_overlay(spec: &Spec, folder: &Path, in_memory: bool) -> Result<()> {
     fs_err::create_dir(folder)?;
     if in_memory {
         mount_new("tmpfs", folder, "")?;
@@ -98,25 +99,24 @@ fn stack(spec: &Spec, folder: &Path, in_memory: bool) -> Result<()> {
         OVERLAY_OPTIONS.iter().map(|more| mount_new("overlay", "root".as_ref(), &format!("{folders}{more}")));
     mounted.find_or_first(Result::is_ok).transpose()?;
     std::env::set_current_dir("root")?;
-    // This fails if the overlay cannot use its work folder, since it is then mounted read-only with no error.
+    // An overlay that cannot use its work folder is silently mounted read-only, which this write detects.
     fs_err::create_dir(old_root(spec))?;
     Ok(())
 }
 
-/// Makes the layer that lies right below `layer`, and hides what that one deletes.
+/// Creates the layer just below `layer`, with a whiteout for each path that `layer` deletes.
 fn whiteouts(layer: &StoredTree, folder: &Path) -> io::Result<()> {
     let deletions = &layer.contents.deletions;
     fs_err::create_dir(folder)?;
-    for path in
-        deletions.iter().filter(|path| path.prefixes().filter(|it| deletions.contains(it)).count() == 1)
-    {
+    let is_topmost = |path: &&ImagePath| path.prefixes().filter(|part| deletions.contains(part)).count() == 1;
+    for path in deletions.iter().filter(is_topmost) {
         fs_err::create_dir_all(folder.join(path.parent().as_path()))?;
         rustix::fs::mknodat(CWD, folder.join(path.as_path()), FileType::CharacterDevice, Mode::empty(), 0)?;
     }
     Ok(())
 }
 
-fn devices(spec: &Spec, host: &Host) -> Result<()> {
+fn mount_devices(spec: &Spec, host: &HostRoot) -> Result<()> {
     mount_new("tmpfs", "/dev".as_ref(), "mode=755")?;
     for node in DEVICES.map(Path::new).into_iter().chain(spec.devices.iter().map(PathBuf::as_path)) {
         host.bind(&host.real(node), node, false)?;
@@ -125,7 +125,7 @@ fn devices(spec: &Spec, host: &Host) -> Result<()> {
     DEVICE_LINKS.into_iter().try_for_each(|(link, target)| symlink(target, link))?;
     let shm = Path::new("/dev/shm");
     if spec.own_ipc {
-        // Unless it is told, the kernel allows half of the memory, as on the machine itself.
+        // Without a size, the kernel allows half of the memory, as on the machine itself.
         mount_new("tmpfs", shm, &spec.shm_size.map(|size| format!("size={size}")).unwrap_or_default())?;
         Ok(fs_err::set_permissions(shm, Permissions::from_mode(0o1777))?)
     } else {
@@ -133,8 +133,8 @@ fn devices(spec: &Spec, host: &Host) -> Result<()> {
     }
 }
 
-/// Mounts `/proc`. This comes last, since the links in `/proc` lead wherever this process can go.
-fn processes(host: &Host) -> Result<()> {
+/// `/proc` is mounted last, since its links lead wherever this process can go.
+fn mount_proc(host: &HostRoot) -> Result<()> {
     let folder = Path::new("/proc");
     // In a container, parts of /proc are hidden, and the kernel then mounts no other.
     mount_new("proc", folder, "").or_else(|_| host.bind(folder, folder, false))?;
@@ -146,7 +146,7 @@ fn processes(host: &Host) -> Result<()> {
     Ok(())
 }
 
-impl Host {
+impl HostRoot {
     fn path(&self, path: &Path) -> PathBuf {
         self.0.join(path.strip_prefix("/").unwrap_or(path))
     }
@@ -180,7 +180,7 @@ fn mount_new(kind: &str, target: &Path, options: &str) -> Result<()> {
 
 fn restrict_mount(target: &Path, read_only: bool) -> Result<()> {
     if read_only {
-        // A user namespace may not lift what the machine has set. These have the same bits in both calls.
+        // A user namespace may not clear flags that the machine has set. statvfs and mount use the same bits for these.
         let set = MountFlags::from_bits_truncate(rustix::fs::statvfs(target)?.f_flag.bits() as u32);
         let kept = set & (MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC);
         mount::mount_remount(target, kept | MountFlags::BIND | MountFlags::RDONLY, "")?;

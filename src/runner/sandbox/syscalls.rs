@@ -27,11 +27,11 @@ pub fn inherited(descriptor: RawFd) -> io::Result<OwnedFd> {
 }
 
 pub fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
-    // SAFETY: only leaving the table of descriptors could harm other threads.
+    // SAFETY: only unsharing the descriptor table could harm other threads.
     Ok(unsafe { rustix::thread::unshare_unsafe(namespaces - UnshareFlags::FILES) }?)
 }
 
-/// Gives the child to the parent, and `None` to the child. Only for the helper, which has one thread.
+/// Returns the child's pid in the parent, and `None` in the child. Only the single-threaded helper may call this.
 pub fn fork() -> io::Result<Option<Pid>> {
     // SAFETY: with one thread, no lock is held by a thread that the child lacks.
     checked(unsafe { libc::fork() }).map(Pid::from_raw)
@@ -49,7 +49,7 @@ pub fn in_own_session(command: &mut Command, terminal: bool) {
     };
 }
 
-/// A new network has `lo` turned off.
+/// A new network namespace starts with `lo` down.
 pub fn bring_up_loopback() -> io::Result<()> {
     let socket = UdpSocket::bind("0.0.0.0:0")?;
     // SAFETY: all zeros is a valid request, and the call only reads it.

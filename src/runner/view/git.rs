@@ -1,4 +1,4 @@
-//! Which files git tracks, and which it ignores.
+//! Asks git which files it tracks, and which it ignores.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -23,7 +23,7 @@ impl GitFiles {
         if !folder.ancestors().any(|above| above.join(".git").exists()) {
             return Ok(());
         }
-        self.ask(folder).map_err(|error| {
+        self.query(folder).map_err(|error| {
             anyhow!(Exit::NotTried(format!(
                 "cannot tell which files git ignores in {}: {error:#}; mend that, or give --in-place",
                 folder.display()
@@ -31,7 +31,7 @@ impl GitFiles {
         })
     }
 
-    fn ask(&mut self, folder: &Path) -> Result<()> {
+    fn query(&mut self, folder: &Path) -> Result<()> {
         let tracked = list(folder, &["--cached"])?;
         // The folder merely lies in another project, which may ignore all of it.
         if tracked.is_empty() && !folder.join(".git").exists() {
@@ -47,8 +47,8 @@ fn list(folder: &Path, options: &[&str]) -> Result<Vec<PathBuf>> {
     let mut git = Command::new("git");
     git.args(["ls-files", "-z"]).args(options).current_dir(folder);
     let output = git.output().context("cannot run git")?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "git says {}", printable(complaint.lines().next().unwrap_or("nothing")));
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "git says {}", printable(stderr.lines().next().unwrap_or("nothing")));
     let names = output.stdout.split(|&byte| byte == 0).filter(|name| !name.is_empty());
     Ok(names.map(|name| folder.join(OsStr::from_bytes(name))).collect())
 }

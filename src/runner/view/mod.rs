@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::job::{Mount, MountKind};
+use super::job::{Mount, MountKind, create_mount_point};
 use super::signals::{Signalled, Tracked};
 use crate::cache::{self, Scratch, Store};
 pub use sources::Sources;
@@ -36,8 +36,8 @@ impl View {
         &self.0.files
     }
 
-    /// For the mounts below `place`, where the job sees the view. An engine would make them as root,
-    /// and Apptainer not at all.
+    /// Creates the mount points below `place`, the view's path in the job. An engine would create them
+    /// as root, and Apptainer not at all.
     pub(super) fn make_mount_points(&self, place: &Path, mounts: &[Mount]) -> Result<()> {
         for Mount { kind, source, target, .. } in mounts {
             let Ok(inside) = Path::new(target).strip_prefix(place) else { continue };
@@ -47,22 +47,17 @@ impl View {
             if leads_out || point.exists() {
                 continue;
             }
-            if *kind == MountKind::Bind && source.as_ref().is_some_and(|it| !Path::new(it).is_dir()) {
-                point.parent().map(fs_err::create_dir_all).transpose()?;
-                fs_err::write(point, "")?;
-            } else {
-                fs_err::create_dir_all(point)?;
-            }
+            let is_file =
+                *kind == MountKind::Bind && source.as_ref().is_some_and(|path| !Path::new(path).is_dir());
+            create_mount_point(&point, !is_file)?;
         }
         Ok(())
     }
 }
 
 impl Signalled for Folder {
-    fn signal(&self, _: i32) {}
-
     fn remove(&self) {
-        // Under another name, it gets no more files from a copy that is under way.
+        // The rename stops a copy that is still under way from adding files.
         let _ = std::fs::rename(&self.files, self.scratch.join("removed"));
         let _ = cache::remove(&self.scratch);
     }

@@ -1,4 +1,4 @@
-//! The files of a folder that no earlier build has made.
+//! Lists a folder's source files, without the products of earlier builds.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -13,15 +13,15 @@ use crate::util::{first_bytes, printable, text};
 
 const MAX_BYTES: u64 = 4_000_000_000;
 const MAX_FILES: usize = 500_000;
-/// How an ELF file, an archive of objects, a thin one, a fatbin and a precompiled header start.
-const COMPILED_STARTS: [&[u8]; 5] = [b"\x7fELF", b"!<arch>\n", b"!<thin>\n", b"\x50\xed\x55\xba", b"gpch"];
+/// The magic bytes of an ELF file, an archive of objects, a thin archive, a fatbin and a precompiled header.
+const COMPILED_MAGIC: [&[u8]; 5] = [b"\x7fELF", b"!<arch>\n", b"!<thin>\n", b"\x50\xed\x55\xba", b"gpch"];
 const COMPILED_EXTENSIONS: [&str; 5] = ["o", "ptx", "cubin", "fatbin", "optixir"];
-/// Where CMake and Meson remember the compiler.
+/// CMake and Meson record the compiler under these names.
 const BUILD_STATE: [&str; 3] = ["CMakeCache.txt", "CMakeFiles", "meson-private"];
 
 pub struct Sources {
     folder: PathBuf,
-    /// Each folder comes before what it holds.
+    /// Each folder comes before its contents.
     entries: Vec<(PathBuf, Kind)>,
     pub left_out: BTreeSet<String>,
 }
@@ -83,7 +83,7 @@ impl Sources {
     }
 }
 
-/// `None` for what stays out.
+/// Returns `None` for an entry that is left out of the view.
 fn kind_of(entry: &DirEntry, git: &GitFiles) -> io::Result<Option<Kind>> {
     let (path, kind) = (entry.path(), entry.file_type());
     let is_tracked = git.tracked.contains(path);
@@ -107,11 +107,13 @@ fn kind_of(entry: &DirEntry, git: &GitFiles) -> io::Result<Option<Kind>> {
 
 fn is_compiled(path: &Path) -> io::Result<bool> {
     let start = first_bytes(fs_err::File::open(path)?, 8)?;
-    Ok(COMPILED_STARTS.iter().any(|magic| start.starts_with(magic))
-        || path.extension().is_some_and(|extension| COMPILED_EXTENSIONS.iter().any(|it| extension == *it)))
+    Ok(COMPILED_MAGIC.iter().any(|magic| start.starts_with(magic))
+        || path
+            .extension()
+            .is_some_and(|extension| COMPILED_EXTENSIONS.iter().any(|known| extension == *known)))
 }
 
-/// Files keep their times, or make would generate again what a project ships ready.
+/// Files keep their times, or make would regenerate files that a project ships.
 fn copy(from: &Path, to: &Path, kind: Kind) -> io::Result<()> {
     let time = match kind {
         Kind::Folder => return fs_err::create_dir(to),
@@ -131,7 +133,7 @@ mod tests {
 
     use super::*;
 
-    /// The files in the view of a folder that `script` fills, with a star on those that are made old.
+    /// Lists the view of a folder that `script` fills. Backdated files get a star.
     fn view_of(script: &str) -> String {
         let (folder, view) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         let mut shell = Command::new("sh");

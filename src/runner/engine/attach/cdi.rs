@@ -8,14 +8,14 @@ use crate::gpu::Card;
 use crate::runner::engine::info::EngineInfo;
 
 const KIND: &str = "nvidia.com/gpu";
-/// Podman reads these, and does not say so.
+/// Podman reads specifications from these folders, but its API does not list them.
 const PODMAN_FOLDERS: [&str; 2] = ["/etc/cdi", "/var/run/cdi"];
 
 /// Specifications are JSON or YAML, and only devices have a `name`.
 static NAME: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"\bname"?\s*:\s*["']?([\w:.-]+)"#).expect("the pattern is valid"));
 
-/// Every device that the engine can be asked for.
+/// Lists the devices that the engine knows.
 pub fn devices(engine: &EngineInfo) -> Vec<String> {
     if !engine.cdi_devices.is_empty() || !engine.local {
         return engine.cdi_devices.clone();
@@ -28,7 +28,7 @@ pub fn devices(engine: &EngineInfo) -> Vec<String> {
     specifications.flat_map(std::fs::read_to_string).flat_map(|text| declared(&text)).collect()
 }
 
-/// A name for each card, or none at all if one is missing.
+/// Returns a name for each card, or no names if any card lacks one.
 pub fn names(devices: &[String], cards: &[Card], every_card: bool) -> Vec<String> {
     let listed = |name: String| Some(format!("{KIND}={name}")).filter(|name| devices.contains(name));
     let by_uuid = cards.iter().map(|card| listed(card.uuid.clone()?)).collect::<Option<_>>();

@@ -18,11 +18,11 @@ use crate::runner::driver::{CAPABILITIES, HostDriver};
 use crate::runner::job::{AttachMethod, GpuRequest, Job};
 use crate::util::Exit;
 
-/// Some cards, as an engine may attach them.
+/// The cards of a job, with all that an engine needs to attach them.
 #[derive(Clone, Debug)]
 pub struct Gpus {
     pub driver: HostDriver,
-    /// The cards' names in CDI; empty unless it knows them all.
+    /// The list is empty unless CDI knows every card.
     pub cdi_names: Vec<String>,
 }
 
@@ -31,32 +31,27 @@ impl Gpus {
         let GpuRequest { host, cards, .. } = request;
         let mut driver = HostDriver::new(request, job);
         driver.data_files.retain(|_| engine.local);
-        Self {
-            driver,
-            cdi_names: cdi::names(&cdi::devices(engine), cards, cards.len() == host.usable().len()),
-        }
+        let cdi_names = cdi::names(&cdi::devices(engine), cards, cards.len() == host.usable().len());
+        Self { driver, cdi_names }
     }
 
-    /// The methods that this engine may honour, best first.
+    /// Lists the methods that the engine may support, best first.
     pub fn methods(&self, engine: &EngineInfo) -> Vec<AttachMethod> {
+        use AttachMethod::{Cdi, DeviceRequest, Direct, Runtime};
         let since = |found: Option<Version>, needed| {
             found.is_some_and(|found| (found.major(), found.minor()) >= needed)
         };
-        // Podman drops what it does not know without an error, so trying would prove nothing.
+        // Podman silently ignores options that it does not know, so a successful start would prove nothing.
         let offered = |method: &AttachMethod| match method {
-            AttachMethod::Cdi => {
-                !self.cdi_names.is_empty() && (!engine.podman || since(engine.release(), (5, 4)))
-            }
-            AttachMethod::DeviceRequest => !engine.podman && since(engine.api.clone(), (1, 40)),
-            AttachMethod::Runtime => !engine.podman && engine.runtimes.iter().any(|name| name == "nvidia"),
-            AttachMethod::Direct => engine.local && !self.driver.libraries.is_empty(),
+            Cdi => !self.cdi_names.is_empty() && (!engine.podman || since(engine.release(), (5, 4))),
+            DeviceRequest => !engine.podman && since(engine.api.clone(), (1, 40)),
+            Runtime => !engine.podman && engine.runtimes.iter().any(|name| name == "nvidia"),
+            Direct => engine.local && !self.driver.libraries.is_empty(),
         };
         // The container toolkit starts a 32-bit image even where it has only 64-bit libraries to give.
         let order: &[AttachMethod] = match self.driver.platform {
-            Platform::I386 => &[AttachMethod::Direct, AttachMethod::DeviceRequest, AttachMethod::Runtime],
-            _ => {
-                &[AttachMethod::Cdi, AttachMethod::DeviceRequest, AttachMethod::Runtime, AttachMethod::Direct]
-            }
+            Platform::I386 => &[Direct, DeviceRequest, Runtime],
+            _ => &[Cdi, DeviceRequest, Runtime, Direct],
         };
         order.iter().copied().filter(offered).collect()
     }
@@ -70,7 +65,7 @@ impl Gpus {
                     Some(DeviceRequest { driver: Some("cdi".to_owned()), device_ids, ..Default::default() });
             }
             AttachMethod::DeviceRequest => {
-                let device_ids = Some(self.ask_container_toolkit(&mut job));
+                let device_ids = Some(self.set_toolkit_variables(&mut job));
                 // The toolkit's hook mounts no data file.
                 self.driver.mount_data_files(&mut job);
                 // Any other capability here would replace the variable, and Docker knows only some.
@@ -79,7 +74,7 @@ impl Gpus {
             }
             AttachMethod::Runtime => {
                 runtime = Some("nvidia".to_owned());
-                self.ask_container_toolkit(&mut job);
+                self.set_toolkit_variables(&mut job);
             }
             AttachMethod::Direct => {
                 let device = |node: &PathBuf| DeviceMapping {
@@ -98,33 +93,31 @@ impl Gpus {
         request
     }
 
-    /// Sets the variables that NVIDIA's container toolkit reads, and gives the cards' IDs.
-    fn ask_container_toolkit(&self, job: &mut Job) -> Vec<String> {
+    /// Sets the variables that NVIDIA's container toolkit reads, and returns the cards' IDs.
+    fn set_toolkit_variables(&self, job: &mut Job) -> Vec<String> {
         let ids = self.driver.cards.iter().map(Card::id).collect_vec();
         job.set("NVIDIA_VISIBLE_DEVICES", ids.join(","));
         job.set(CAPABILITIES, &self.driver.capabilities);
         ids
     }
 
-    /// Engines look at a request for GPUs only on starting, so each method takes a container of its own.
+    /// Engines check a GPU request only when the container starts, so each method is tried in a new container.
     pub fn first_that_works<T>(
         &self,
         engine: &EngineInfo,
         only: Option<AttachMethod>,
         start: impl Fn(AttachMethod) -> Result<T>,
     ) -> Result<T> {
-        let mut failures = Vec::new();
-        for method in
-            self.methods(engine).into_iter().filter(|method| only.is_none_or(|only| only == *method))
-        {
-            match start(method) {
-                Ok(started) => return Ok(started),
-                Err(error) => failures.push((method, format!("{error:#}"))),
+        let mut failures = String::new();
+        for method in self.methods(engine) {
+            if only.is_none_or(|only| only == method) {
+                match start(method) {
+                    Ok(started) => return Ok(started),
+                    Err(error) => failures += &format!("\n  attached {method}: {error:#}"),
+                }
             }
         }
         if !failures.is_empty() {
-            let failures =
-                failures.iter().map(|(method, error)| format!("\n  attached {method}: {error}")).join("");
             bail!("the container does not start with a GPU; `cudaimg doctor` may say why{failures}");
         }
         let how = only.map(|method| format!(" {method}")).unwrap_or_default();
