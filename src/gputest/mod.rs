@@ -4,13 +4,10 @@ mod compile_error;
 mod execute;
 mod frameworks;
 mod image_checks;
-mod job_result;
-mod junit;
 mod kubernetes;
 mod results;
 pub mod samples;
 mod suite;
-mod table;
 mod test_image;
 
 pub use compile_error::cause;

@@ -9,9 +9,9 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::daemonless::{Bind, Launcher, Process, Spec, Streams, write_tar};
-use super::files::Files;
+use super::host::signals::Tracked;
 use super::job::create_mount_point;
-use super::signals::Tracked;
+use super::job::files::Files;
 use crate::model::ImagePath;
 use crate::oci::Kind;
 use crate::oci::layer::Unpacker;

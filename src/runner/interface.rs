@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::job::port::Port;
 use super::job::{AttachMethod, Job, LoadedImage};
-use super::port::Port;
 use crate::model::Platform;
 use crate::oci::Image;
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::blocked::BlockedLibraries;
+use super::cuda::blocked::BlockedLibraries;
 use super::job::LoadedImage;
 use crate::gpu::{self, Card, Driver, Fit};
 use crate::model::{Support, Version};

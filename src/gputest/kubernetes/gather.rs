@@ -10,7 +10,7 @@ use super::kinds::CardKind;
 use super::pod::Stage;
 use super::script::{SampleRun, Script};
 use crate::gpu::CudaError;
-use crate::gputest::job_result::{JobResult, Verdict};
+use crate::gputest::results::job::{JobResult, Verdict};
 use crate::gputest::results::{Outcome, TestReport, TestResult};
 use crate::gputest::samples::{Sample, SampleVerdict};
 use crate::gputest::suite::Suite;

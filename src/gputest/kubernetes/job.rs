@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::kubectl::{Kubectl, KubectlError};
 use super::manifest::CONTAINER;
 use super::pod::{Cause, Pod, Stage};
-use crate::gputest::job_result::Verdict;
+use crate::gputest::results::job::Verdict;
 use crate::gputest::results::one_line;
 use crate::runner::{Signalled, Tracked};
 use crate::util::report;

@@ -9,6 +9,7 @@ use itertools::Itertools;
 use regex::Regex;
 use serde::Deserialize;
 
+use super::kubectl::Metadata;
 use crate::gpu::{Card, Driver};
 use crate::model::{Platform, Version};
 
@@ -37,13 +38,6 @@ pub struct NodeLabel {
 pub struct Node {
     pub metadata: Metadata,
     status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Metadata {
-    pub name: String,
-    labels: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]

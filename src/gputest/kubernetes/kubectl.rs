@@ -1,5 +1,6 @@
 //! Calls the user's `kubectl`, so that their login and context apply.
 
+use std::collections::BTreeMap;
 use std::io::{self, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
@@ -26,6 +27,14 @@ pub struct KubectlError(String);
 #[derive(Deserialize)]
 struct List<T> {
     items: Vec<T>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub deletion_timestamp: Option<String>,
 }
 
 impl Kubectl {

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use super::kubectl::Metadata;
 use super::manifest::CONTAINER;
-use crate::gputest::job_result::Verdict;
+use crate::gputest::results::job::Verdict;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -13,14 +14,6 @@ pub struct Pod {
     pub metadata: Metadata,
     pub spec: Spec,
     status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Metadata {
-    pub name: String,
-    labels: BTreeMap<String, String>,
-    deletion_timestamp: Option<String>,
 }
 
 #[derive(Default, Deserialize)]

@@ -17,13 +17,13 @@ use super::{images, ports, prepare};
 use crate::cache::Store;
 use crate::model::Platform;
 use crate::oci::Image;
-use crate::runner::caller::Caller;
-use crate::runner::console::{Console, RawMode};
 use crate::runner::engine::Engine;
+use crate::runner::host::caller::Caller;
+use crate::runner::host::console::{Console, RawMode};
 use crate::runner::interface::{Collect, Finished, RunError, Runner};
+use crate::runner::job::output::Output;
+use crate::runner::job::port::Port;
 use crate::runner::job::{AttachMethod, Job, LoadedImage};
-use crate::runner::output::Output;
-use crate::runner::port::Port;
 use crate::util::report;
 
 /// The runner keeps the cache open, so that no tree is pruned under a job.

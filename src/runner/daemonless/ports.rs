@@ -7,7 +7,7 @@ use std::thread;
 use anyhow::{Context, Result};
 use itertools::Itertools;
 
-use crate::runner::port::Port;
+use crate::runner::job::port::Port;
 
 /// A port is already open under its own number. Any other number is relayed until this program ends.
 pub fn publish(ports: &[Port]) -> Result<()> {

@@ -8,9 +8,9 @@ use super::images::read_text;
 use super::mounts;
 use super::spec::Spec;
 use crate::cache::{Store, StoredTree};
-use crate::runner::driver::HostDriver;
-use crate::runner::files::Files;
-use crate::runner::hosts::{machine_name, missing_hosts};
+use crate::runner::cuda::driver::HostDriver;
+use crate::runner::host::hostname::{machine_name, missing_hosts};
+use crate::runner::job::files::Files;
 use crate::runner::job::{AttachMethod, Job};
 use crate::util::Exit;
 

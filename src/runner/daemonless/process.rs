@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::spec::Spec;
 use crate::cache;
-use crate::runner::signals::{Signalled, Tracked};
+use crate::runner::host::signals::{Signalled, Tracked};
 use crate::util::locked;
 
 /// Starts jobs. `Display` gives the launcher's name.

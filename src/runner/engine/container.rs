@@ -15,8 +15,8 @@ use bytes::Bytes;
 use futures_util::TryStreamExt;
 
 use super::{Engine, request};
-use crate::runner::output::Output;
-use crate::runner::signals::{Signalled, Tracked};
+use crate::runner::host::signals::{Signalled, Tracked};
+use crate::runner::job::output::Output;
 
 /// The tar archive of an empty folder is smaller than this.
 const MAX_EMPTY_FOLDER_ARCHIVE: usize = 32 << 10;

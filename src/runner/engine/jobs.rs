@@ -17,14 +17,14 @@ use super::request::{host_config, request_for};
 use super::{Engine, terminal};
 use crate::model::Platform;
 use crate::oci::Image;
-use crate::runner::caller::Caller;
-use crate::runner::console::Console;
-use crate::runner::files::Files;
-use crate::runner::hosts::{machine_name, missing_hosts};
+use crate::runner::host::caller::Caller;
+use crate::runner::host::console::Console;
+use crate::runner::host::hostname::{machine_name, missing_hosts};
+use crate::runner::host::signals::Tracked;
 use crate::runner::interface::{Collect, Finished, RunError, Runner};
+use crate::runner::job::files::Files;
+use crate::runner::job::port::Port;
 use crate::runner::job::{AttachMethod, Job, LoadedImage};
-use crate::runner::port::Port;
-use crate::runner::signals::Tracked;
 
 const STATUS_PREFIX: &str = "\ncudaimg: the script ended with ";
 /// Bounds the life of a container whose `cudaimg` was killed.

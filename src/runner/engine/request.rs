@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType, PortBinding, PortMap};
 use itertools::Itertools;
 
+use crate::runner::job::port::Port;
 use crate::runner::job::{Job, MountKind};
-use crate::runner::port::Port;
 
 /// The container gets no GPU, even where NVIDIA's runtime is the default one.
 pub fn request_for(job: &Job) -> ContainerCreateBody {

@@ -14,7 +14,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::Engine;
 use super::container::Running;
-use crate::runner::console::{Console, RawMode};
+use crate::runner::host::console::{Console, RawMode};
 
 pub fn configure(console: Console, body: &mut ContainerCreateBody) {
     body.tty = Some(console.terminal);

@@ -39,7 +39,7 @@ fn fork_init(spec: &Spec) -> Result<(Option<Pid>, Signals)> {
     namespaces.set(UnshareFlags::NEWNET, spec.own_network);
     namespaces.set(UnshareFlags::NEWIPC, spec.own_ipc);
     syscalls::unshare(namespaces).context("cannot make namespaces in the user namespace")?;
-    let watched = [crate::runner::signals::passed_on(), vec![libc::SIGCHLD]].concat();
+    let watched = [crate::runner::host::signals::passed_on(), vec![libc::SIGCHLD]].concat();
     let init = syscalls::fork()?;
     set_parent_process_death_signal(Some(Signal::KILL))?;
     Ok((init, Signals::new(watched)?))

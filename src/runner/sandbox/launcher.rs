@@ -16,7 +16,7 @@ use super::channel::{COLLECTED, Channel, HELPER};
 use super::syscalls;
 use crate::cache::Store;
 use crate::runner::daemonless::{Launcher, Process, Spec, Streams};
-use crate::runner::signals::Tracked;
+use crate::runner::host::signals::Tracked;
 
 /// Each kernel setting is listed with the value that forbids a sandbox, and a value that allows one.
 const SETTINGS: [(&str, &str, &str); 3] = [

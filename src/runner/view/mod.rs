@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::host::signals::{Signalled, Tracked};
 use super::job::{Mount, MountKind, create_mount_point};
-use super::signals::{Signalled, Tracked};
 use crate::cache::{self, Scratch, Store};
 pub use sources::Sources;
 

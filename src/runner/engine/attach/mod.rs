@@ -14,7 +14,7 @@ use super::info::EngineInfo;
 use super::request::{host_config, request_for};
 use crate::gpu::Card;
 use crate::model::{Platform, Version};
-use crate::runner::driver::{CAPABILITIES, HostDriver};
+use crate::runner::cuda::driver::{CAPABILITIES, HostDriver};
 use crate::runner::job::{AttachMethod, GpuRequest, Job};
 use crate::util::Exit;
 

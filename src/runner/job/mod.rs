@@ -1,5 +1,10 @@
 //! Describes a job independently of any runner.
 
+pub mod files;
+pub mod options;
+pub mod output;
+pub mod port;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
@@ -8,10 +13,10 @@ use anyhow::Result;
 use bytes::Bytes;
 use serde::Serialize;
 
-use super::files::Files;
-use super::port::Port;
 use crate::gpu::{Card, Host};
 use crate::model::{Platform, Sha256};
+use files::Files;
+use port::Port;
 
 /// An image that a runner holds.
 #[derive(Clone, Debug)]

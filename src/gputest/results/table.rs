@@ -4,8 +4,8 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::job_result::{JobResult, Verdict};
-use super::results::{Outcome, TestReport, TestResult, one_line};
+use super::job::{JobResult, Verdict};
+use super::{Outcome, TestReport, TestResult, one_line};
 use crate::util::text;
 
 impl fmt::Display for TestReport {

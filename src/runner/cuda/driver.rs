@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::job::{GpuRequest, Job};
 use crate::gpu::{Card, DriverFile};
 use crate::model::Platform;
+use crate::runner::job::{GpuRequest, Job};
 
 /// `nvidia/cuda` images and cudaimg's look here for a driver that was mounted by hand.
 const DRIVER_ROOT: &str = "/usr/local/nvidia";

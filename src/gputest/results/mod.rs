@@ -1,16 +1,20 @@
 //! The results of a test, which are also its JSON.
 
+pub mod job;
+mod junit;
+mod table;
+
 use std::fmt;
 use std::time::Duration;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::job_result::JobResult;
 use super::samples::{Sample, SampleVerdict};
 use crate::gpu::{Card, Driver};
 use crate::model::Version;
 use crate::runner::{Arch, AttachMethod, BlockedLibraries};
+use job::JobResult;
 
 const MAX_DETAIL_CHARS: usize = 400;
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
-use super::job_result::{JobResult, Verdict};
-use super::results::{Outcome, TestReport, TestResult};
+use super::job::{JobResult, Verdict};
+use super::{Outcome, TestReport, TestResult};
 use crate::util::text;
 
 impl TestReport {

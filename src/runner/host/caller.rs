@@ -4,8 +4,8 @@ use anyhow::Result;
 use itertools::Itertools;
 use rustix::process;
 
-use super::files::Files;
-use super::job::Job;
+use crate::runner::job::Job;
+use crate::runner::job::files::Files;
 
 const PASSWD: &str = "/etc/passwd";
 const GROUP: &str = "/etc/group";

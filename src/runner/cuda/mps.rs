@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::job::Job;
+use crate::runner::job::Job;
 use crate::util::Exit;
 
 const VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";

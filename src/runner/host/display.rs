@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::hosts::machine_name;
-use super::job::Job;
+use super::hostname::machine_name;
+use crate::runner::job::Job;
 use crate::util::Exit;
 
 const SOCKETS: &str = "/tmp/.X11-unix";

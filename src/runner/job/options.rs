@@ -1,12 +1,53 @@
-//! `--mount`, `--env`, `--ipc` and `--shm-size`, spelt as Docker spells them.
+//! The user's options for a job, with Docker's spellings and meanings.
 
 use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::job::{Mount, MountKind};
-use crate::util::nearest;
+use super::port::Port;
+use super::{Job, Mount, MountKind};
+use crate::gpu::VISIBLE_DEVICES;
+use crate::util::{Exit, nearest, report};
+
+#[derive(Clone, Default)]
+pub struct RunOptions {
+    pub mounts: Vec<Mount>,
+    pub env: Vec<EnvOption>,
+    pub network: Option<String>,
+    pub ports: Vec<Port>,
+    pub ipc: Option<String>,
+    pub shm_size: Option<u64>,
+}
+
+impl RunOptions {
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            self.ports.is_empty() || self.network.as_deref() != Some("none"),
+            Exit::Usage("-p needs a network; leave out `--network none`".to_owned())
+        );
+        Ok(())
+    }
+
+    /// The user's options are applied last, so that they override cudaimg's own.
+    pub fn apply(&self, job: &mut Job) {
+        self.mounts.iter().for_each(|mount| job.mount(mount.clone()));
+        // The host's list has already picked the cards, and its numbers mean other cards in the container.
+        let host_list =
+            std::env::var(VISIBLE_DEVICES).ok().filter(|_| job.gpus.is_some_and(|gpus| gpus.ordered));
+        for EnvOption { name, value } in &self.env {
+            if name != VISIBLE_DEVICES || *value != host_list {
+                value.iter().for_each(|value| job.set(name, value));
+            }
+        }
+        job.network = self.network.clone().or(job.network.take());
+        job.ipc = self.ipc.clone().or(job.ipc.take());
+        (job.ports, job.shm_size) = (self.ports.clone(), self.shm_size);
+        if job.shm_size.is_some() && job.ipc.as_deref() == Some("host") {
+            report::warn("the command shares this machine's /dev/shm, so --shm-size does nothing");
+        }
+    }
+}
 
 /// The option is `NAME=VALUE`, or `NAME` alone to pass on this process's value.
 #[derive(Clone, Debug)]

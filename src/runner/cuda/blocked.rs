@@ -6,11 +6,11 @@
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::files::Files;
-use super::job::Job;
 use crate::gpu::{Card, WrongLibrary};
 use crate::model::{Platform, Version};
 use crate::oci::elf::write_stub;
+use crate::runner::job::Job;
+use crate::runner::job::files::Files;
 use crate::util::report;
 
 const FOLDER: &str = "/cudaimg-blocked";

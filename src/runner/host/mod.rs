@@ -1,0 +1,7 @@
+//! The things that a job shares with this machine: user, terminal, display, host name and signals.
+
+pub mod caller;
+pub mod console;
+pub mod display;
+pub mod hostname;
+pub mod signals;
