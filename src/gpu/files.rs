@@ -42,7 +42,7 @@ const COMPUTE: &[&str] = &[
     "libnvidia-ptxjitcompiler",
     "libnvidia-tileiras",
 ];
-/// These serve NVDEC, NVENC, optical flow and VDPAU.
+/// The video libraries serve NVDEC, NVENC, optical flow and VDPAU.
 const VIDEO: &[&str] = &["libnvcuvid", "libnvidia-encode", "libnvidia-opticalflow", "libvdpau_nvidia"];
 /// OptiX and NGX need no display.
 const RENDERING: &[&str] = &["libnvidia-ngx", "libnvidia-rtcore", "libnvoptix"];

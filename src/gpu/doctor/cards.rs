@@ -124,7 +124,7 @@ mod tests {
         let machine = Machine::working();
         machine.controller("0000:02:00.0", "0x10de", Some("vfio-pci"));
         machine
-            .file("/etc/modprobe.d/vm.conf", "options vfio-pci ids=10de:1eb8")
+            .file("/etc/modprobe.d/vm.conf", "options vfio_pci ids=10de:1eb8")
             .file("/etc/modprobe.d/a.conf", "# vfio-pci");
         machine.file("/sys/kernel/iommu_groups/7/devices/0000:02:00.1", "");
         machine.link("/sys/bus/pci/devices/0000:02:00.0/iommu_group", "../../../../kernel/iommu_groups/7");

@@ -67,7 +67,7 @@ impl Cluster {
         (!self.assigns_users).then(|| pod_ids(user))
     }
 
-    /// OpenShift gives a pod a uid from its project's range, and refuses any other. Its own namespaces are exempt.
+    /// OpenShift gives a pod a uid from its project's range, and refuses any other. System namespaces are exempt.
     fn is_openshift_project(&self) -> Result<bool> {
         let groups = self.kubectl.call(&["api-versions"], &[]).map_err(|error| self.unusable(error))?;
         // In a pod, kubectl has no context, and takes the pod's namespace.

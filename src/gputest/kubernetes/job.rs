@@ -59,6 +59,7 @@ impl KubernetesJob {
             card_name: card.to_owned(),
             created: Instant::now(),
             stage_entered: Instant::now(),
+            pod: None,
             limits,
             handle,
         })

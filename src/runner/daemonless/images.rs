@@ -52,7 +52,7 @@ pub fn load(store: &Store, image: &Image, variant: &Variant) -> Result<LoadedIma
 /// Lists the trees that are visible in the image, lowest first.
 pub fn trees(store: &Store, image: &LoadedImage) -> Result<Vec<StoredTree>> {
     let mut trees = Vec::new();
-    // Of a repeated layer, only the last occurrence matters.
+    // Only the last occurrence of a repeated layer matters.
     for &diff_id in image.layers.iter().rev().unique().collect_vec().into_iter().rev() {
         let missing = || format!("the tree {diff_id} has left the cache; try again");
         let tree = store.tree(diff_id).with_context(missing)?;

@@ -5,10 +5,10 @@ mod client;
 mod connect;
 mod container;
 mod context;
-mod held;
 mod images;
 mod info;
 mod jobs;
+mod layer_reuse;
 mod request;
 mod terminal;
 
