@@ -65,13 +65,13 @@ impl Builder<'_> {
         let checks = Vec::from_iter(selected.map(|(_, it)| (&it.expect, &it.main_files, &it.plugins)));
         let key = Encoding::of(plan).key(&(&plan.record, checks, &plan.named))?;
         // The layers' own records are noted only as each is looked up.
-        if !self.network.cache.notes_records()
+        if !self.network.cache.collects_records()
             && let Some(report) = self.cached(key)?
         {
             return Ok(report);
         }
         let report = self.assemble(plan).or_else(|error| self.build_without(plan, &error.downcast()?))?;
-        if !self.network.cache.has_borrowed() {
+        if !self.network.cache.has_used_remote() {
             self.store.put_record(self.record_kind(), key, &report)?;
         }
         Ok(report)

@@ -78,7 +78,7 @@ impl Store {
     }
 
     /// Waits until no other command has the cache open, and keeps them out until it is dropped.
-    pub fn take_alone(&self) -> Result<()> {
+    pub fn lock_exclusive(&self) -> Result<()> {
         let lock = self.writing(self.lock.as_ref().ok_or(io::ErrorKind::ReadOnlyFilesystem.into()))?;
         if lock.try_lock().is_err() {
             report::note("waiting for the other cudaimg commands that use this cache");
@@ -106,7 +106,7 @@ impl Store {
         Ok(pruned?.is_some())
     }
 
-    /// Removes these items, and the scratch files of killed commands. Call `take_alone` first.
+    /// Removes these items, and the scratch files of killed commands. Call `lock_exclusive` first.
     pub fn remove(&self, items: &[CacheFile]) -> Result<()> {
         self.clear_abandoned();
         for item in items.iter().filter(|item| item.path.symlink_metadata().is_ok()) {

@@ -6,7 +6,7 @@ pub mod http;
 mod network;
 pub mod registry;
 
-pub use cache_from::{BuildCache, EarlierImage, NotInImage, RecordKind};
+pub use cache_from::{BuildCache, CacheImage, NotInImage, RecordKind};
 pub use download::{
     Checked, ClientError, Download, DownloadProgress, Fetcher, Missing, NotFound, Origin, PackageClient,
     Place, Signed, in_parallel, url_below,

@@ -37,7 +37,7 @@ pub fn check(store: &Store, repair: bool) -> Result<(Tally, Vec<PathBuf>)> {
     let mut damaged: Vec<_> = read.filter(|item| !item.is_intact()).collect();
     drop(bar);
     if repair && !damaged.is_empty() {
-        store.take_alone()?;
+        store.lock_exclusive()?;
         // A build may have replaced some meanwhile.
         damaged.retain(|item| item.path.exists() && !item.is_intact());
         store.remove(&damaged)?;
@@ -48,7 +48,7 @@ pub fn check(store: &Store, repair: bool) -> Result<(Tally, Vec<PathBuf>)> {
 /// Returns tallies of the files kept and removed. With no limits, every file is removed.
 pub fn prune(store: &Store, limits: Option<Limits>, dry_run: bool) -> Result<(Tally, Tally)> {
     if !dry_run {
-        store.take_alone()?;
+        store.lock_exclusive()?;
     }
     let (kept, removed) = match limits {
         Some(limits) => limits.split(store.items()?, SystemTime::now()),

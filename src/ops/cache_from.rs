@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::names;
 use super::session::Session;
 use crate::model::{Reference, Selection, recipe};
-use crate::net::{BuildCache, EarlierImage};
+use crate::net::{BuildCache, CacheImage};
 use crate::resolve::Resolved;
 use crate::util::{report, text};
 
@@ -28,13 +28,13 @@ impl<'a> CacheFrom<'a> {
         let loaded = recipe::load(recipe)?;
         let mut cache = BuildCache::new(&session.store);
         if self.pushes_records {
-            cache = cache.noting_records();
+            cache = cache.collecting_records();
         }
         if let Some(name) = self.image {
             let flavor = selection.flavor_of(&loaded.recipe);
             let reference = names::in_registry(&names::filled(name, &loaded.version, flavor))?;
             if let Some(earlier) = open(session, &reference) {
-                cache = cache.borrowing_from(earlier);
+                cache = cache.with_remote(earlier);
             }
         }
         session.cache = cache;
@@ -43,8 +43,8 @@ impl<'a> CacheFrom<'a> {
 }
 
 /// The earlier image only saves time, so no failure to open it ends a build.
-fn open(session: &Session, reference: &Reference) -> Option<EarlierImage> {
-    match EarlierImage::open(&session.registry, reference) {
+fn open(session: &Session, reference: &Reference) -> Option<CacheImage> {
+    match CacheImage::open(&session.registry, reference) {
         Ok(Some(earlier)) => {
             report::note(format_args!("Taking unchanged layers from {reference}."));
             return Some(earlier);

@@ -18,7 +18,7 @@ pub fn pin(locks: &mut Locks, wanted: &mut ImageRequest, network: Network) -> Re
         missing.note(base::describe(wanted, lock, network))?;
         // Pins outlast this build, so none may rest on what `--cache-from` says of the base.
         let is_open = |need: &Need| need.is_system_packages() && !matches!(need.missing(lock), Ok(None));
-        if network.cache.has_borrowed() && Need::all([&*wanted]).iter().any(is_open) {
+        if network.cache.has_used_remote() && Need::all([&*wanted]).iter().any(is_open) {
             *wanted = undescribed;
             base::describe(wanted, lock, Network { cache: &BuildCache::new(network.store), ..network })?;
         }

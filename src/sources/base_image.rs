@@ -80,7 +80,7 @@ fn get(
         store: network.store.clone(),
         cache: network.cache.clone(),
         check,
-        mirrors: network.fetcher.mirror_folders().iter().map(|folder| blob_folder(folder)).collect(),
+        mirrors: network.fetcher.mirrors.folders.iter().map(|folder| blob_folder(folder)).collect(),
         base: base.clone(),
         on_disk: on_disk.map(Path::to_owned),
         registry: network.registry.clone(),
@@ -179,7 +179,7 @@ impl Places {
             return Ok(known);
         }
         self.ensure_cached(&oci::titled(blob.clone(), NAME))?;
-        layer::index(&self.store, blob).inspect(|layer| self.cache.note(RecordKind::Index, key, layer))
+        layer::index(&self.store, blob).inspect(|layer| self.cache.collect(RecordKind::Index, key, layer))
     }
 
     /// A pin is a digest alone, so the type and size come from the document itself.

@@ -56,7 +56,7 @@ pub struct AppFile {
 
 pub fn stack(builder: &Builder, plan: &Plan, app: &App) -> Result<(Stack, AppReport)> {
     // An earlier app's image has records of the whole layers, but only the files that it needed.
-    match pick(builder, &builder.network.cache.for_looking(), plan, app) {
+    match pick(builder, &builder.network.cache.metadata_only(), plan, app) {
         Err(error) if error.is::<NotInImage>() => {
             report::note("The image of --cache-from lacks files that the app needs now.");
             pick(builder, builder.network.cache, plan, app)

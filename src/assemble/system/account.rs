@@ -128,7 +128,7 @@ impl Account {
 
     fn own(&self, writer: &mut LayerWriter, root: &mut RootFs, folder: ImagePath) -> Result<()> {
         writer.set_folder(folder.clone(), Meta { uid: self.uid, gid: self.gid, ..Meta::dir() })?;
-        root.take_over(writer, &folder);
+        root.copy_nodes(writer, &folder);
         Ok(())
     }
 }

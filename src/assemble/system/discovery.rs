@@ -28,7 +28,7 @@ pub fn write(writer: &mut LayerWriter, root: &mut RootFs, plan: &Plan) -> Result
         let path = writer.real_path(&ImagePath::new(path)?)?;
         if root.tree.get(&path).is_none() {
             writer.add_file(path.clone(), text.as_bytes(), text.starts_with("#!"))?;
-            root.take_over(writer, &path);
+            root.copy_nodes(writer, &path);
         }
     }
     Ok(())

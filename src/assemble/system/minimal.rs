@@ -15,7 +15,7 @@ pub fn write_minimal_state<'a>(
 ) -> Result<()> {
     for (path, node) in links {
         writer.add_bodiless(path.clone(), node.meta.clone())?;
-        root.take_over(writer, path);
+        root.copy_nodes(writer, path);
     }
     writer.add_bodiless(ImagePath::new("tmp")?, Meta { mode: 0o1777, ..Meta::dir() })?;
     // The driver keeps the kernels that it compiles under the home folder.

@@ -120,7 +120,7 @@ impl<'a> Sink<'a> for PatchingSink<'a> {
 /// there are none, so the toolkit's layers are the same on all of those.
 fn around_toolkit(plan: &Plan, base: &Tree) -> Result<Tree> {
     let mut around = Tree::default();
-    for passed in base.way_to(&ImagePath::new(plan.root())?)? {
+    for passed in base.visited_paths(&ImagePath::new(plan.root())?)? {
         let unusual = base.get(&passed).filter(|node| node.meta != Meta::dir());
         if let Some(node) = unusual {
             anyhow::ensure!(

@@ -13,7 +13,7 @@ use oci_spec::image::Descriptor;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::earlier::EarlierImage;
+use super::earlier::CacheImage;
 use super::records::{RecordKind, Records};
 use crate::cache::{Check, Store};
 use crate::model::{ImagePath, Sha256};
@@ -33,7 +33,7 @@ pub struct BuildCache {
 }
 
 struct RemoteCache {
-    earlier: EarlierImage,
+    earlier: CacheImage,
     /// Whether a record of the image was read. Every later layer may depend on that record.
     is_used: AtomicBool,
     /// The layers that count as cached but are not on disk, each with its descriptor if the image has it.
@@ -55,26 +55,26 @@ impl BuildCache {
         Self { store: store.clone(), remote: None, used: None, needs_bytes: true }
     }
 
-    pub fn borrowing_from(self, earlier: EarlierImage) -> Self {
+    pub fn with_remote(self, earlier: CacheImage) -> Self {
         let remote = RemoteCache { earlier, is_used: AtomicBool::new(false), absent: Mutex::default() };
         Self { remote: Some(Arc::new(remote)), ..self }
     }
 
     /// Keeps what `referrer` needs.
-    pub fn noting_records(self) -> Self {
+    pub fn collecting_records(self) -> Self {
         Self { used: Some(Arc::default()), ..self }
     }
 
     /// For layers that are only looked at: a borrowed record will do, even if the image lacks its layer.
-    pub fn for_looking(&self) -> Self {
+    pub fn metadata_only(&self) -> Self {
         Self { needs_bytes: false, ..self.clone() }
     }
 
-    pub fn notes_records(&self) -> bool {
+    pub fn collects_records(&self) -> bool {
         self.used.is_some()
     }
 
-    pub fn has_borrowed(&self) -> bool {
+    pub fn has_used_remote(&self) -> bool {
         self.remote.as_ref().is_some_and(|remote| remote.is_used.load(Ordering::SeqCst))
     }
 
@@ -86,18 +86,21 @@ impl BuildCache {
             remote.is_used.store(true, Ordering::SeqCst);
             Some(record)
         };
-        self.store.record(kind.folder(), key).or_else(borrowed).inspect(|record| self.note(kind, key, record))
+        self.store
+            .record(kind.folder(), key)
+            .or_else(borrowed)
+            .inspect(|record| self.collect(kind, key, record))
     }
 
     /// Once a remote record has been used, new records get keys that only the same `--cache-from` finds.
     pub fn put_record(&self, kind: RecordKind, key: Sha256, record: &impl Serialize) -> Result<()> {
-        self.note(kind, key, record);
-        let remote = self.remote.as_ref().filter(|_| self.has_borrowed());
+        self.collect(kind, key, record);
+        let remote = self.remote.as_ref().filter(|_| self.has_used_remote());
         self.store.put_record(kind.folder(), remote.map_or(key, |remote| remote.key_apart(key)), record)
     }
 
     /// For a record that the store has been given directly.
-    pub fn note(&self, kind: RecordKind, key: Sha256, record: &impl Serialize) {
+    pub fn collect(&self, kind: RecordKind, key: Sha256, record: &impl Serialize) {
         self.used.iter().for_each(|used| locked(used).insert(kind, key, record));
     }
 
@@ -161,7 +164,7 @@ impl LayerFiles for BuildCache {
         }
         self.pull_into_cache(&layer.descriptor())?;
         let content = self.store.file(layer, path)?;
-        content.to_str().iter().for_each(|text| self.note(RecordKind::File, key, text));
+        content.to_str().iter().for_each(|text| self.collect(RecordKind::File, key, text));
         Ok(content)
     }
 }

@@ -17,7 +17,7 @@ use crate::util::report;
 /// Of one manifest's referrers. Each version of cudaimg that pushed it leaves one.
 const MAX_REFERRERS_READ: usize = 16;
 
-pub struct EarlierImage {
+pub struct CacheImage {
     pub(super) reference: Reference,
     pub(super) records: Records,
     image: Image,
@@ -26,7 +26,7 @@ pub struct EarlierImage {
     told_of_pulling: Once,
 }
 
-impl EarlierImage {
+impl CacheImage {
     /// `None` if the registry has no such image. No layer is read.
     pub fn open(client: &registry::Client, reference: &Reference) -> Result<Option<Self>> {
         let Some(published) = client.find(reference)? else { return Ok(None) };

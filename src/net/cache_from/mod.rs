@@ -5,5 +5,5 @@ mod earlier;
 mod records;
 
 pub use cache::{BuildCache, NotInImage};
-pub use earlier::EarlierImage;
+pub use earlier::CacheImage;
 pub use records::RecordKind;

@@ -45,10 +45,6 @@ impl Fetcher {
         self.offline
     }
 
-    pub fn mirror_folders(&self) -> &[PathBuf] {
-        &self.mirrors.folders
-    }
-
     /// The path of each file, in the same order, verified against its SHA-256.
     pub fn fetch(&self, downloads: &[Download]) -> Result<Vec<PathBuf>> {
         self.fetch_with_callback(downloads, 0, &|_| Ok(()))

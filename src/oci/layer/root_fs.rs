@@ -57,7 +57,7 @@ impl<'a> RootFs<'a> {
         let path = writer.real_path(&ImagePath::new(path)?)?;
         let meta = Meta { kind: Kind::File { size: text.len() as u64 }, ..like };
         writer.add(Entry { path: path.clone(), meta, body: Body::Plain(&mut text.as_bytes()) })?;
-        self.take_over(writer, &path);
+        self.copy_nodes(writer, &path);
         self.texts.insert(path, text);
         Ok(())
     }
@@ -65,11 +65,11 @@ impl<'a> RootFs<'a> {
     pub fn link(&mut self, writer: &mut LayerWriter, path: &str, target: &str) -> Result<()> {
         let path = writer.real_path(&ImagePath::new(path)?)?;
         writer.add_bodiless(path.clone(), Meta::symlink(LinkTarget::new(target)))?;
-        self.take_over(writer, &path);
+        self.copy_nodes(writer, &path);
         Ok(())
     }
 
-    pub fn take_over(&mut self, writer: &LayerWriter, path: &ImagePath) {
+    pub fn copy_nodes(&mut self, writer: &LayerWriter, path: &ImagePath) {
         for prefix in path.prefixes() {
             if let Some(node) = writer.own().get(&prefix) {
                 self.tree.insert(prefix, node.clone());

@@ -83,7 +83,7 @@ impl Tree {
     }
 
     /// Every path that is looked at on the way to `path`, links included.
-    pub fn way_to(&self, path: &ImagePath) -> Result<Vec<ImagePath>> {
+    pub fn visited_paths(&self, path: &ImagePath) -> Result<Vec<ImagePath>> {
         let mut way = Vec::new();
         resolve(path, |passed| {
             way.push(passed.clone());
