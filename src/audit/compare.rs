@@ -1,22 +1,20 @@
 //! Compares the images of one platform, layer by layer and file by file.
 
-use std::fmt;
-
 use anyhow::Result;
 use itertools::Itertools;
 use oci_spec::image::Descriptor;
 use serde::Serialize;
 
 use super::file_system::{FileSystem, are_independent_of_base};
-use super::files::{self, Change, FileChange};
+use super::files::{self, Change, FileChange, change_line};
 use super::packages::{self, DebianPackages, PackageChange};
-use super::scans::Scans;
+use super::scan::Scans;
 use super::settings::{ConfigFields, SettingChange};
 use crate::cache::Store;
 use crate::oci::{Image, Variant};
 use crate::util::{printable, text};
 
-/// The image of one platform, and the place of its blobs.
+/// The image of one platform, with the `Image` that holds its blobs.
 #[derive(Clone, Copy)]
 pub struct Side<'a> {
     pub image: &'a Image,
@@ -28,38 +26,36 @@ pub struct Differences {
     pub layers: Vec<LayerChange>,
     pub settings: Vec<SettingChange>,
     pub files: Vec<FileChange>,
-    /// What dpkg's database says of the system's packages.
     pub debian_packages: Vec<PackageChange>,
-    /// What the files say of Python packages.
     pub python_packages: Vec<PackageChange>,
-    /// What engines could read in different ways, and only one of the two images has.
+    /// The ambiguities that only one of the two images has.
     pub ambiguities: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
 pub struct LayerChange {
     pub change: Change,
-    /// Its place in its image, from 1.
+    /// The layer's position in its image, from 1.
     pub number: usize,
     pub digest: String,
     pub size: u64,
-    /// The step of the image's history that made it.
+    /// The layer's entry in the image's history.
     pub created_by: Option<String>,
-    /// Why its blob is not what the image says.
+    /// Why the layer's blob does not match the manifest or the configuration.
     pub fault: Option<String>,
 }
 
-/// What turns `old` into `new`. Digests are taken at their word: a layer is not read
-/// if both images stand on it and it cannot bear on the result.
+/// The changes from `old` to `new`. Digests are trusted, so a shared base layer is read only if it can
+/// affect the result.
 pub fn diff(store: &Store, old: Side, new: Side, times: bool) -> Result<Differences> {
     let shared = old.layers().iter().zip(new.layers()).take_while(|(a, b)| a.digest() == b.digest()).count();
     let mut scans = Scans::default();
     let (old_top, new_top) = (&old.layers()[shared..], &new.layers()[shared..]);
-    scans.remember(store, old.image, old_top)?;
-    scans.remember(store, new.image, new_top)?;
+    scans.add(store, old.image, old_top)?;
+    scans.add(store, new.image, new_top)?;
     let mut from = shared;
     if !are_independent_of_base(&scans.of(old_top), &scans.of(new_top)) {
-        scans.remember(store, old.image, old.layers())?;
+        scans.add(store, old.image, old.layers())?;
         from = 0;
     }
     let file_system = |side: Side| FileSystem::of(scans.of(&side.layers()[from..]));
@@ -72,21 +68,21 @@ pub fn diff(store: &Store, old: Side, new: Side, times: bool) -> Result<Differen
     let mut debian_packages = Vec::new();
     if files.iter().any(|file| file.path.starts_with("/var/lib/dpkg/status")) {
         let before = DebianPackages::of(old.image, old.layers(), &scans, &old_files)?;
-        debian_packages =
-            before.changes_to(&DebianPackages::of(new.image, new.layers(), &scans, &new_files)?, &mut files);
+        let after = DebianPackages::of(new.image, new.layers(), &scans, &new_files)?;
+        debian_packages = before.changes_to(&after, &mut files);
     }
     Ok(Differences {
         layers: layer_changes(old, new),
         settings: old.settings()?.changes_to(&new.settings()?),
         debian_packages,
-        python_packages: packages::changes(&files),
+        python_packages: packages::python_changes(&files),
         files,
-        ambiguities: [unshared(&in_old, &in_new), unshared(&in_new, &in_old)].concat(),
+        ambiguities: [surplus(&in_old, &in_new), surplus(&in_new, &in_old)].concat(),
     })
 }
 
-/// The items of `these` that `others` has not as often.
-pub fn unshared(these: &[String], others: &[String]) -> Vec<String> {
+/// The items that occur more often in `these` than in `others`.
+pub fn surplus(these: &[String], others: &[String]) -> Vec<String> {
     let (counts, allowed) = (these.iter().counts(), others.iter().counts());
     these.iter().unique().filter(|item| counts.get(item) > allowed.get(item)).cloned().collect()
 }
@@ -95,7 +91,7 @@ pub fn unshared(these: &[String], others: &[String]) -> Vec<String> {
 pub fn layer_changes(old: Side, new: Side) -> Vec<LayerChange> {
     let only = |side: Side, other: Side, change| {
         let lacks = |layer: &Descriptor| other.layers().iter().all(|other| other.digest() != layer.digest());
-        side.layers().iter().positions(lacks).map(|place| side.layer_change(place, change)).collect_vec()
+        side.layers().iter().positions(lacks).map(|index| side.layer_change(index, change)).collect_vec()
     };
     [only(old, new, Change::Removed), only(new, old, Change::Added)].into_iter().flatten().collect()
 }
@@ -109,27 +105,20 @@ impl<'a> Side<'a> {
         self.variant.config.rootfs().diff_ids()
     }
 
-    /// The history's word on the layer at `place`.
-    pub fn created_by(self, place: usize) -> Option<String> {
+    /// The history's entry for the layer at `index`.
+    pub fn created_by(self, index: usize) -> Option<String> {
         let steps = self.variant.config.history().iter().flatten();
-        steps.filter(|step| step.empty_layer() != Some(true)).nth(place)?.created_by().clone()
+        steps.filter(|step| step.empty_layer() != Some(true)).nth(index)?.created_by().clone()
     }
 
     pub(super) fn settings(self) -> Result<ConfigFields> {
         ConfigFields::of(self.image, self.variant)
     }
 
-    pub(super) fn layer_change(self, place: usize, change: Change) -> LayerChange {
-        let layer = &self.layers()[place];
-        let (digest, size) = (layer.digest().to_string(), layer.size());
-        LayerChange {
-            change,
-            number: place + 1,
-            digest,
-            size,
-            created_by: self.created_by(place),
-            fault: None,
-        }
+    pub(super) fn layer_change(self, index: usize, change: Change) -> LayerChange {
+        let layer = &self.layers()[index];
+        let (digest, created_by) = (layer.digest().to_string(), self.created_by(index));
+        LayerChange { change, number: index + 1, digest, size: layer.size(), created_by, fault: None }
     }
 }
 
@@ -144,21 +133,26 @@ impl Differences {
     pub fn lines(&self, max_files: usize) -> Vec<String> {
         let layers =
             self.layers.iter().map(|LayerChange { change, number, digest, size, created_by, fault }| {
-                let made = created_by.as_deref().map(|step| format!(", {step:.60}")).unwrap_or_default();
+                let step = created_by.as_deref().map(|step| format!(", {step:.60}")).unwrap_or_default();
                 let fault = fault.as_deref().map(|fault| format!(": {fault}")).unwrap_or_default();
-                format!("{change} layer {number} {digest:.19} ({}{made}){fault}", text::bytes(*size))
+                format!("{change} layer {number} {digest:.19} ({}{step}){fault}", text::bytes(*size))
             });
-        let settings = self.settings.iter().map(|SettingChange { name, old, new }| match (old, new) {
-            (Some(old), Some(new)) => format!("{} setting {name}: {old} -> {new}", Change::Changed),
-            (Some(old), None) => format!("{} setting {name}: {old}", Change::Removed),
-            (None, new) => format!("{} setting {name}: {}", Change::Added, new.clone().unwrap_or_default()),
-        });
+        let settings = self
+            .settings
+            .iter()
+            .map(|SettingChange { name, old, new }| change_line("setting", name, old, new));
+        let package_line =
+            |kind, PackageChange { name, old, new }: &PackageChange| change_line(kind, name, old, new);
         let counts = self.files.iter().filter_map(|file| file.package.as_ref()).counts();
-        let debian = self.debian_packages.iter().map(|package| match counts.get(&package.name) {
-            None => package.line("Debian"),
-            Some(1) => format!("{} (1 file)", package.line("Debian")),
-            Some(count) => format!("{} ({count} files)", package.line("Debian")),
+        let debian = self.debian_packages.iter().map(|package| {
+            let line = package_line("Debian package", package);
+            match counts.get(&package.name) {
+                None => line,
+                Some(1) => format!("{line} (1 file)"),
+                Some(count) => format!("{line} ({count} files)"),
+            }
         });
+        let python = self.python_packages.iter().map(|package| package_line("Python package", package));
         let files = self.files.iter().filter(|file| file.package.is_none());
         let files = files.map(|file| format!("{} {} ({})", file.change, file.path, file.summary()));
         let more = files.clone().count().checked_sub(max_files).filter(|&more| more > 0);
@@ -166,7 +160,7 @@ impl Differences {
         let ambiguities =
             self.ambiguities.iter().take(max_files).map(|what| format!("! engines may disagree: {what}"));
         debian
-            .chain(self.python_packages.iter().map(|package| package.line("Python")))
+            .chain(python)
             .chain(layers)
             .chain(ambiguities)
             .chain(settings)
@@ -177,17 +171,7 @@ impl Differences {
     }
 }
 
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Added => "+",
-            Self::Removed => "-",
-            Self::Changed => "~",
-        })
-    }
-}
-
-/// `linux/amd64`, or `linux/arm/v7`: any platform, not only those that CUDA has.
+/// The name of any platform, even one without CUDA: `linux/amd64` or `linux/arm/v7`.
 pub fn platform_name(variant: &Variant) -> String {
     let config = &variant.config;
     // Tools disagree on whether to write arm64's only variant.

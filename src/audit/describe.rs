@@ -1,4 +1,4 @@
-//! What `inspect` says of the image of one platform. No layer is read.
+//! The description that `inspect` gives of one platform's image. No layer is read.
 
 use std::collections::BTreeMap;
 
@@ -14,12 +14,12 @@ use crate::util::{printable, report, text};
 pub struct Description {
     platform: String,
     digest: String,
-    /// The layers as stored.
+    /// The compressed size of the layers.
     size: u64,
     created: Option<String>,
-    /// From the labels, which images on top of ours inherit.
+    /// Read from the labels, which derived images inherit.
     cuda: Option<ToolkitLabels>,
-    /// From the record, which only an image straight from cudaimg has.
+    /// Read from the record, which derived images lack.
     inputs: Option<Inputs>,
     user: Option<String>,
     workdir: Option<String>,
@@ -52,11 +52,11 @@ impl Description {
     pub fn of(side: Side) -> Self {
         let config = &side.variant.config;
         let run = config.config().clone().unwrap_or_default();
-        let layers = side.layers().iter().enumerate().map(|(place, layer)| LayerLine {
+        let layers = side.layers().iter().enumerate().map(|(index, layer)| LayerLine {
             digest: layer.digest().to_string(),
             size: layer.size(),
             media_type: layer.media_type().to_string(),
-            created_by: side.created_by(place),
+            created_by: side.created_by(index),
         });
         let plan = record::recorded_plan(side).unwrap_or_else(|error| {
             report::warn(format_args!("{error:#}"));
@@ -86,13 +86,9 @@ impl Description {
             .into_iter()
             .filter_map(|(name, value)| Some(format!("{name:12}{}", printable(&value?))));
         let layers = self.layers.iter().zip(1..).map(|(layer, number)| {
-            let made = printable(layer.created_by.as_deref().unwrap_or_default());
-            [
-                number.to_string(),
-                text::bytes(layer.size).to_string(),
-                format!("{:.19}", layer.digest),
-                format!("{made:.70}"),
-            ]
+            let step = printable(layer.created_by.as_deref().unwrap_or_default());
+            let size = text::bytes(layer.size).to_string();
+            [number.to_string(), size, format!("{:.19}", layer.digest), format!("{step:.70}")]
         });
         let mut parts = vec![
             fields.format("\n").to_string(),
@@ -116,50 +112,33 @@ impl Description {
         let variable =
             |name: &str| self.env.iter().find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
         let origin = inputs.map_or("by its labels".into(), |inputs| format!("from {}", inputs.source));
-        // NVIDIA's own images say their version and needs in the environment.
+        // NVIDIA's own images state their version and requirements in the environment.
         let foreign = || variable("CUDA_VERSION").map(|version| format!("{version}, by its CUDA_VERSION"));
         let requires = variable("NVIDIA_REQUIRE_CUDA").filter(|_| cuda.is_none());
         let python = inputs.and_then(|inputs| inputs.python.as_ref());
         let support = cuda.map(|cuda| &cuda.support);
+        let toolkit = cuda.map(|cuda| format!("{} {}, {origin}", cuda.version, cuda.flavor.name()));
+        let driver = support.map(|needs| {
+            format!("{} or later; {} to compile its PTX", needs.driver_min, needs.driver_paired)
+        });
+        let base = inputs.map(|inputs| std::iter::once(&inputs.base).chain(&inputs.base_image).join(", "));
+        let packages = inputs.map(|inputs| inputs.packages.len()).filter(|&count| count > 0);
+        let python = python
+            .map(|python| format!("{}, with {} packages in {VENV}", python.version, python.wheels.len()));
         let command = |words: &Option<Vec<String>>| words.as_ref().map(|words| format!("{words:?}"));
         vec![
             ("platform", Some(self.platform.clone())),
             ("digest", Some(self.digest.clone())),
             ("size", Some(text::bytes(self.size).to_string())),
             ("created", self.created.clone()),
-            (
-                "cuda",
-                cuda.map(|cuda| format!("{} {}, {origin}", cuda.version, cuda.flavor.name()))
-                    .or_else(foreign),
-            ),
+            ("cuda", toolkit.or_else(foreign)),
             ("components", cuda.map(|cuda| cuda.components.join(", "))),
-            (
-                "driver",
-                support
-                    .map(|it| format!("{} or later; {} to compile its PTX", it.driver_min, it.driver_paired)),
-            ),
+            ("driver", driver),
             ("requires", requires.and_then(|needs| needs.split_whitespace().next()).map(str::to_owned)),
-            ("gpus", support.map(|it| format!("compute capability {} to {}", it.cc_min, it.cc_max))),
-            (
-                "base",
-                inputs.map(|inputs| {
-                    inputs
-                        .base_image
-                        .iter()
-                        .fold(inputs.base.clone(), |name, image| format!("{name}, {image}"))
-                }),
-            ),
-            (
-                "packages",
-                inputs
-                    .map(|inputs| inputs.packages.len())
-                    .filter(|&count| count > 0)
-                    .map(|count| count.to_string()),
-            ),
-            (
-                "python",
-                python.map(|it| format!("{}, with {} packages in {VENV}", it.version, it.wheels.len())),
-            ),
+            ("gpus", support.map(|gpus| format!("compute capability {} to {}", gpus.cc_min, gpus.cc_max))),
+            ("base", base),
+            ("packages", packages.map(|count| count.to_string())),
+            ("python", python),
             ("user", self.user.clone()),
             ("workdir", self.workdir.clone()),
             ("entrypoint", command(&self.entrypoint)),

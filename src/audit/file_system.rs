@@ -32,7 +32,7 @@ impl FileSystem {
         self.tree.iter().filter_map(|(path, _)| self.files.get_key_value(path))
     }
 
-    /// With the links among its folders followed.
+    /// Follows the links in the path's parent folders.
     pub fn real_path(&self, path: ImagePath) -> ImagePath {
         self.tree.resolve_parent(&path).unwrap_or(path)
     }
@@ -40,12 +40,8 @@ impl FileSystem {
     fn apply(&mut self, layer: &Scan) -> Result<()> {
         self.ambiguities.extend(layer.ambiguities.iter().cloned());
         self.tree.apply_whiteouts(layer.entries.iter().map(|(path, _)| path));
-        let listed: HashSet<_> = layer
-            .entries
-            .iter()
-            .filter(|(_, file)| file.meta.kind == Kind::Dir)
-            .map(|(path, _)| path)
-            .collect();
+        let folders = layer.entries.iter().filter(|(_, file)| file.meta.kind == Kind::Dir);
+        let listed: HashSet<_> = folders.map(|(path, _)| path).collect();
         let mut in_layer = HashSet::new();
         for (path, file) in &layer.entries {
             let mut path = path.clone();
@@ -152,14 +148,15 @@ pub fn are_independent_of_base(old: &[&Scan], new: &[&Scan]) -> bool {
     old.len() == new.len() && old.iter().zip(new).all(alike)
 }
 
-/// Every entry's folder, and every hard link's file, comes earlier in the same layer.
+/// Whether every entry's folder, and every hard link's file, comes earlier in the same layer.
 fn is_self_contained(layer: &Scan) -> bool {
     let root = ImagePath::default();
     let (mut folders, mut others) = (HashSet::from([&root]), HashSet::new());
     layer.entries.iter().all(|(path, file)| {
         let linked = !matches!(&file.meta.kind, Kind::Hardlink(first) if !others.contains(first));
         let is_new = !folders.contains(path) && !others.contains(path);
-        if file.meta.kind == Kind::Dir { &mut folders } else { &mut others }.insert(path);
+        let seen = if file.meta.kind == Kind::Dir { &mut folders } else { &mut others };
+        seen.insert(path);
         linked && is_new && folders.contains(&path.parent())
     })
 }

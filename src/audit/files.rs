@@ -1,5 +1,7 @@
 //! How two file systems differ.
 
+use std::fmt::{self, Display};
+
 use itertools::{EitherOrBoth, Itertools};
 use serde::Serialize;
 
@@ -28,6 +30,26 @@ pub enum Change {
     Added,
     Removed,
     Changed,
+}
+
+impl Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Added => "+",
+            Self::Removed => "-",
+            Self::Changed => "~",
+        })
+    }
+}
+
+/// A report's line for a named value, such as `~ setting config.User: "a" -> "b"`.
+pub fn change_line<T: Display>(kind: &str, name: &str, old: &Option<T>, new: &Option<T>) -> String {
+    let change = match (old, new) {
+        (None, _) => Change::Added,
+        (_, None) => Change::Removed,
+        _ => Change::Changed,
+    };
+    format!("{change} {kind} {name}: {}", old.iter().chain(new).format(" -> "))
 }
 
 /// A file as reports show it.
@@ -92,22 +114,14 @@ impl FileState {
             Kind::Symlink(target) => ("link", Some(target.to_string())),
             Kind::Hardlink(first) => ("broken hard link", Some(format!("/{first}"))),
         };
-        let Meta { mode, uid, gid, .. } = file.meta;
+        let File { sha256, mtime, meta: Meta { mode, uid, gid, .. }, .. } = *file;
         let (mode, owner) = (format!("{mode:04o}"), format!("{uid}:{gid}"));
-        Self {
-            kind: kind.into(),
-            size: file.meta.size(),
-            sha256: file.sha256,
-            target,
-            mode,
-            owner,
-            mtime: file.mtime,
-        }
+        Self { kind: kind.into(), size: file.meta.size(), sha256, target, mode, owner, mtime }
     }
 }
 
 impl FileChange {
-    /// What the file is, or how it changed, in a few words.
+    /// Describes the file, or its change, in a few words.
     pub fn summary(&self) -> String {
         let (old, new) = match (&self.old, &self.new) {
             (Some(old), Some(new)) => (old, new),

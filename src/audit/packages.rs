@@ -1,4 +1,4 @@
-//! The Debian and Python packages that differ between two images, as their files tell.
+//! The Debian and Python packages that differ between two images, read from their files.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::Read;
@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::file_system::FileSystem;
 use super::files::{Change, FileChange};
-use super::scans::Scans;
+use super::scan::Scans;
 use crate::model::ImagePath;
 use crate::model::python::package_name;
 use crate::oci::{Image, tarball};
@@ -36,22 +36,22 @@ pub struct DebianPackages {
 }
 
 impl DebianPackages {
-    /// Reads the layers that hold dpkg's database, as far as `system` was made of them.
+    /// Reads dpkg's database from the layers that `system` was built from.
     pub fn of(image: &Image, layers: &[Descriptor], scans: &Scans, system: &FileSystem) -> Result<Self> {
         let is_status = |path: &str| path == "status" || path.starts_with("status.d/");
         let in_database = |path: &ImagePath| Some(path.to_string().strip_prefix(DPKG)?.to_owned());
-        let is_wanted = |path: &ImagePath| {
+        let is_needed = |path: &ImagePath| {
             in_database(path).is_some_and(|path| is_status(&path) || path.ends_with(".list"))
         };
-        let wanted: BTreeSet<_> =
-            system.iter().map(|(path, _)| path).filter(|path| is_wanted(path)).collect();
+        let needed: BTreeSet<_> =
+            system.iter().map(|(path, _)| path).filter(|path| is_needed(path)).collect();
         let holds_any = |layer: &&Descriptor| {
-            scans.get(layer).is_some_and(|scan| scan.entries.iter().any(|(path, _)| wanted.contains(path)))
+            scans.get(layer).is_some_and(|scan| scan.entries.iter().any(|(path, _)| needed.contains(path)))
         };
         let mut texts = BTreeMap::new();
         for layer in layers.iter().filter(holds_any) {
             tarball::read(image.blobs.open(layer)?.take(layer.size()), &mut |entry| {
-                if let Some(name) = in_database(&entry.path).filter(|_| wanted.contains(&entry.path)) {
+                if let Some(name) = in_database(&entry.path).filter(|_| needed.contains(&entry.path)) {
                     texts.insert(name, files::first_bytes(entry.body.reader(), MAX_DATABASE_FILE_BYTES)?);
                 }
                 Ok(())
@@ -74,7 +74,7 @@ impl DebianPackages {
         Ok(packages)
     }
 
-    /// The packages that differ in `new`. Each of `files` that belongs to one of them is told so.
+    /// The packages that differ in `new`. Also sets `package` in each of `files` that belongs to one.
     pub fn changes_to(&self, new: &Self, files: &mut [FileChange]) -> Vec<PackageChange> {
         let pairs = self.versions.iter().merge_join_by(&new.versions, |(old, _), (new, _)| old.cmp(new));
         let change = |pair: EitherOrBoth<(&String, &String)>| {
@@ -87,15 +87,15 @@ impl DebianPackages {
         for file in files {
             let listed_by =
                 [new, self].into_iter().filter_map(|side| side.owners.get(&file.path)).map(String::as_str);
-            let mut owners = listed_by.chain(made_for(&file.path));
+            let mut owners = listed_by.chain(owner_of_generated(&file.path));
             file.package = owners.find(|name| changed.contains(name)).map(str::to_owned);
         }
         changes
     }
 }
 
-/// The package that a generated file, such as `/var/lib/dpkg/info/libc6:amd64.md5sums`, was made for.
-fn made_for(path: &str) -> Option<&str> {
+/// The package that owns a generated file, such as `/var/lib/dpkg/info/libc6:amd64.md5sums`.
+fn owner_of_generated(path: &str) -> Option<&str> {
     if path.starts_with("/etc/ssl/certs/") || path == "/etc/ca-certificates.conf" {
         return Some("ca-certificates");
     }
@@ -103,11 +103,11 @@ fn made_for(path: &str) -> Option<&str> {
     id.split(':').next()
 }
 
-/// The Python packages among `files`.
-pub fn changes(files: &[FileChange]) -> Vec<PackageChange> {
+/// The Python packages whose `RECORD` is among `files`.
+pub fn python_changes(files: &[FileChange]) -> Vec<PackageChange> {
     let mut changes = BTreeMap::<String, PackageChange>::new();
     for file in files {
-        let Some((name, version)) = recorded_by(&file.path.to_string()) else { continue };
+        let Some((name, version)) = parse_record_path(&file.path) else { continue };
         let change =
             changes.entry(name.clone()).or_insert(PackageChange { name, ..PackageChange::default() });
         if file.change != Change::Added {
@@ -121,20 +121,8 @@ pub fn changes(files: &[FileChange]) -> Vec<PackageChange> {
 }
 
 /// The name and version in `…/site-packages/NAME-VERSION.dist-info/RECORD`.
-fn recorded_by(path: &str) -> Option<(String, String)> {
+fn parse_record_path(path: &str) -> Option<(String, String)> {
     let (_, folder) = path.strip_suffix(".dist-info/RECORD")?.rsplit_once("-packages/")?;
     let (name, version) = folder.rsplit_once('-')?;
     Some((package_name(name).ok()?, version.to_owned()))
-}
-
-impl PackageChange {
-    /// `kind` is "Debian" or "Python".
-    pub fn line(&self, kind: &str) -> String {
-        let (change, versions) = match (&self.old, &self.new) {
-            (Some(old), Some(new)) => (Change::Changed, format!("{old} -> {new}")),
-            (Some(old), None) => (Change::Removed, old.clone()),
-            (None, new) => (Change::Added, new.clone().unwrap_or_default()),
-        };
-        format!("{change} {kind} package {}: {versions}", self.name)
-    }
 }

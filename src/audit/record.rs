@@ -1,4 +1,4 @@
-//! The record that an image carries. Whoever made the image wrote it, so nothing is built from it.
+//! The record that an image carries. Anyone can write a record, so nothing is built from one.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ use crate::model::{
 };
 use crate::util::{Exit, text};
 
-/// `None` for an image that another tool made, or that stands on top of one of ours.
+/// `None` for an image that another tool made, even on a base that cudaimg built.
 pub fn recorded_plan(side: Side) -> Result<Option<Plan>> {
     let plan = record_json(side)?.map(Plan::of_record).transpose();
     plan.map_err(|error| anyhow::anyhow!(text::printable(&error.to_string())))
@@ -25,7 +25,7 @@ fn record_json(side: Side) -> Result<Option<Value>> {
     Ok(config.remove(RECORD_FIELD))
 }
 
-/// A release writes one layer format, so it can say nothing of an image of another.
+/// Fails for an image of another layer format, which this release cannot rebuild.
 pub fn ensure_own_format(side: Side) -> Result<()> {
     let release = match record_json(side)?.and_then(|record| record["layer_format"].as_u64()) {
         Some(1 | 2) => "cudaimg 0.1.0",
@@ -65,24 +65,24 @@ pub fn nearest_selection(
     let known = loaded.components();
     let mut selected: BTreeSet<_> = record.toolkit.selected.keys().cloned().collect();
     selected.retain(|name| known.contains_key(name));
-    let word = |name: &String| match record.toolkit.own_input(name) {
-        Some(input) if known[name].is_addon() => addon_word(name, input, &plain, lock),
+    let argument = |name: &String| match record.toolkit.own_input(name) {
+        Some(input) if known[name].is_addon() => addon_argument(name, input, &plain, lock),
         _ => name.clone(),
     };
     if let Some(app) = &record.app {
-        selection.with = app.opens.intersection(&selected).map(word).collect();
+        selection.with = app.opens.intersection(&selected).map(argument).collect();
     } else if plain.components.is_subset(&selected) {
-        selection.with = selected.difference(&plain.components).map(word).collect();
+        selection.with = selected.difference(&plain.components).map(argument).collect();
     } else if selection.components.is_empty() {
         let needed: BTreeSet<_> = selected.iter().flat_map(|name| known[name].needs.clone()).collect();
-        selection.components = selected.difference(&needed).map(word).collect();
+        selection.components = selected.difference(&needed).map(argument).collect();
     }
     selection.with.extend(given.with);
     Ok(selection)
 }
 
-/// `cudnn`, or `cudnn=9.10` if the lock pins the recorded file under that release.
-fn addon_word(name: &str, input: &Input, request: &ImageRequest, lock: &Lock) -> String {
+/// The value for `--with`: `cudnn`, or `cudnn=9.10` if the lock pins the recorded file under that release.
+fn addon_argument(name: &str, input: &Input, request: &ImageRequest, lock: &Lock) -> String {
     let addon = &request.loaded.components()[name];
     let is_recorded = |request: &ImageRequest| {
         request.addon_pin(name, addon, lock).is_some_and(|pin| input.pins.contains(pin))
@@ -97,7 +97,7 @@ fn addon_word(name: &str, input: &Input, request: &ImageRequest, lock: &Lock) ->
     pinned.filter(|_| !is_recorded(request)).map_or(name.to_owned(), |release| format!("{name}={release}"))
 }
 
-/// The fields, two levels deep, in which an image's record is not the planned one.
+/// The fields, up to two levels deep, in which an image's record differs from the planned one.
 pub fn departures(planned: &Record, recorded: &Record) -> Result<Vec<String>> {
     let planned = Record { compression: recorded.compression, epoch: recorded.epoch, ..planned.clone() };
     let mut fields = Vec::new();

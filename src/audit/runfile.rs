@@ -116,8 +116,8 @@ impl Member {
         self.path.match_indices('/').map(|(slash, _)| &self.path[..=slash])
     }
 
-    /// Describes what happens to the folder that holds this member at the relative path `inside`. `None` if a
-    /// rule changes that relative path.
+    /// Describes what happens to the parent folder in which this member has the path `inside`.
+    /// `None` if a rule changes that path.
     pub fn folder_action(&self, inside: &str) -> Option<String> {
         let folder =
             |to: &'_ str| to.strip_suffix(inside).map(|to| if to.is_empty() { "./" } else { to }.to_owned());

@@ -1,11 +1,13 @@
-//! Reads a layer once, and notes all that can differ about each entry.
+//! Reads a layer once, and records each entry's attributes and hash.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
 
 use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
+use itertools::Itertools;
 use oci_spec::image::Descriptor;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use tar::EntryType;
 
@@ -25,7 +27,7 @@ pub struct File {
     pub meta: Meta,
     pub sha256: Option<Sha256>,
     pub mtime: u64,
-    /// What a device or a pipe is; its `meta` is that of an empty file.
+    /// The description of a device or a pipe, whose `meta` is that of an empty file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub special: Option<String>,
     /// A hash of the extended attributes, such as capabilities.
@@ -38,15 +40,39 @@ pub struct Scan {
     pub entries: Vec<(ImagePath, File)>,
     /// The hash of the uncompressed tar, if it could be read to its end.
     pub diff_id: Option<Sha256>,
-    /// Why the blob is not what its descriptor says, or no sound tar.
+    /// Why the blob does not match its descriptor, or is not a valid tar.
     pub fault: Option<String>,
-    /// The entries whose headers an engine could read otherwise.
+    /// The entries whose headers engines could read differently.
     #[serde(default)]
     pub ambiguities: Vec<String>,
 }
 
+/// The scans of intact layers, by digest.
+#[derive(Default)]
+pub struct Scans(HashMap<String, Scan>);
+
+impl Scans {
+    /// Scans the layers that are not here yet.
+    pub fn add(&mut self, store: &Store, image: &Image, layers: &[Descriptor]) -> Result<()> {
+        let unique = layers.iter().unique_by(|layer| layer.digest().to_string());
+        let unread = unique.filter(|layer| self.get(layer).is_none()).collect_vec();
+        let scan = |layer: &Descriptor| Ok((layer.digest().to_string(), Scan::cached(store, image, layer)?));
+        let scans: Vec<_> = unread.into_par_iter().map(scan).collect::<Result<_>>()?;
+        self.0.extend(scans);
+        Ok(())
+    }
+
+    pub fn get(&self, layer: &Descriptor) -> Option<&Scan> {
+        self.0.get(layer.digest().as_ref())
+    }
+
+    pub fn of(&self, layers: &[Descriptor]) -> Vec<&Scan> {
+        layers.iter().filter_map(|layer| self.get(layer)).collect()
+    }
+}
+
 impl File {
-    /// What an unpacker makes where a layer leaves a folder out.
+    /// The folder that an unpacker creates where a layer lists none.
     pub fn plain_folder() -> Self {
         Self { meta: Meta::dir(), sha256: None, mtime: 0, special: None, xattrs: None }
     }
@@ -57,25 +83,25 @@ impl File {
 }
 
 impl Scan {
-    /// Reads the blob itself, as far as it can be read.
+    /// Reads the blob up to its end or its first fault, and ignores the cache.
     pub fn of(image: &Image, layer: &Descriptor) -> Result<Self> {
         let mut blob = HashingReader::new(open(image, layer)?);
         let mut scan = Self::default();
         let read = read_entries(&mut blob, &mut scan);
         let mismatch = mismatch(layer, blob.finish()?)?;
-        // The tar crate's messages quote the bytes that it stumbled over.
-        let stumble = read.as_ref().err().map(|error| text::printable(&format!("{error:#}")));
-        let fault = [mismatch, stumble].into_iter().flatten().reduce(|a, b| format!("{a}; {b}"));
+        // The tar crate's messages quote raw bytes of the input.
+        let read_error = read.as_ref().err().map(|error| text::printable(&format!("{error:#}")));
+        let fault = [mismatch, read_error].into_iter().flatten().reduce(|a, b| format!("{a}; {b}"));
         Ok(Self { diff_id: read.ok(), fault, ..scan })
     }
 
-    /// The scan of a sound blob of this digest. The blob is read only if the cache has no scan of it.
-    pub fn remembered(store: &Store, image: &Image, layer: &Descriptor) -> Result<Self> {
+    /// The scan of an intact blob with this digest. The blob is read only if the cache has no scan.
+    fn cached(store: &Store, image: &Image, layer: &Descriptor) -> Result<Self> {
         let key = digest_of(layer)?;
         if let Some(scan) = store.record(RECORD_KIND, key) {
             return Ok(scan);
         }
-        // A cache of cudaimg 0.1.0 has scans without the ambiguities, which serve only where the blob is gone.
+        // The scans of cudaimg 0.1.0 lack the ambiguities, so they are used only if the blob is gone.
         let scan = match Self::of(image, layer) {
             Ok(scan) => scan,
             Err(error) => return store.record("scans", key).ok_or(error),
@@ -97,7 +123,7 @@ pub fn is_intact(image: &Image, blob: &Descriptor) -> Result<bool> {
 fn open(image: &Image, blob: &Descriptor) -> Result<impl Read> {
     let stream =
         image.blobs.open(blob).with_context(|| format!("cannot read the layer {}", blob.digest()))?;
-    // Enough to name the file that made a blob longer, yet an end to one that has none.
+    // Reading past the stated size finds the file that made a blob longer. The limit stops an endless blob.
     let limit = blob.size().saturating_mul(2).saturating_add(1 << 20);
     Ok(registry::progress("reading", blob).wrap_read(stream.take(limit)))
 }
@@ -112,7 +138,7 @@ fn read_entries(blob: &mut dyn Read, Scan { entries, ambiguities, .. }: &mut Sca
 
     let read = tarball::members(&mut plain, &mut |path, member| {
         ensure!(entries.len() < MAX_ENTRIES, "it is over the limit of {MAX_ENTRIES} entries");
-        ambiguities.extend(strict::in_tar_header(member)?.map(|doubt| format!("/{path} {doubt}")));
+        ambiguities.extend(strict::in_tar_header(member)?.map(|why| format!("/{path} {why}")));
         if member.header().entry_type() == EntryType::XGlobalHeader {
             return Ok(());
         }

@@ -18,26 +18,26 @@ pub struct SettingChange {
     pub new: Option<Value>,
 }
 
-/// An image's configuration and annotations by dotted name, less its list of layers.
+/// An image's configuration and annotations by dotted name, without the list of layers.
 pub struct ConfigFields(BTreeMap<String, Value>);
 
 impl ConfigFields {
-    /// From the JSON itself, so that fields unknown to `oci-spec` count too.
+    /// Reads the raw JSON, so that fields unknown to `oci-spec` are compared too.
     pub fn of(image: &Image, variant: &Variant) -> Result<Self> {
         let mut settings = Self(BTreeMap::new());
         let fields: serde_json::Map<_, _> = image.parse(variant.manifest.config())?;
         for (name, value) in fields {
             match (name.as_str(), value) {
                 ("rootfs", _) => {}
-                ("history", steps) => settings.add(name, abridged(steps)),
+                ("history", steps) => settings.add(name, short_hash(steps)),
                 (RECORD_FIELD, json @ Value::Object(_)) => {
-                    // In today's format, so that two formats of one record agree.
+                    // Converts to the current format, so that two formats of one record compare equal.
                     let record = Record::read(&json).map_or(Ok(json), serde_json::to_value)?;
                     for (part, value) in record.as_object().into_iter().flatten() {
-                        settings.add(format!("{name}.{part}"), abridged(value.clone()));
+                        settings.add(format!("{name}.{part}"), short_hash(value.clone()));
                     }
                 }
-                (_, value) => settings.add(unmistakable(&name), value),
+                (_, value) => settings.add(quoted_if_ambiguous(&name), value),
             }
         }
         settings.add("annotations".into(), serde_json::to_value(variant.manifest.annotations())?);
@@ -64,7 +64,7 @@ impl ConfigFields {
             }
             Value::Object(fields) => {
                 for (field, value) in fields {
-                    let field = if name == "config" { unmistakable(&field) } else { field };
+                    let field = if name == "config" { quoted_if_ambiguous(&field) } else { field };
                     self.add(format!("{name}.{field}"), value)
                 }
             }
@@ -83,18 +83,17 @@ impl ConfigFields {
 
     /// A name that comes twice keeps both values, so that neither hides the other.
     fn put(&mut self, name: String, value: Value) {
-        let mut values = match self.0.remove(&name) {
-            None => return drop(self.0.insert(name, value)),
-            Some(Value::Array(earlier)) => earlier,
-            Some(earlier) => vec![earlier],
+        let merged = match self.0.remove(&name) {
+            None => value,
+            Some(Value::Array(earlier)) => earlier.into_iter().chain([value]).collect(),
+            Some(earlier) => vec![earlier, value].into(),
         };
-        values.push(value);
-        self.0.insert(name, values.into());
+        self.0.insert(name, merged);
     }
 }
 
-/// A list or table as a short hash: these are long, and the files show what they led to.
-fn abridged(mut value: Value) -> Value {
+/// Replaces a list or table by a short hash, because the changed files show its effect better.
+fn short_hash(mut value: Value) -> Value {
     if !value.is_array() && !value.is_object() {
         return value;
     }
@@ -102,7 +101,7 @@ fn abridged(mut value: Value) -> Value {
     format!("({:.16})", Sha256::of(value.to_string()).to_string()).into()
 }
 
-/// Keeps a field named `config.User` from passing for the `User` of `config`.
-fn unmistakable(field: &str) -> String {
+/// Quotes a field named `config.User`, so that it is not confused with the `User` of `config`.
+fn quoted_if_ambiguous(field: &str) -> String {
     if field.contains('.') || field == "annotations" { format!("{field:?}") } else { field.to_owned() }
 }

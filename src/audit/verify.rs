@@ -1,4 +1,4 @@
-//! Holds an image against a fresh build of its plan. Nothing that the image says of itself is trusted.
+//! Compares an image with a fresh build of its plan. None of the image's digests is trusted.
 
 use anyhow::Result;
 use itertools::{Itertools, izip};
@@ -6,12 +6,11 @@ use oci_spec::image::Descriptor;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::compare::{Differences, LayerChange, Side, layer_changes, unshared};
+use super::compare::{Differences, LayerChange, Side, layer_changes, surplus};
 use super::file_system::FileSystem;
 use super::files::{self, Change};
 use super::packages;
-use super::scan::{self, Scan};
-use super::scans::Scans;
+use super::scan::{self, Scan, Scans};
 use super::settings::SettingChange;
 use crate::cache::Store;
 use crate::model::RECORD_FIELD;
@@ -20,7 +19,7 @@ use crate::model::RECORD_FIELD;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
-    /// The same digest, and every blob is what its digest says.
+    /// The same digest, and every blob matches its digest.
     Identical,
     /// The same configuration and uncompressed layers, as after `docker save` or recompression.
     Repacked,
@@ -32,9 +31,9 @@ pub enum Verdict {
 #[derive(Serialize)]
 pub struct Verification {
     pub verdict: Verdict,
-    /// The layers are of another format or compression, so files were compared in place of digests.
+    /// The layers are of another format or compression, so files were compared instead of digests.
     pub across_formats: bool,
-    /// What turns the rebuilt image into the one that was given.
+    /// The changes from the rebuilt image to the given one.
     #[serde(flatten)]
     pub differences: Differences,
 }
@@ -50,21 +49,25 @@ pub fn verify(store: &Store, rebuilt: Side, given: Side) -> Result<Verification>
 
     let config = |side: Side| side.variant.manifest.config().digest().clone();
     let mut ambiguities = given.image.ambiguities(given.variant)?;
-    let is_sound =
+    let is_intact =
         faults.is_empty() && ambiguities.is_empty() && given.layers().len() == given.diff_ids().len();
-    if is_sound && settings.is_empty() && config(rebuilt) == config(given) {
+    if is_intact && settings.is_empty() && config(rebuilt) == config(given) {
         let identical = rebuilt.variant.descriptor.digest() == given.variant.descriptor.digest();
         let verdict = if identical { Verdict::Identical } else { Verdict::Repacked };
         return Ok(Verification { verdict, across_formats: !identical, differences: Differences::default() });
     }
 
     let mut scans = Scans::default();
-    scans.remember(store, rebuilt.image, rebuilt.layers())?;
-    let read =
-        given.layers().iter().zip(read).map(|(layer, read)| completed(read, scans.get(layer))).collect_vec();
+    scans.add(store, rebuilt.image, rebuilt.layers())?;
+    let read = given
+        .layers()
+        .iter()
+        .zip(read)
+        .map(|(layer, read)| fill_unread(read, scans.get(layer)))
+        .collect_vec();
     let (expected, found) = (FileSystem::of(scans.of(rebuilt.layers()))?, FileSystem::of(&read)?);
-    // What is ambiguous in a pinned base image belongs to the recipe.
-    ambiguities.extend(unshared(&found.ambiguities, &expected.ambiguities));
+    // The rebuilt image shares the ambiguities of a pinned base image, so those are not reported.
+    ambiguities.extend(surplus(&found.ambiguities, &expected.ambiguities));
     let files = files::changes(&expected, &found, true);
     let mut layers = layer_changes(rebuilt, given);
     if across_formats {
@@ -72,28 +75,25 @@ pub fn verify(store: &Store, rebuilt: Side, given: Side) -> Result<Verification>
         settings.retain(|setting| !is_about_compression(setting) && setting.name != "history");
     }
     layers.retain(|layer| {
-        layer.change != Change::Added || faults.iter().all(|(place, _)| place + 1 != layer.number)
+        layer.change != Change::Added || faults.iter().all(|(index, _)| index + 1 != layer.number)
     });
     let damaged =
-        |(place, fault)| LayerChange { fault: Some(fault), ..given.layer_change(place, Change::Changed) };
+        |(index, fault)| LayerChange { fault: Some(fault), ..given.layer_change(index, Change::Changed) };
     layers.extend(faults.into_iter().map(damaged));
     let differences = Differences {
         layers,
         settings,
-        python_packages: packages::changes(&files),
+        python_packages: packages::python_changes(&files),
         files,
         ambiguities,
         ..Differences::default()
     };
-    let same_files = across_formats && is_sound && !differences.in_content();
-    Ok(Verification {
-        verdict: if same_files { Verdict::SameFiles } else { Verdict::Differs },
-        across_formats,
-        differences,
-    })
+    let same_files = across_formats && is_intact && !differences.in_content();
+    let verdict = if same_files { Verdict::SameFiles } else { Verdict::Differs };
+    Ok(Verification { verdict, across_formats, differences })
 }
 
-/// `None` for a layer whose bytes are those of a rebuilt one: it needs no unpacking.
+/// `None` for a layer with the same bytes as a rebuilt one, which needs no unpacking.
 fn read_layer(rebuilt: Side, given: Side, layer: &Descriptor) -> Result<Option<Scan>> {
     let is_expected = rebuilt.layers().iter().any(|expected| expected.digest() == layer.digest());
     if is_expected && scan::is_intact(given.image, layer)? {
@@ -102,27 +102,27 @@ fn read_layer(rebuilt: Side, given: Side, layer: &Descriptor) -> Result<Option<S
     Scan::of(given.image, layer).map(Some)
 }
 
-/// The places of the layers that are not what the manifest or the configuration says, and why.
+/// The index and the fault of each layer that does not match the manifest or the configuration.
 fn faults(rebuilt: Side, given: Side, read: &[Option<Scan>]) -> Vec<(usize, String)> {
-    let fault = |place: usize, layer: &Descriptor, read: &Option<Scan>| {
+    let fault = |index: usize, layer: &Descriptor, read: &Option<Scan>| {
         let diff_id = match read {
             Some(Scan { fault: Some(fault), .. }) => return Some(fault.clone()),
             Some(scan) => scan.diff_id?.prefixed(),
             None => {
-                let twin = rebuilt.layers().iter().position(|twin| twin.digest() == layer.digest())?;
-                rebuilt.diff_ids().get(twin)?.clone()
+                let same = rebuilt.layers().iter().position(|same| same.digest() == layer.digest())?;
+                rebuilt.diff_ids().get(same)?.clone()
             }
         };
-        let is_listed = given.diff_ids().get(place) == Some(&diff_id);
+        let is_listed = given.diff_ids().get(index) == Some(&diff_id);
         (!is_listed)
             .then(|| format!("it unpacks to {diff_id}, which the configuration does not list in its place"))
     };
     let layers = izip!(0.., given.layers(), read);
-    layers.filter_map(|(place, layer, read)| Some((place, fault(place, layer, read)?))).collect()
+    layers.filter_map(|(index, layer, read)| Some((index, fault(index, layer, read)?))).collect()
 }
 
-/// What lies past the point where a blob broke off is unknown, and so is not reported as removed.
-fn completed(read: Option<Scan>, expected: Option<&Scan>) -> Scan {
+/// Fills a truncated scan with the expected entries, so that unread files are not reported as removed.
+fn fill_unread(read: Option<Scan>, expected: Option<&Scan>) -> Scan {
     let mut scan = read.unwrap_or_default();
     if scan.diff_id.is_none() {
         let unread = expected.into_iter().flat_map(|expected| &expected.entries).skip(scan.entries.len());

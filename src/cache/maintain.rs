@@ -12,9 +12,10 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::blobs::{Store, note_use, unseal};
 use super::names;
+use super::records::unseal;
 use super::scratch::remove;
+use super::store::{Store, mark_used};
 use super::trees::{CONTENTS, StoredTree};
 use crate::model::Sha256;
 use crate::util::{files, report};
@@ -55,15 +56,15 @@ pub struct Limits {
 impl Store {
     /// Every file, the most recently used first.
     pub fn items(&self) -> Result<Vec<CacheFile>> {
-        let mut found = vec![(self.blob_dir(), &names::BLOB, None)];
+        let mut folders = vec![(self.blob_dir(), &names::BLOB, None)];
         let record_kinds = std::fs::read_dir(self.root.join("records")).into_iter().flatten().flatten();
-        found.extend(record_kinds.map(|kind| (kind.path(), &names::RECORD, Some(CacheFileKind::Records))));
-        found.extend(
+        folders.extend(record_kinds.map(|kind| (kind.path(), &names::RECORD, Some(CacheFileKind::Records))));
+        folders.extend(
             [&names::SCRATCH, &names::DOWNLOAD]
                 .map(|name| (self.temp_dir(), name, Some(CacheFileKind::Unfinished))),
         );
         let mut items = Vec::new();
-        for (folder, name, kind) in found {
+        for (folder, name, kind) in folders {
             for path in names::entries(&folder, name) {
                 match item(path, kind) {
                     // A running build has renamed the file.
@@ -77,9 +78,9 @@ impl Store {
         Ok(items)
     }
 
-    /// Waits until no other command has the cache open, and keeps them out until it is dropped.
+    /// Waits until no other command has the cache open, and keeps others out until the store is dropped.
     pub fn lock_exclusive(&self) -> Result<()> {
-        let lock = self.writing(self.lock.as_ref().ok_or(io::ErrorKind::ReadOnlyFilesystem.into()))?;
+        let lock = self.lock_file()?;
         if lock.try_lock().is_err() {
             report::note("waiting for the other cudaimg commands that use this cache");
             self.writing(lock.lock())?;
@@ -90,7 +91,7 @@ impl Store {
     /// Prunes to a size in the middle of a command, sparing the trees of these layers.
     /// Gives false, and removes nothing, if another command has the cache open.
     pub fn shrink(&self, max_size: u64, spared: &[Sha256]) -> Result<bool> {
-        let lock = self.writing(self.lock.as_ref().ok_or(io::ErrorKind::ReadOnlyFilesystem.into()))?;
+        let lock = self.lock_file()?;
         let spared: Vec<_> = spared.iter().map(|&diff_id| self.tree_folder(diff_id)).collect();
         let prune = || {
             let mut items = self.items()?;
@@ -101,9 +102,13 @@ impl Store {
             self.remove(&excess)
         };
         let pruned = lock.try_lock().is_ok().then(prune).transpose();
-        // Even a refused attempt gives up the shared lock.
+        // A failed `try_lock` releases the shared lock too.
         self.writing(lock.lock_shared())?;
         Ok(pruned?.is_some())
+    }
+
+    fn lock_file(&self) -> Result<&std::fs::File> {
+        self.writing(self.lock.as_ref().ok_or(io::ErrorKind::ReadOnlyFilesystem.into()))
     }
 
     /// Removes these items, and the scratch files of killed commands. Call `lock_exclusive` first.
@@ -127,24 +132,21 @@ fn item(path: PathBuf, kind: Option<CacheFileKind>) -> io::Result<Option<CacheFi
         Some(CacheFileKind::Unfinished) => CacheFileKind::Unfinished,
         _ if !file.is_file() => return Ok(None),
         Some(kind) => kind,
-        None => kind_of_blob(&path).inspect(|_| note_use(&path, last_used))?,
+        None => kind_of_blob(&path).inspect(|_| mark_used(&path, last_used))?,
     };
     let size = if file.is_dir() { size_of_folder(&path) } else { file.len() };
     Ok(Some(CacheFile { path, kind, size, last_used, linked: file.is_file() && file.nlink() > 1 }))
 }
 
-/// A job may have closed parts of its scratch folder, which then count for nothing.
+/// Skips the folders that a job has made unreadable.
 fn size_of_folder(folder: &Path) -> u64 {
     let entries = walkdir::WalkDir::new(folder).into_iter().flatten();
-    entries
-        .filter_map(|entry| entry.metadata().ok())
-        .filter(|file| file.is_file())
-        .map(|file| file.len())
-        .sum()
+    let files = entries.filter_map(|entry| entry.metadata().ok()).filter(|file| file.is_file());
+    files.map(|file| file.len()).sum()
 }
 
 impl CacheFile {
-    /// Reads the whole file to see that it still has its hash. This does not count as using it.
+    /// Reads the whole file to see that it still has its hash. The file is not marked as used.
     pub fn is_intact(&self) -> bool {
         let intact = match self.kind {
             CacheFileKind::Unfinished => return true,
@@ -152,9 +154,9 @@ impl CacheFile {
             CacheFileKind::Records => {
                 std::fs::read(&self.path).is_ok_and(|stored| unseal(&stored, &self.path).is_some())
             }
-            _ => Sha256::of_file(&self.path).is_ok_and(|(found, _)| self.path.ends_with(found.to_string())),
+            _ => Sha256::of_file(&self.path).is_ok_and(|(hash, _)| self.path.ends_with(hash.to_string())),
         };
-        note_use(&self.path, self.last_used);
+        mark_used(&self.path, self.last_used);
         intact
     }
 }
@@ -179,16 +181,17 @@ fn tree_item(path: PathBuf) -> CacheFile {
     let last_used = contents.metadata().and_then(|file| Ok(file.accessed()?.max(file.modified()?)));
     let last_used = last_used.unwrap_or(SystemTime::UNIX_EPOCH);
     let size = StoredTree::at(&path).map(|tree| tree.contents.bytes);
-    note_use(&contents, last_used);
+    mark_used(&contents, last_used);
     let kind = size.map_or(CacheFileKind::Unfinished, |_| CacheFileKind::Trees);
     CacheFile { path, kind, size: size.unwrap_or(0), last_used, linked: false }
 }
 
 /// Another user's tree cannot be read, and counts as intact.
 fn tree_is_intact(folder: &Path, last_used: SystemTime) -> bool {
-    let is_anothers = folder.metadata().is_ok_and(|it| it.uid() != rustix::process::geteuid().as_raw());
-    let intact = StoredTree::at(folder).is_some_and(|tree| tree.is_intact().unwrap_or(is_anothers));
-    note_use(&folder.join(CONTENTS), last_used);
+    let is_foreign =
+        folder.metadata().is_ok_and(|folder| folder.uid() != rustix::process::geteuid().as_raw());
+    let intact = StoredTree::at(folder).is_some_and(|tree| tree.is_intact().unwrap_or(is_foreign));
+    mark_used(&folder.join(CONTENTS), last_used);
     intact
 }
 

@@ -14,8 +14,8 @@ impl Scratch {
         let private = || Permissions::from_mode(0o700);
         let scratch =
             Self(tempfile::Builder::new().prefix(prefix).permissions(private()).tempdir_in(folder)?.keep());
-        // A project's folder hands down its own group, which a user namespace would not know.
-        // Where owners cannot be changed, none is handed down either.
+        // A setgid parent passes on its group, which a user namespace does not map. `chown` fails only on
+        // file systems without owners, where no group is passed on.
         let _ = std::os::unix::fs::chown(&*scratch, None, Some(rustix::process::getegid().as_raw()));
         fs_err::set_permissions(&*scratch, private())?;
         Ok(scratch)
@@ -32,7 +32,7 @@ impl Deref for Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        // The next command that has the cache alone clears any leftover.
+        // The next command that gets the exclusive lock removes any leftover.
         let _ = remove(&self.0);
     }
 }
@@ -43,12 +43,12 @@ pub fn remove(path: &Path) -> io::Result<()> {
         return fs_err::remove_file(path);
     }
     fs_err::remove_dir_all(path).or_else(|_| {
-        open_up(path)?;
+        make_accessible(path)?;
         fs_err::remove_dir_all(path)
     })
 }
 
-fn open_up(top: &Path) -> io::Result<()> {
+fn make_accessible(top: &Path) -> io::Result<()> {
     let mut folders = vec![top.to_owned()];
     while let Some(folder) = folders.pop() {
         fs_err::set_permissions(&folder, Permissions::from_mode(0o700))?;

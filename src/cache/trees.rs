@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufReader};
 use std::os::unix::ffi::OsStrExt;
-
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
@@ -13,12 +12,12 @@ use rustix::process::{getegid, geteuid};
 use serde::{Deserialize, Serialize};
 use walkdir::os::unix::MetadataExt;
 
-use super::blobs::{Store, note_use};
 use super::scratch::Scratch;
+use super::store::{Store, mark_used};
 use crate::model::{ImagePath, Sha256};
 use crate::util::{files, locked};
 
-/// Written last and removed first, so a tree that has it is whole.
+/// The contents file is written last and removed first, so a tree that has one is complete.
 pub(super) const CONTENTS: &str = "contents.json";
 const FILES: &str = "files";
 
@@ -35,7 +34,7 @@ pub struct StoredTree {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TreeContents {
     pub bytes: u64,
-    /// The paths that the layer deletes from lower ones. Whiteouts are not kept as files, since NFS has no form for them.
+    /// The paths that the layer deletes from lower layers. NFS cannot store whiteouts as files.
     pub deletions: BTreeSet<ImagePath>,
     /// The hash of the tree's `Checksums`.
     pub fingerprint: Sha256,
@@ -46,7 +45,7 @@ pub struct TreeContents {
 /// The CRC-32 of each file's content and each link's target, and zero for a folder.
 pub type Checksums = BTreeMap<ImagePath, u32>;
 
-/// A tree being written. Dropped unfinished, it leaves nothing behind.
+/// A tree being written, whose folder is removed unless it is committed.
 pub struct NewTree(Scratch);
 
 impl NewTree {
@@ -57,7 +56,7 @@ impl NewTree {
 
 impl Store {
     /// The tree of the layer with this diff ID, unless a file of it has been added, changed or removed.
-    /// Asking counts as using the tree, when the cache is pruned.
+    /// Marks the tree as used, for pruning.
     pub fn tree(&self, diff_id: Sha256) -> Option<StoredTree> {
         let folder = self.tree_folder(diff_id);
         let tree = StoredTree::at(&folder)?;
@@ -68,11 +67,11 @@ impl Store {
             };
             locked(&CHECKED).insert(folder.clone());
         }
-        note_use(&folder.join(CONTENTS), SystemTime::now());
+        mark_used(&folder.join(CONTENTS), SystemTime::now());
         Some(tree)
     }
 
-    /// Reads every file of a tree, if there is one, and has a damaged tree unpacked again at its next use.
+    /// Reads every file of a tree, if there is one. A damaged tree is unpacked again at its next use.
     pub fn discard_damaged_tree(&self, diff_id: Sha256) -> Result<()> {
         match self.tree(diff_id) {
             Some(tree) if !tree.is_intact().unwrap_or(false) => {
@@ -85,12 +84,12 @@ impl Store {
     pub fn new_tree(&self) -> Result<NewTree> {
         let tree = NewTree(self.scratch()?);
         self.writing(fs_err::create_dir_all(tree.files()))?;
-        // A layer's /tmp is open to all, and must not be so to this machine's other users.
+        // A layer's /tmp is world-writable, so this machine's other users must not reach it.
         self.writing(rustix::fs::chmod(tree.files(), rustix::fs::Mode::RWXU).map_err(Into::into))?;
         Ok(tree)
     }
 
-    /// Publishes a tree, unless another command has been quicker.
+    /// Publishes a tree, unless another command has published it first.
     pub fn commit_tree(
         &self,
         NewTree(scratch): NewTree,
@@ -98,16 +97,16 @@ impl Store {
         contents: &TreeContents,
     ) -> Result<()> {
         let _open = self.gate.read();
-        let (made, folder) = (scratch.join("tree"), self.tree_folder(diff_id));
-        let stamp = Some(StoredTree { files: made.join(FILES), contents: contents.clone() }.stamp()?);
+        let (unpacked, folder) = (scratch.join("tree"), self.tree_folder(diff_id));
+        let stamp = Some(StoredTree { files: unpacked.join(FILES), contents: contents.clone() }.stamp()?);
         let contents = serde_json::to_vec(&TreeContents { stamp, ..contents.clone() })?;
-        self.writing(fs_err::write(made.join(CONTENTS), contents))?;
+        self.writing(fs_err::write(unpacked.join(CONTENTS), contents))?;
         self.writing(fs_err::create_dir_all(self.tree_dir()))?;
         if folder.exists() && self.tree(diff_id).is_none() {
             // Another command may be moving the damaged tree too.
             let _ = std::fs::rename(&folder, scratch.join("damaged"));
         }
-        match fs_err::rename(made, &folder) {
+        match fs_err::rename(unpacked, &folder) {
             Err(_) if self.tree(diff_id).is_some() => Ok(()),
             renamed => self.writing(renamed).map(|()| locked(&CHECKED).extend([folder])),
         }
@@ -118,12 +117,12 @@ impl Store {
         [self.root.clone(), self.root.with_file_name("trees")]
     }
 
-    /// Beside `v1`, since the `cache prune` of 0.1.0 would remove some of a tree's files and leave others.
+    /// Trees lie outside `v1`, because the `cache prune` of 0.1.0 would remove only some of a tree's files.
     pub(super) fn tree_dir(&self) -> PathBuf {
         self.root.with_file_name("trees").join("v1")
     }
 
-    /// A user namespace knows one user and one group, and cannot change the files of another.
+    /// Each user and group has its own trees, because a user namespace cannot change another owner's files.
     pub(super) fn tree_folder(&self, diff_id: Sha256) -> PathBuf {
         self.tree_dir().join(format!("{diff_id}.{}.{}", geteuid().as_raw(), getegid().as_raw()))
     }
@@ -154,7 +153,7 @@ impl StoredTree {
         Sha256::of_json(&(found, &self.contents.deletions))
     }
 
-    /// For a tree of cudaimg 0.1.0, which has no stamp.
+    /// Checks and stamps a tree of cudaimg 0.1.0, which wrote no stamps.
     fn stamp_if_intact(&self) -> Option<Sha256> {
         let stamp = self.stamp().ok().filter(|_| self.is_intact().unwrap_or(false))?;
         let contents =
@@ -176,10 +175,8 @@ impl StoredTree {
             if entry.file_type().is_symlink() {
                 io::copy(&mut entry.path().read_link()?.as_os_str().as_bytes(), &mut checksum)?;
             } else if entry.file_type().is_file() {
-                io::copy(
-                    &mut BufReader::with_capacity(256 << 10, std::fs::File::open(entry.path())?),
-                    &mut checksum,
-                )?;
+                let file = std::fs::File::open(entry.path())?;
+                io::copy(&mut BufReader::with_capacity(256 << 10, file), &mut checksum)?;
             }
             checksums.insert(path, checksum.crc().sum());
         }

@@ -7,17 +7,18 @@ use anyhow::{Context, Result};
 use oci_spec::image::{Descriptor, ImageManifest};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use tar::{EntryType, Header};
 
 use super::copy::{
     BLOB_FOLDER, INDEX_FILE, MARKER, MARKER_FILE, TEMP_PREFIX, blob_name, empty_index, temp_file,
 };
+use super::entry::Meta;
 use super::image::{Image, canonical_json};
+use super::layer::header;
 use super::name::{self, Name};
+use crate::model::ImagePath;
 use crate::util::first_bytes;
 
 pub const DOCKER_MANIFEST_FILE: &str = "manifest.json";
-const BLOCK: usize = 512;
 
 /// An entry of `manifest.json`, which is all that Docker's classic store reads.
 #[derive(Serialize, Deserialize)]
@@ -29,14 +30,14 @@ pub struct DockerEntry {
 }
 
 /// Streams the archive; the same image and names give the same bytes.
-/// Docker's classic store has one platform to a name, and gives the names to the first.
+/// Docker's classic store allows one platform for a name, so the names go to the first platform.
 pub fn write_archive(image: &Image, names: &[String], out: impl Write) -> Result<()> {
     let blobs = image.all_blobs()?;
     blobs.par_iter().try_for_each(|blob| image.blobs.pull_into_cache(blob))?;
     write(image, names, &blobs, out, Image::copy_blob)
 }
 
-/// For an engine that has all layers of one platform's image but these. Each blob is hashed as it is sent.
+/// Streams an archive with only these layers, for an engine that has the others. Each blob is hashed.
 pub fn write_thin_archive(
     image: &Image,
     names: &[String],
@@ -65,15 +66,15 @@ fn write<W: Write>(
     ];
     let mut out = BufWriter::with_capacity(64 << 10, out);
     for (name, content) in documents {
-        member(&mut out, name, content.len() as u64, |out| Ok(out.write_all(&content)?))?;
+        add_file(&mut out, name, content.len() as u64, |out| Ok(out.write_all(&content)?))?;
     }
-    for folder in ["blobs/", &format!("{BLOB_FOLDER}/")] {
-        member(&mut out, folder, 0, |_| Ok(()))?;
+    for folder in ["blobs", BLOB_FOLDER] {
+        out.write_all(&header::encode(&ImagePath::new(folder)?, &Meta::dir(), 0))?;
     }
     for blob in blobs {
-        member(&mut out, &blob_name(blob)?, blob.size(), |out| copy(image, blob, out))?;
+        add_file(&mut out, &blob_name(blob)?, blob.size(), |out| copy(image, blob, out))?;
     }
-    out.write_all(&[0; 2 * BLOCK])?;
+    out.write_all(header::END_OF_ARCHIVE)?;
     Ok(out.flush()?)
 }
 
@@ -85,7 +86,7 @@ pub fn is_archive_name(path: &Path) -> bool {
 /// Whether a file starts as `write_archive` starts one. `docker save` and `tar` write other headers.
 pub fn has_own_header(path: &Path) -> Result<bool> {
     let mut start = Vec::new();
-    member(&mut start, MARKER_FILE, MARKER.len() as u64, |out| Ok(out.write_all(MARKER)?))?;
+    add_file(&mut start, MARKER_FILE, MARKER.len() as u64, |out| Ok(out.write_all(MARKER)?))?;
     Ok(first_bytes(fs_err::File::open(path)?, start.len() as u64)? == start)
 }
 
@@ -105,7 +106,7 @@ pub fn save_archive(image: &Image, names: &[String], path: &Path) -> Result<()> 
     save().with_context(|| format!("cannot write the archive {}", path.display()))
 }
 
-/// Removes the partial archives of killed runs. A live one is locked before its first byte.
+/// Removes the partial archives of killed runs. A running build locks its file before it writes.
 fn clear_abandoned(folder: &Path) {
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
         if entry.file_name().to_string_lossy().starts_with(TEMP_PREFIX)
@@ -128,25 +129,13 @@ fn docker_manifest(image: &Image, names: &[Name]) -> Result<Vec<DockerEntry>> {
     image.manifests()?.into_iter().map(entry).collect()
 }
 
-/// A name that ends in `/` is a folder.
-fn member<W: Write>(
+fn add_file<W: Write>(
     out: &mut W,
     name: &str,
     size: u64,
     body: impl FnOnce(&mut W) -> Result<()>,
 ) -> Result<()> {
-    let (kind, mode) =
-        if name.ends_with('/') { (EntryType::Directory, 0o755) } else { (EntryType::Regular, 0o644) };
-    let mut header = Header::new_gnu();
-    header.set_path(name)?;
-    header.set_entry_type(kind);
-    header.set_mode(mode);
-    header.set_size(size);
-    header.set_uid(0);
-    header.set_gid(0);
-    header.set_cksum();
-    out.write_all(header.as_bytes())?;
+    out.write_all(&header::encode(&ImagePath::new(name)?, &Meta::file(size, false), 0))?;
     body(out)?;
-    let padding = size.next_multiple_of(BLOCK as u64) - size;
-    Ok(out.write_all(&[0; BLOCK][..padding as usize])?)
+    Ok(out.write_all(header::padding(size))?)
 }

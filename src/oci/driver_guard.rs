@@ -7,7 +7,7 @@ use super::elf::ElfInfo;
 use super::entry::Kind;
 use crate::model::{Globs, ImagePath};
 
-/// Whole names only: `libcudart` and `nvidia-cuda-toolkit` are not the driver.
+/// The globs match whole names, because `libcudart` and `nvidia-cuda-toolkit` are not the driver.
 const DRIVER_PARTS: [(&str, &str); 13] = [
     ("driver installer", "**/{NVIDIA-Linux-*.run,devdriver*.run,nvidia-installer,nvidia-uninstall}"),
     ("kernel module", "**/{nvidia_fs,ko-uninstaller,nvidia.ko,nvidia.ko.*}"),
@@ -34,7 +34,7 @@ static DRIVER: LazyLock<Globs<&str>> =
 static HARMLESS: LazyLock<Globs<()>> =
     LazyLock::new(|| Globs::new(LOOK_ALIKES.map(|glob| (glob, ()))).expect("the globs are valid"));
 
-/// What kind of driver part this path is, or lies inside.
+/// The kind of driver part that this path is or lies inside.
 pub fn driver_part(path: &ImagePath) -> Option<&'static str> {
     let (what, _) = DRIVER.covering(path).next()?;
     (!is_look_alike(path)).then_some(what)
@@ -50,10 +50,9 @@ pub fn is_stub_soname(path: &ImagePath, kind: &Kind) -> bool {
 /// Whether a file is a driver library under another name.
 pub fn is_renamed_driver(path: &ImagePath, elf: &ElfInfo) -> bool {
     let soname = elf.soname.as_ref().and_then(|soname| ImagePath::new(soname).ok());
-    let needs_driver_core = elf
-        .needed
-        .iter()
-        .any(|name| name.starts_with("libnvidia-glcore") || name.starts_with("libnvidia-eglcore"));
+    let is_core =
+        |name: &String| name.starts_with("libnvidia-glcore") || name.starts_with("libnvidia-eglcore");
+    let needs_driver_core = elf.needed.iter().any(is_core);
     let is_driver = needs_driver_core || soname.is_some_and(|soname| driver_part(&soname).is_some());
     is_driver && !is_look_alike(path)
 }

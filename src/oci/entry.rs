@@ -4,11 +4,12 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::model::{ImagePath, LinkTarget};
+use crate::util::first_bytes;
 
 /// The limit for a file that is read into memory to be edited or parsed.
 const MAX_WHOLE_FILE: u64 = 32 << 20;
 
-/// One member of an input. Its body can be read once, or not at all.
+/// One member of an input, with a body that can be read at most once.
 pub struct Entry<'a> {
     pub path: ImagePath,
     pub meta: Meta,
@@ -100,9 +101,7 @@ impl Entry<'_> {
             size <= MAX_WHOLE_FILE,
             "{path} is over the limit of 32 MiB for a file that is edited or parsed"
         );
-        let mut content = Vec::new();
-        let read = self.body.reader().take(size).read_to_end(&mut content);
-        read.with_context(|| format!("reading {path}"))?;
+        let content = first_bytes(self.body.reader(), size).with_context(|| format!("reading {path}"))?;
         ensure!(content.len() as u64 == size, "{path} ends after {} of its {size} bytes", content.len());
         Ok(content)
     }

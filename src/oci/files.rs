@@ -11,7 +11,7 @@ use super::image::MAX_DOCUMENT_BYTES;
 use super::strict;
 use crate::util::first_bytes;
 
-/// All of a tar's headers together; an image's take a few kilobytes.
+/// The limit for all of a tar's headers together. An image's headers take a few kilobytes.
 const MAX_HEADER_BYTES: u64 = 32 << 20;
 
 pub enum ImageFiles {
@@ -35,13 +35,13 @@ impl ImageFiles {
         if let [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd] | [0xfd, b'7', b'z', b'X'] = magic[..] {
             bail!("the archive is compressed; decompress it first");
         }
-        // The tar crate's messages quote the bytes that it stumbled over.
+        // The tar crate's messages quote raw bytes of the input.
         let (members, ambiguities) =
             members(path).ok().context("it is not a tar archive, or its headers are damaged")?;
         Ok(Self::Tar { path: path.into(), members, ambiguities })
     }
 
-    /// Where readers of the tar could find different files under one name.
+    /// The names under which different tar readers could find different files.
     pub fn ambiguities(&self) -> &[String] {
         if let Self::Tar { ambiguities, .. } = self { ambiguities } else { &[] }
     }
@@ -75,16 +75,15 @@ impl ImageFiles {
     }
 
     pub fn read(&self, name: &str) -> Result<Vec<u8>> {
-        let mut file = self.open(name)?;
+        let file = self.open(name)?;
         ensure!(file.limit() <= MAX_DOCUMENT_BYTES, "{name:?} is over the limit of 8 MiB");
-        let mut content = Vec::new();
-        file.read_to_end(&mut content)?;
-        Ok(content)
+        Ok(first_bytes(file, MAX_DOCUMENT_BYTES)?)
     }
 }
 
 fn members(path: &Path) -> Result<(HashMap<PathBuf, Span>, Vec<String>)> {
-    let mut archive = tar::Archive::new(Headers { file: fs_err::File::open(path)?, left: MAX_HEADER_BYTES });
+    let mut archive =
+        tar::Archive::new(HeaderReader { file: fs_err::File::open(path)?, left: MAX_HEADER_BYTES });
     let (mut members, mut links) = (HashMap::new(), Vec::new());
     let (mut kinds, mut ambiguities) = (HashMap::new(), Vec::new());
     for member in archive.entries_with_seek()? {
@@ -95,10 +94,11 @@ fn members(path: &Path) -> Result<(HashMap<PathBuf, Span>, Vec<String>)> {
             kinds.insert(name.clone(), kind).is_some_and(|earlier| !(earlier.is_dir() && kind.is_dir()));
         let is_behind_link =
             name.ancestors().skip(1).any(|folder| kinds.get(folder).is_some_and(|kind| !kind.is_dir()));
-        let doubt = strict::in_tar_header(&mut member)?
+        let ambiguity = strict::in_tar_header(&mut member)?
             .or(is_repeated.then_some("comes twice"))
             .or(is_behind_link.then_some("lies behind a link"));
-        ambiguities.extend(doubt.map(|doubt| format!("the archive's {} {doubt}", name.display())));
+        ambiguities
+            .extend(ambiguity.map(|ambiguity| format!("the archive's {} {ambiguity}", name.display())));
         match (member.header().entry_type(), member.link_name()?) {
             (EntryType::Regular, _) => {
                 members.insert(name, Span { start: member.raw_file_position(), size: member.size() });
@@ -128,13 +128,13 @@ fn cleaned(name: impl AsRef<Path>) -> PathBuf {
     clean
 }
 
-/// Limits what is read but not what is sought past: the `tar` crate holds long names in memory.
-struct Headers {
+/// Limits the bytes read, but not those skipped, because the `tar` crate holds long names in memory.
+struct HeaderReader {
     file: fs_err::File,
     left: u64,
 }
 
-impl Read for Headers {
+impl Read for HeaderReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.file.read(buffer)?;
         self.left = self.left.checked_sub(count as u64).ok_or(io::ErrorKind::InvalidData)?;
@@ -142,7 +142,7 @@ impl Read for Headers {
     }
 }
 
-impl Seek for Headers {
+impl Seek for HeaderReader {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.file.seek(to)
     }

@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 
 use crate::cache::Store;
 use crate::model::{Platform, Sha256};
+use crate::util::first_bytes;
 
 /// Registries refuse larger manifests, and configurations are of similar size.
 pub(super) const MAX_DOCUMENT_BYTES: u64 = 8 << 20;
@@ -87,8 +88,7 @@ impl Image {
             blob.size() <= MAX_DOCUMENT_BYTES,
             "{digest} is over the limit of 8 MiB for a manifest or configuration"
         );
-        let mut content = Vec::new();
-        self.blobs.open(blob)?.take(MAX_DOCUMENT_BYTES).read_to_end(&mut content)?;
+        let content = first_bytes(self.blobs.open(blob)?, MAX_DOCUMENT_BYTES)?;
         let (expected, found) = (digest_of(blob)?, Sha256::of(&content));
         ensure!(found == expected, DamagedBlob { expected, found });
         Ok(content)
@@ -101,11 +101,8 @@ impl Image {
 
     /// The descriptor of every image manifest, in the index's order.
     pub fn manifests(&self) -> Result<Vec<Descriptor>> {
-        Ok(self
-            .documents_below(&self.root, 0, &mut 0)?
-            .into_iter()
-            .filter(|document| !is_index(document))
-            .collect())
+        let documents = self.documents_below(&self.root, 0, &mut 0)?;
+        Ok(documents.into_iter().filter(|document| !is_index(document)).collect())
     }
 
     pub(super) fn indexes(&self) -> Result<Vec<Descriptor>> {
@@ -181,6 +178,10 @@ pub fn digest_of(blob: &Descriptor) -> Result<Sha256> {
 pub fn describe(media_type: MediaType, digest: Sha256, size: u64) -> Descriptor {
     let digest: oci_spec::image::Digest = digest.prefixed().parse().expect("a SHA-256 is a valid digest");
     Descriptor::new(media_type, size, digest)
+}
+
+pub fn describe_bytes(media_type: MediaType, content: &[u8]) -> Descriptor {
+    describe(media_type, Sha256::of(content), content.len() as u64)
 }
 
 /// Adds the name shown in progress bars.

@@ -12,8 +12,7 @@ use super::copy::{
     BLOB_FOLDER, INDEX_FILE, MARKER, MARKER_FILE, TEMP_PREFIX, blob_name, empty_index, temp_file,
 };
 use super::image::{Image, canonical_json, digest_of};
-use super::name;
-use super::name::Name;
+use super::name::{self, Name};
 use crate::model::Sha256;
 
 /// Adds `image` to the layout in `dir`, which is made if need be, and keeps its other images.
@@ -26,12 +25,12 @@ pub fn write_layout(image: &Image, dir: &Path, names: &[String]) -> Result<()> {
 fn add(image: &Image, dir: &Path, names: &[Name]) -> Result<()> {
     let blobs = image.all_blobs()?;
     fs_err::create_dir_all(dir)?;
-    // Writers take turns, so none loses another's tag.
-    let turn = std::fs::File::open(dir)?;
-    turn.lock()?;
+    // The lock keeps concurrent writers from losing each other's tags.
+    let lock = std::fs::File::open(dir)?;
+    lock.lock()?;
     prepare(dir)?;
     let mut index = read_index(dir)?;
-    blobs.par_iter().try_for_each(|blob| place(image, blob, dir))?;
+    blobs.par_iter().try_for_each(|blob| add_blob(image, blob, dir))?;
     let mut entries = index.manifests().clone();
     name::list(&mut entries, &image.root, names);
     index.set_manifests(entries);
@@ -76,8 +75,8 @@ pub fn read_index(dir: &Path) -> Result<ImageIndex> {
     }
 }
 
-/// Puts a blob in place: as a hard link to the cache's file if that can be, else as a copy.
-fn place(image: &Image, blob: &Descriptor, dir: &Path) -> Result<()> {
+/// Adds a blob as a hard link to the cache's file if possible, or else as a copy.
+fn add_blob(image: &Image, blob: &Descriptor, dir: &Path) -> Result<()> {
     let target = dir.join(blob_name(blob)?);
     let is_there = || anyhow::Ok(Sha256::of_file(&target).ok() == Some((digest_of(blob)?, blob.size())));
     if image.blobs.cached_path(blob).is_none() && is_there()? {

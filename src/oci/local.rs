@@ -16,7 +16,7 @@ use super::archive::{DOCKER_MANIFEST_FILE, DockerEntry, is_archive_name};
 use super::copy::{INDEX_FILE, MARKER_FILE, blob_name};
 use super::files::ImageFiles;
 use super::image::{
-    Blobs, Image, MAX_DOCUMENT_BYTES, canonical_json, describe, digest_of, is_image, is_index,
+    Blobs, Image, MAX_DOCUMENT_BYTES, canonical_json, describe, describe_bytes, digest_of, is_image, is_index,
 };
 use super::name::{Name, short_name};
 use super::strict;
@@ -83,33 +83,17 @@ impl Blobs for LocalImage {
         };
         let (own, others): (Vec<_>, Vec<_>) = index.manifests().iter().partition(is_own);
         let names = own.into_iter().filter_map(Name::of_entry).collect_vec();
-        for other in others.into_iter().filter(|other| {
-            !self.is_chosen_by_tag || Name::of_entry(other).is_some_and(|name| names.contains(&name))
-        }) {
-            if self.manifest(other).is_none_or(|manifest| strict::is_configuration(manifest.config())) {
+        for other in others {
+            let shares_name = Name::of_entry(other).is_some_and(|name| names.contains(&name));
+            if (shares_name || !self.is_chosen_by_tag)
+                && self.manifest(other).is_none_or(|manifest| strict::is_configuration(manifest.config()))
+            {
                 found.push(format!("index.json also lists the image {}", other.digest()));
             }
         }
-        if self.files.has(DOCKER_MANIFEST_FILE) {
-            let entries: Vec<DockerEntry> =
-                serde_json::from_slice(&self.files.read(DOCKER_MANIFEST_FILE)?).unwrap_or_default();
-            let (same, others): (Vec<_>, Vec<_>) =
-                entries.iter().partition(|entry| self.describes(entry, root, 0));
-            let shares_name = |entry: &&DockerEntry| {
-                entry
-                    .repo_tags
-                    .iter()
-                    .flatten()
-                    .any(|tag| tag.parse().is_ok_and(|name| names.contains(&name)))
-            };
-            if same.is_empty()
-                || !self.is_chosen_by_tag && !others.is_empty()
-                || others.iter().any(shares_name)
-            {
-                found.push(
-                    "manifest.json, which `docker load` reads, names another image than index.json".into(),
-                );
-            }
+        if self.files.has(DOCKER_MANIFEST_FILE) && self.docker_manifest_disagrees(root, &names)? {
+            found
+                .push("manifest.json, which `docker load` reads, names another image than index.json".into());
         }
         Ok(found)
     }
@@ -117,12 +101,19 @@ impl Blobs for LocalImage {
 
 impl LocalImage {
     fn at(path: &Path, is_chosen_by_tag: bool) -> Result<Self> {
-        Ok(Self {
-            files: ImageFiles::at(path)?,
-            file_names: HashMap::new(),
-            generated: None,
-            is_chosen_by_tag,
-        })
+        let files = ImageFiles::at(path)?;
+        Ok(Self { files, file_names: HashMap::new(), generated: None, is_chosen_by_tag })
+    }
+
+    /// Whether `docker load` could load another image than `root`, which `index.json` lists under `names`.
+    fn docker_manifest_disagrees(&self, root: &Descriptor, names: &[Name]) -> Result<bool> {
+        let json = self.files.read(DOCKER_MANIFEST_FILE)?;
+        let entries: Vec<DockerEntry> = serde_json::from_slice(&json).unwrap_or_default();
+        let (same, others): (Vec<_>, Vec<_>) =
+            entries.iter().partition(|entry| self.describes(entry, root, 0));
+        let mut other_tags = others.iter().flat_map(|entry| entry.repo_tags.iter().flatten());
+        let shares_name = other_tags.any(|tag| tag.parse().is_ok_and(|name| names.contains(&name)));
+        Ok(same.is_empty() || shares_name || !self.is_chosen_by_tag && !others.is_empty())
     }
 
     fn document<T: DeserializeOwned>(&self, blob: &Descriptor) -> Option<T> {
@@ -149,16 +140,11 @@ impl LocalImage {
     fn root_in_index(&mut self, tag: Option<&str>) -> Result<Descriptor> {
         let json = self.files.read(INDEX_FILE)?;
         let index: ImageIndex = serde_json::from_slice(&json).context("its index.json is damaged")?;
-        let is_wanted = |entry: &&Descriptor| tag.is_some() || entry.artifact_type().is_none();
-        let entries = index.manifests().iter().filter(is_wanted).collect_vec();
+        let is_candidate = |entry: &&Descriptor| tag.is_some() || entry.artifact_type().is_none();
+        let entries = index.manifests().iter().filter(is_candidate).collect_vec();
         let is_platform = |entry: &&Descriptor| entry.platform().is_some() && short_name(entry).is_none();
         if tag.is_none() && entries.len() > 1 && entries.iter().all(is_platform) {
-            return Ok(self.register(
-                INDEX_FILE,
-                MediaType::ImageIndex,
-                Sha256::of(&json),
-                json.len() as u64,
-            ));
+            return self.register(INDEX_FILE, describe_bytes(MediaType::ImageIndex, &json));
         }
         let names = |entry: &&Descriptor| {
             let names =
@@ -188,12 +174,7 @@ impl LocalImage {
             .schema_version(2u32)
             .media_type(MediaType::ImageManifest)
             .layers(layers.collect::<Result<Vec<_>>>()?)
-            .config(self.register(
-                &entry.config,
-                MediaType::ImageConfig,
-                Sha256::of(&json),
-                json.len() as u64,
-            ));
+            .config(self.register(&entry.config, describe_bytes(MediaType::ImageConfig, &json))?);
         let manifest = canonical_json(&manifest.build()?)?;
         let (digest, size) = (Sha256::of(&manifest), manifest.len() as u64);
         self.generated = Some((digest, manifest));
@@ -206,15 +187,16 @@ impl LocalImage {
         let media_type = match first_bytes(file, 4)?[..] {
             [0x1f, 0x8b, ..] => MediaType::ImageLayerGzip,
             [0x28, 0xb5, 0x2f, 0xfd] => MediaType::ImageLayerZstd,
-            _ => return Ok(self.register(name, MediaType::ImageLayer, diff_id.parse()?, size)),
+            _ => return self.register(name, describe(MediaType::ImageLayer, diff_id.parse()?, size)),
         };
         let (digest, _) = Sha256::of_reader(self.files.open(name)?)?;
-        Ok(self.register(name, media_type, digest, size))
+        self.register(name, describe(media_type, digest, size))
     }
 
-    fn register(&mut self, name: &str, media_type: MediaType, digest: Sha256, size: u64) -> Descriptor {
-        self.file_names.insert(digest, name.into());
-        describe(media_type, digest, size)
+    /// Records that the file `name` holds `blob`.
+    fn register(&mut self, name: &str, blob: Descriptor) -> Result<Descriptor> {
+        self.file_names.insert(digest_of(&blob)?, name.into());
+        Ok(blob)
     }
 }
 
@@ -226,9 +208,8 @@ fn choose<'a, T>(
     identity: impl Fn(&T) -> String,
 ) -> Result<&'a T> {
     ensure!(!entries.is_empty(), "it holds no image");
-    let matching = |wanted: &str| {
-        entries.iter().filter(|entry| names(entry).iter().any(|name| name == wanted)).collect_vec()
-    };
+    let matching =
+        |tag: &str| entries.iter().filter(|entry| names(entry).iter().any(|name| name == tag)).collect_vec();
     let found = match tag {
         None => entries.iter().collect(),
         Some(tag) => match (matching(tag), tag.parse::<Name>()) {

@@ -1,4 +1,4 @@
-//! Entries, layers and images, wherever their blobs lie.
+//! Entries, layers and images, and the layouts and archives that hold images.
 
 mod archive;
 mod copy;
@@ -23,7 +23,9 @@ pub use copy::TEMP_PREFIX;
 pub use elf::ElfStreamReader;
 pub use elf::{ElfInfo, Versions, machine_of};
 pub use entry::{Body, Entry, Kind, Meta, Visit};
-pub use image::{Blobs, DamagedBlob, Image, Variant, canonical_json, describe, digest_of, title_of, titled};
+pub use image::{
+    Blobs, DamagedBlob, Image, Variant, canonical_json, describe, describe_bytes, digest_of, title_of, titled,
+};
 pub use layer::{Encoding, Layer, LayerWriter, Node, RootFs, Tree};
 pub use layout::write_layout;
 pub use local::{is_own_output, open_local};

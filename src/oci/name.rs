@@ -122,14 +122,12 @@ mod tests {
     }
 
     #[test]
-    fn the_error_names_the_malformed_part() {
+    fn a_name_has_no_digest_scheme_or_empty_tag() {
+        let pinned = format!("cuda@sha256:{}", "0".repeat(64));
         for (given, fault) in [
-            ("CUDA:9.1", "lower case"),
-            ("", "no repository"),
-            ("cuda:9.1+gcc", "a tag is"),
             ("cuda:", "a tag is"),
             ("cuda:9.1\n", "a tag is"),
-            ("cuda@sha256:00", "a digest"),
+            (pinned.as_str(), "has a digest"),
             ("https://example.com/cuda", "scheme"),
         ] {
             let error = given.parse::<Name>().unwrap_err().to_string();

@@ -1,4 +1,4 @@
-//! Where `-o` puts an image, and what it may replace there.
+//! Saves an image for `-o`, and refuses to replace what cudaimg did not write.
 
 use std::path::Path;
 
@@ -11,7 +11,7 @@ use super::local::{is_own_image, is_own_output};
 use super::name::{self, Name};
 use crate::util::Exit;
 
-const OTHER_FILES: [&str; 13] =
+const UNSUPPORTED_EXTENSIONS: [&str; 13] =
     ["gz", "tgz", "zst", "tzst", "xz", "txz", "bz2", "tbz2", "zip", "7z", "sif", "sqsh", "img"];
 
 /// Writes an archive or a layout, as the path's name says.
@@ -43,7 +43,7 @@ pub fn check_output(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Another tool's image would be lost with its last tag.
+/// Refuses to take the last tag of another tool's image, which would lose that image.
 fn check_tags(image: &Image, names: &[String], layout: &Path) -> Result<()> {
     let before = read_index(layout)?;
     let mut after = before.manifests().clone();
@@ -59,10 +59,10 @@ fn check_tags(image: &Image, names: &[String], layout: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Refuses a name by which nobody means a new folder.
+/// Refuses a name such as `x.tar.gz` or `-`, for which a user does not expect a folder.
 pub fn check_output_name(path: &Path) -> Result<()> {
-    let ending = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    let is_file_name = path == Path::new("-") || OTHER_FILES.contains(&ending.as_str());
+    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_file_name = path == Path::new("-") || UNSUPPORTED_EXTENSIONS.contains(&extension.as_str());
     ensure!(
         !is_file_name || path.is_dir(),
         Exit::Usage(format!(

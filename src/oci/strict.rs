@@ -77,7 +77,7 @@ pub(super) fn is_configuration(blob: &Descriptor) -> bool {
     *blob.media_type() == MediaType::ImageConfig || blob.media_type().as_ref() == DOCKER_CONFIG
 }
 
-/// For an index, a manifest or Docker's `manifest.json`.
+/// The ambiguities in an index, a manifest or Docker's `manifest.json`.
 pub(super) fn in_list(name: &str, json: &[u8]) -> Result<Vec<String>> {
     in_json(name, json, Some(LIST_FIELDS))
 }
@@ -89,10 +89,8 @@ fn in_json(name: &str, json: &[u8], known: Option<&str>) -> Result<Vec<String>> 
     while let Some((Keys(fields), is_free_form)) = pending.pop() {
         let mut seen = HashSet::new();
         for (key, inner) in fields {
-            pending.push((
-                inner,
-                is_free_form || key.as_deref().is_some_and(|key| FREE_FORM_OBJECTS.contains(&key)),
-            ));
+            let opens_free_form = key.as_deref().is_some_and(|key| FREE_FORM_OBJECTS.contains(&key));
+            pending.push((inner, is_free_form || opens_free_form));
             let Some(key) = key else { continue };
             // Go folds `ſ` to `s`, which only the round trip through upper case does.
             if !seen.insert(if is_free_form { key.clone() } else { key.to_uppercase().to_lowercase() }) {

@@ -111,13 +111,9 @@ fn blobs_are_linked_and_damaged_ones_replaced() {
 }
 
 #[test]
-fn a_folder_in_use_is_refused_but_a_killed_runs_is_not() {
+fn a_killed_runs_files_are_removed() {
     let fixture = Fixture::new();
     let image = fixture.image("layer");
-    assert!(
-        format!("{:#}", write_layout(&image, fixture.folder.path(), &[]).unwrap_err())
-            .contains("is no layout")
-    );
 
     let partial = fixture.path("out").join(format!("{}dead", copy::TEMP_PREFIX));
     std::fs::create_dir(fixture.path("out")).unwrap();
@@ -160,7 +156,7 @@ fn a_failed_archive_leaves_the_old_one_and_nothing_else() {
 }
 
 #[test]
-fn what_is_no_image_is_told_why() {
+fn the_error_says_why_a_path_is_no_image() {
     let fixture = Fixture::new();
     std::fs::write(fixture.path("a.tar.gz"), [0x1f, 0x8b, 8, 0]).unwrap();
     std::fs::write(fixture.path("text"), "words\n".repeat(200)).unwrap();

@@ -30,7 +30,7 @@ pub fn of(subject: &RecordedImage, cache: &BuildCache) -> Result<Value> {
         document.add(&image, "DESCENDANT_OF", base_image(base));
     }
     add_toolkit(&mut document, &image, plan);
-    // The toolkit and the wheels are most of the bytes, and say nothing of the system.
+    // The toolkit's and Python's layers are large and hold no system packages, so they are not read.
     let mut layers = LayerTag::of_layers(&subject.image, &subject.variant)?;
     layers.retain(|(_, tag)| {
         !matches!(tag, Some(LayerTag { kind: LayerKind::Toolkit | LayerKind::Python, .. }))
@@ -136,7 +136,7 @@ fn runfile(pin: &Pin, url: Option<Address>, eula: &str) -> SpdxPackage {
     }
 }
 
-/// Each wheel brings its own terms, and not all bring the toolkit's.
+/// Each wheel has its own licence, which may differ from the toolkit's.
 fn wheel(document: &mut SpdxDocument, plan: &Plan, component: &str, pin: &Pin) -> SpdxPackage {
     let terms = format!(
         "The terms that NVIDIA ships inside {}. Images of the toolkit keep them in {}/licenses/{}.",
@@ -172,32 +172,24 @@ fn add_system(document: &mut SpdxDocument, image: &str, plan: &Plan, system: &In
         let (licence, comment) = system.copyright(&name).map_or((None, None), |(path, licences)| {
             let owner = String::from_utf8_lossy(path.parent().name()).into_owned();
             let custom = |short: &str| {
-                document.licence(
-                    &format!("{owner} {short}"),
-                    format!("The licence {short:?} in /{path} in the image."),
-                )
+                let text = format!("The licence {short:?} in /{path} in the image.");
+                document.licence(&format!("{owner} {short}"), text)
             };
             (copyright::expression(&licences, custom), Some(format!("Its copyright file is /{path}.")))
         });
-        let purl = purl(
-            &kind,
-            &name,
-            &version,
-            &[("arch", &architecture), ("distro", &distro), ("upstream", &source)],
-        );
+        let qualifiers = [("arch", architecture.as_str()), ("distro", &distro), ("upstream", &source)];
+        let purl = purl(&kind, &name, &version, &qualifiers);
         let source_name = if source.is_empty() { &name } else { &source };
         let source = Some(if source_name.contains('@') {
             source_name.replace('@', " ")
         } else {
             format!("{source_name} {version}")
         });
-        document.add(
-            &owner,
-            CONTAINS,
-            SpdxPackage { name, version, purl, licence, comment, source, ..origin },
-        );
+        let package = SpdxPackage { name, version, purl, licence, comment, source, ..origin };
+        document.add(&owner, CONTAINS, package);
     }
-    // What dpkg does not list gave the image some files at most. With a package URL, scanners would count it as installed.
+    // The remaining pins are not installed and only supplied files. They get no package URL, or scanners
+    // would count them as installed.
     for pin in pins {
         document.add(image, GENERATED_FROM, SpdxPackage::of_download(pin));
     }

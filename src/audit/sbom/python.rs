@@ -6,7 +6,7 @@ use super::spdx::{SpdxDocument, SpdxPackage, purl};
 use crate::model::python::PackageFacts;
 use crate::model::{Pin, Python};
 
-/// The usual words that name exactly one licence. "BSD License", for one, stands for several.
+/// Common names that mean exactly one licence. "BSD License" is absent because it can mean several.
 const SPELLINGS: [(&str, &str); 4] = [
     ("MIT License", "MIT"),
     ("ISC License (ISCL)", "ISC"),
@@ -24,15 +24,13 @@ pub fn package(document: &mut SpdxDocument, python: &Python, pin: &Pin, facts: P
     }
 }
 
-/// What SPDX's list lacks is declared as the package's own licence.
+/// A licence that is not on SPDX's list is declared as the package's own.
 fn licence(document: &mut SpdxDocument, package: &str, stated: &str, folder: &str) -> String {
     let named = SPELLINGS.iter().find(|(words, _)| *words == stated).map_or(stated, |(_, spdx)| spdx);
     if ::spdx::Expression::parse(named).is_ok() && !named.contains("Ref-") {
         return named.split_whitespace().join(" ");
     }
     let name = format!("{package} {}", stated.replace("LicenseRef-", ""));
-    document.licence(
-        &name,
-        format!("{package} calls its licence {stated:?}. Any text that it ships is in {folder}."),
-    )
+    let text = format!("{package} calls its licence {stated:?}. Any text that it ships is in {folder}.");
+    document.licence(&name, text)
 }

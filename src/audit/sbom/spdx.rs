@@ -26,7 +26,7 @@ pub struct SpdxPackage {
     /// An SPDX licence expression.
     pub licence: Option<String>,
     pub comment: Option<String>,
-    /// The name and version of its source package.
+    /// The name and version of the source package.
     pub source: Option<String>,
 }
 
@@ -53,7 +53,7 @@ pub struct SpdxDocument {
 impl SpdxDocument {
     /// Adds a package as the object of a relationship, and gives its identifier.
     pub fn add(&mut self, parent: &str, relationship: &str, package: SpdxPackage) -> String {
-        // Trivy knows the system by this identifier, and a source package by those words.
+        // Trivy finds the operating system by its identifier, and a source package by "built package from".
         let kind = if package.purpose == Some(OPERATING_SYSTEM) { "OperatingSystem" } else { "Package" };
         let source = package.source.map(|source| format!("built package from: {source}"));
         let link = json!({ "referenceCategory": "PACKAGE-MANAGER", "referenceType": "purl", "referenceLocator": package.purl });
@@ -108,7 +108,7 @@ impl SpdxDocument {
             "dataLicense": "CC0-1.0",
             "SPDXID": DOCUMENT_ID,
             "name": name,
-            // The form that SPDX offers to creators with no site of their own; nothing is served there.
+            // SPDX offers this namespace to creators with no site of their own; nothing is served there.
             "documentNamespace": format!("https://spdx.org/spdxdocs/cudaimg-{version}-{digest}"),
             "creationInfo": { "created": created, "creators": [format!("Tool: cudaimg-{version}")] },
             "packages": self.packages,

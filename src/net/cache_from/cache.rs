@@ -1,7 +1,6 @@
-//! The cache as one build sees it: with the records and layers of `--cache-from` behind its own.
+//! A build's cache: the local store first, and then the records and layers of `--cache-from`.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::io::Read;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,7 +12,7 @@ use oci_spec::image::Descriptor;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::earlier::CacheImage;
+use super::image::CacheImage;
 use super::records::{RecordKind, Records};
 use crate::cache::{Check, Store};
 use crate::model::{ImagePath, Sha256};
@@ -22,18 +21,18 @@ use crate::oci::layer::{self, LayerFiles};
 use crate::oci::{self, Blobs, Layer};
 use crate::util::locked;
 
-/// Clones share what they have borrowed and noted.
+/// Clones share the remote cache and the collected records.
 #[derive(Clone)]
 pub struct BuildCache {
     store: Arc<Store>,
     remote: Option<Arc<RemoteCache>>,
     /// Every record that was read or written, if they are to be pushed.
-    used: Option<Arc<Mutex<Records>>>,
+    collected: Option<Arc<Mutex<Records>>>,
     needs_bytes: bool,
 }
 
 struct RemoteCache {
-    earlier: CacheImage,
+    image: CacheImage,
     /// Whether a record of the image was read. Every later layer may depend on that record.
     is_used: AtomicBool,
     /// The layers that count as cached but are not on disk, each with its descriptor if the image has it.
@@ -41,37 +40,32 @@ struct RemoteCache {
 }
 
 /// A layer's bytes are needed, but `--cache-from` has only its record.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("a layer is neither in the cache nor in the image of --cache-from")]
 pub struct NotInImage;
-
-impl fmt::Display for NotInImage {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a layer is neither in the cache nor in the image of --cache-from")
-    }
-}
 
 impl BuildCache {
     pub fn new(store: &Arc<Store>) -> Self {
-        Self { store: store.clone(), remote: None, used: None, needs_bytes: true }
+        Self { store: store.clone(), remote: None, collected: None, needs_bytes: true }
     }
 
-    pub fn with_remote(self, earlier: CacheImage) -> Self {
-        let remote = RemoteCache { earlier, is_used: AtomicBool::new(false), absent: Mutex::default() };
+    pub fn with_remote(self, image: CacheImage) -> Self {
+        let remote = RemoteCache { image, is_used: AtomicBool::new(false), absent: Mutex::default() };
         Self { remote: Some(Arc::new(remote)), ..self }
     }
 
-    /// Keeps what `referrer` needs.
+    /// Collects every record that is read or written, for `referrer`.
     pub fn collecting_records(self) -> Self {
-        Self { used: Some(Arc::default()), ..self }
+        Self { collected: Some(Arc::default()), ..self }
     }
 
-    /// For layers that are only looked at: a borrowed record will do, even if the image lacks its layer.
+    /// A cache for callers that read no layer: a remote record counts even if the image lacks its layer.
     pub fn metadata_only(&self) -> Self {
         Self { needs_bytes: false, ..self.clone() }
     }
 
     pub fn collects_records(&self) -> bool {
-        self.used.is_some()
+        self.collected.is_some()
     }
 
     pub fn has_used_remote(&self) -> bool {
@@ -79,29 +73,30 @@ impl BuildCache {
     }
 
     pub fn record<T: Serialize + DeserializeOwned>(&self, kind: RecordKind, key: Sha256) -> Option<T> {
-        let borrowed = || {
+        let from_remote = || {
             let remote = self.remote.as_ref()?;
-            let made_here = || self.store.record(kind.folder(), remote.key_apart(key));
-            let record = remote.earlier.records.get(kind, key).or_else(made_here)?;
+            let derived = || self.store.record(kind.folder(), remote.scoped_key(key));
+            let record = remote.image.records.get(kind, key).or_else(derived)?;
             remote.is_used.store(true, Ordering::SeqCst);
             Some(record)
         };
-        self.store
-            .record(kind.folder(), key)
-            .or_else(borrowed)
-            .inspect(|record| self.collect(kind, key, record))
+        let record = self.store.record(kind.folder(), key).or_else(from_remote)?;
+        self.collect(kind, key, &record);
+        Some(record)
     }
 
     /// Once a remote record has been used, new records get keys that only the same `--cache-from` finds.
     pub fn put_record(&self, kind: RecordKind, key: Sha256, record: &impl Serialize) -> Result<()> {
         self.collect(kind, key, record);
         let remote = self.remote.as_ref().filter(|_| self.has_used_remote());
-        self.store.put_record(kind.folder(), remote.map_or(key, |remote| remote.key_apart(key)), record)
+        self.store.put_record(kind.folder(), remote.map_or(key, |remote| remote.scoped_key(key)), record)
     }
 
-    /// For a record that the store has been given directly.
+    /// Collects a record that was read from or written to the store directly.
     pub fn collect(&self, kind: RecordKind, key: Sha256, record: &impl Serialize) {
-        self.used.iter().for_each(|used| locked(used).insert(kind, key, record));
+        if let Some(collected) = &self.collected {
+            locked(collected).insert(kind, key, record);
+        }
     }
 
     /// Whether the layer is on disk, or can be pulled under this name when it is opened.
@@ -110,9 +105,9 @@ impl BuildCache {
             return true;
         }
         let Some(remote) = &self.remote else { return false };
-        let blob = remote.earlier.has(layer).then(|| oci::titled(layer.descriptor(), name));
+        let blob = remote.image.has(layer).then(|| oci::titled(layer.descriptor(), name));
         if blob.is_some() {
-            registry::remember(&self.store, layer.digest, &remote.earlier.reference);
+            registry::remember(&self.store, layer.digest, &remote.image.reference);
         } else if self.needs_bytes {
             return false;
         }
@@ -120,15 +115,15 @@ impl BuildCache {
         true
     }
 
-    /// The noted records, to be attached to `image`.
+    /// The collected records, to be attached to `image`.
     pub fn referrer(&self, image: &Descriptor) -> Option<Result<Referrer>> {
-        self.used.as_ref().map(|used| locked(used).referrer(image))
+        self.collected.as_ref().map(|collected| locked(collected).referrer(image))
     }
 }
 
 impl RemoteCache {
-    fn key_apart(&self, key: Sha256) -> Sha256 {
-        Sha256::of(format!("{key} from {} {}", self.earlier.reference.name(), self.earlier.digest()))
+    fn scoped_key(&self, key: Sha256) -> Sha256 {
+        Sha256::of(format!("{key} from {} {}", self.image.reference.name(), self.image.digest()))
     }
 }
 
@@ -140,9 +135,9 @@ impl Blobs for BuildCache {
 
     fn pull_into_cache(&self, blob: &Descriptor) -> Result<()> {
         let (Some(remote), digest) = (&self.remote, oci::digest_of(blob)?) else { return Ok(()) };
-        let Some(named) = locked(&remote.absent).get(&digest).cloned() else { return Ok(()) };
+        let Some(titled) = locked(&remote.absent).get(&digest).cloned() else { return Ok(()) };
         if !self.store.holds(digest, Check::Hash) {
-            remote.earlier.pull(&named.context(NotInImage)?, &self.store)?;
+            remote.image.pull(&titled.context(NotInImage)?, &self.store)?;
         }
         locked(&remote.absent).remove(&digest);
         Ok(())
@@ -164,7 +159,9 @@ impl LayerFiles for BuildCache {
         }
         self.pull_into_cache(&layer.descriptor())?;
         let content = self.store.file(layer, path)?;
-        content.to_str().iter().for_each(|text| self.collect(RecordKind::File, key, text));
+        if let Ok(text) = content.to_str() {
+            self.collect(RecordKind::File, key, &text);
+        }
         Ok(content)
     }
 }

@@ -1,9 +1,9 @@
-//! `--cache-from`: what a build knows of its layers goes up beside the image, and serves a later build.
+//! `--cache-from`: a push attaches the layers' cache records to the image, and a later build reads them.
 
 mod cache;
-mod earlier;
+mod image;
 mod records;
 
 pub use cache::{BuildCache, NotInImage};
-pub use earlier::CacheImage;
+pub use image::CacheImage;
 pub use records::RecordKind;

@@ -15,30 +15,30 @@ use crate::model::Sha256;
 use crate::net::registry::Referrer;
 use crate::oci::Image;
 
-/// A later format gets another number, and is passed over like any other referrer.
+/// A later format gets another version number, so this release ignores it.
 const MEDIA_TYPE: &str = "application/vnd.cudaimg.layer-records.v1+gzip";
-/// The records' keys hold cudaimg's version, so those of another one would match nothing.
+/// The annotation with cudaimg's version. Record keys include the version, so only that version can use them.
 const MADE_BY: &str = "cudaimg.made-by";
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 const MAX_PACKED_BYTES: u64 = 8 << 20;
 const MAX_UNPACKED_BYTES: u64 = 64 << 20;
 const TOO_LARGE: &str = "its layer records are over the limit of 8 MiB, or 64 MiB unpacked";
-/// With its quotes and separators, and a share of the kind's name.
+/// An upper bound for the JSON around one record: its key, punctuation and the kind's name.
 const KEY_BYTES: usize = 100;
 
 /// The kinds of the cache's records that spare a build from reading a layer or its inputs.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RecordKind {
-    /// Which layer some inputs give.
+    /// The layer that was built from given inputs.
     Layers,
     /// The entries of a base image's layer.
     Index,
     /// The text of a file in a layer.
     File,
-    /// What the SBOM needs of a layer.
+    /// The files of a layer that the SBOM needs.
     Excerpts,
-    /// What a base image says of itself.
+    /// The description of a base image's system.
     Systems,
 }
 
@@ -58,7 +58,7 @@ impl RecordKind {
 pub struct Records(BTreeMap<RecordKind, BTreeMap<Sha256, Box<RawValue>>>);
 
 impl Records {
-    /// As in the cache, one that cannot be read is not there.
+    /// A damaged record reads as `None`, as in the local cache.
     pub fn get<T: DeserializeOwned>(&self, kind: RecordKind, key: Sha256) -> Option<T> {
         serde_json::from_str(self.0.get(&kind)?.get(&key)?.get()).ok()
     }
@@ -87,19 +87,19 @@ impl Records {
         referrer.artifact_type().as_ref().is_some_and(|kind| kind.as_ref() == MEDIA_TYPE)
     }
 
-    /// `None` if another version of cudaimg wrote them.
-    pub fn read(place: &Image, referrer: &Descriptor) -> Result<Option<Self>> {
-        let manifest: ImageManifest = place.parse(referrer)?;
-        if manifest.annotations().as_ref().and_then(|all| all.get(MADE_BY)).is_none_or(|it| it != VERSION) {
+    /// `None` if another version of cudaimg wrote the records.
+    pub fn read(image: &Image, referrer: &Descriptor) -> Result<Option<Self>> {
+        let manifest: ImageManifest = image.parse(referrer)?;
+        if manifest.annotations().as_ref().and_then(|all| all.get(MADE_BY)).is_none_or(|own| own != VERSION) {
             return Ok(None);
         }
         let blob = manifest.layers().first().context("its layer records are damaged")?;
         ensure!(blob.size() <= MAX_PACKED_BYTES, TOO_LARGE);
-        let packed = place.read(blob)?;
+        let packed = image.read(blob)?;
         let mut text = GzDecoder::new(&packed[..]).take(MAX_UNPACKED_BYTES);
         let records = serde_json::from_reader(BufReader::new(&mut text));
         ensure!(text.limit() > 0, TOO_LARGE);
-        // The parser's own words would quote the data.
+        // The parser's error is dropped, because it would quote untrusted data.
         records.ok().context("its layer records are damaged").map(Some)
     }
 }

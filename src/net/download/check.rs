@@ -1,6 +1,6 @@
 //! Checks a file against its pin, and explains a mismatch.
 
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -26,8 +26,7 @@ impl Checked {
     }
 }
 
-/// `source` names the file's origin in messages. `hashed` is its SHA-256 and size, if they were computed
-/// during the download.
+/// `source` names the file's origin in messages. `hashed` is the hash and size, if already known.
 pub fn check(
     download: &Download,
     path: &Path,
@@ -81,15 +80,10 @@ pub fn is_web_page(path: &Path) -> Result<bool> {
 }
 
 fn md5_of(path: &Path) -> io::Result<String> {
-    let mut reader = BufReader::with_capacity(256 << 10, fs_err::File::open(path)?);
-    let mut hasher = Md5::new();
-    loop {
-        let chunk = reader.fill_buf()?;
-        let length = chunk.len();
-        if length == 0 {
-            return Ok(hex::encode(hasher.finalize()));
-        }
-        hasher.update(chunk);
-        reader.consume(length);
+    let (mut file, mut hasher) = (fs_err::File::open(path)?, Md5::new());
+    let mut buffer = vec![0; 256 << 10];
+    while let count @ 1.. = file.read(&mut buffer)? {
+        hasher.update(&buffer[..count]);
     }
+    Ok(hex::encode(hasher.finalize()))
 }

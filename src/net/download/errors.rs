@@ -28,7 +28,7 @@ pub enum PlaceError {
 #[error("{}", self.describe())]
 pub struct NotFound(pub(super) Vec<(String, PlaceError)>);
 
-/// The files that `--offline` kept from being downloaded.
+/// The files that could not be downloaded because of `--offline`.
 #[derive(Debug, Default, thiserror::Error)]
 #[error(
     "--offline, and these are in neither the cache nor a --mirror:\n  {}\n\
@@ -93,7 +93,7 @@ impl NotFound {
 }
 
 impl Missing {
-    /// Records what `--offline` kept from `result`, and gives `None`. Other errors are returned.
+    /// Records the files that are missing because of `--offline`, and gives `None`. Returns other errors.
     pub fn note<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
         match result.map_err(Error::downcast) {
             Ok(value) => return Ok(Some(value)),

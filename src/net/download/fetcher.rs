@@ -60,24 +60,16 @@ impl Fetcher {
         if let Some(download) = downloads.iter().find(|download| download.pin.sha256.is_none()) {
             bail!("{} has no SHA-256 in the lock; record one with `cudaimg lock`", download.name());
         }
-        Ok(self
-            .obtain_with_callback(downloads, more_bytes, on_files)?
-            .into_iter()
-            .map(|file| file.path)
-            .collect())
+        let files = self.obtain(downloads, more_bytes, on_files)?;
+        Ok(files.into_iter().map(|file| file.path).collect())
     }
 
     /// Like `fetch`, for pins that may have only an MD5, or no checksum.
     pub fn fetch_unpinned(&self, downloads: &[Download]) -> Result<Vec<Checked>> {
-        self.obtain_with_callback(downloads, 0, &|_| Ok(()))
+        self.obtain(downloads, 0, &|_| Ok(()))
     }
 
-    fn obtain_with_callback(
-        &self,
-        downloads: &[Download],
-        more_bytes: u64,
-        on_files: OnFiles,
-    ) -> Result<Vec<Checked>> {
+    fn obtain(&self, downloads: &[Download], more_bytes: u64, on_files: OnFiles) -> Result<Vec<Checked>> {
         let key = |download: &Download| (download.pin.file.clone(), download.pin.sha256);
         let unique = downloads.iter().unique_by(|download| key(download)).collect_vec();
         let largest_first = unique.iter().sorted_by_key(|download| Reverse(download.pin.size));
@@ -91,22 +83,20 @@ impl Fetcher {
         }
         self.require_space(&missing, more_bytes)?;
         on_files(&files.values().cloned().collect_vec())?;
-        files.extend(
-            self.download_all(&missing, on_files)?.into_iter().map(|(download, file)| (key(download), file)),
-        );
+        let downloaded = self.download_all(&missing, on_files)?;
+        files.extend(downloaded.into_iter().map(|(download, file)| (key(download), file)));
         Ok(downloads.iter().map(|download| files[&key(download)].clone()).collect())
     }
 
     fn require_space(&self, missing: &[&Download], more_bytes: u64) -> Result<()> {
-        let left = |d: &&Download| d.pin.size.unwrap_or(0).saturating_sub(Partial::bytes_of(&self.store, d));
+        let left = |download: &&Download| {
+            download.pin.size.unwrap_or(0).saturating_sub(Partial::bytes_of(&self.store, download))
+        };
         // pip briefly keeps a second copy of a wheel, which fits in the space reserved for its layer.
         let pip_copy = missing.iter().filter(|download| download.origin.needs_second_copy()).map(left).max();
         let extra = pip_copy.unwrap_or(0).max(more_bytes);
-        disk_space::require(
-            self.store.root(),
-            missing.iter().map(left).fold(extra, u64::saturating_add),
-            "--cache-dir",
-        )
+        let needed = missing.iter().map(left).fold(extra, u64::saturating_add);
+        disk_space::require(self.store.root(), needed, "--cache-dir")
     }
 
     /// The first local copy: from `--from`, the cache or a mirror folder.
@@ -155,10 +145,8 @@ impl Fetcher {
         let outcomes = schedule::run(downloads, |download| {
             (!failed.load(Ordering::Relaxed)).then(|| download_one(download))
         });
-        let outcomes = outcomes
-            .into_iter()
-            .flatten()
-            .sorted_by_key(|(download, _)| (Reverse(download.pin.size), download.name()));
+        let mut outcomes = outcomes.into_iter().flatten().collect_vec();
+        outcomes.sort_by_key(|&(download, _)| (Reverse(download.pin.size), download.name()));
 
         let (mut files, mut absent) = (Vec::new(), Vec::new());
         for (download, outcome) in outcomes {

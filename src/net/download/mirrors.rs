@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use itertools::Itertools;
 use reqwest::Url;
 
@@ -26,10 +26,8 @@ impl Mirrors {
             }
             let folder = url.filter(|url| url.scheme() == "file").and_then(|url| url.to_file_path().ok());
             let folder = folder.unwrap_or_else(|| mirror.expose().into());
-            if !folder.is_dir() {
-                let message = format!("--mirror {mirror} is neither a folder nor an http or https address");
-                return Err(Exit::Usage(message).into());
-            }
+            let message = format!("--mirror {mirror} is neither a folder nor an http or https address");
+            ensure!(folder.is_dir(), Exit::Usage(message));
             parsed.folders.push(std::path::absolute(folder)?);
         }
         Ok(parsed)

@@ -38,7 +38,7 @@ impl Partial {
         }
     }
 
-    /// How much of a download an earlier run has left.
+    /// The number of bytes that an earlier run has downloaded.
     pub fn bytes_of(store: &Store, download: &Download) -> u64 {
         Self::path_of(store, download).metadata().map_or(0, |file| file.len())
     }

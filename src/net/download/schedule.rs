@@ -19,8 +19,8 @@ pub fn run<'a, R: Send>(downloads: &[&'a Download], work: impl Fn(&'a Download) 
     let (mut large, small): (Vec<&Download>, Vec<&Download>) =
         downloads.iter().partition(|download| size_of(download) >= LARGE_BYTES);
     large.sort_by_key(|download| Reverse(size_of(download)));
-    let large_threads =
-        parallel_large_downloads(&Vec::from_iter(large.iter().map(|download| size_of(download))));
+    let sizes: Vec<_> = large.iter().map(|download| size_of(download)).collect();
+    let large_threads = parallel_large_downloads(&sizes);
     let (large, small) = (Mutex::new(large.into_iter()), Mutex::new(small.into_iter()));
     let next = |takes_large: bool| {
         let large = if takes_large { locked(&large).next() } else { None };

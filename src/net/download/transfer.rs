@@ -34,10 +34,8 @@ pub struct Transfer<'a> {
 
 impl Http {
     pub fn new() -> Result<Self> {
-        Ok(Self {
-            transport: Transport::new(Peer::FileServer, Vec::new())?,
-            out_of_service: Mutex::default(),
-        })
+        let transport = Transport::new(Peer::FileServer, Vec::new())?;
+        Ok(Self { transport, out_of_service: Mutex::default() })
     }
 
     /// Downloads the rest of the partial file.
@@ -63,11 +61,8 @@ impl Http {
             }
             if received == start {
                 // The first check of disk space left out files whose pin has no size.
-                disk_space::require(
-                    store.root(),
-                    body.bytes_left().unwrap_or(0).min(max_bytes),
-                    "--cache-dir",
-                )?;
+                let needed = body.bytes_left().unwrap_or(0).min(max_bytes);
+                disk_space::require(store.root(), needed, "--cache-dir")?;
             }
             received += count as u64;
             if received > max_bytes {

@@ -14,6 +14,7 @@ use tokio::runtime::Runtime;
 
 use super::errors::{StatusError, Transient};
 use super::throttle::Permit;
+use crate::util::first_bytes;
 
 const MAX_DOCUMENT_BYTES: u64 = 8 << 20;
 
@@ -54,8 +55,7 @@ impl Response {
 
     /// Reads a small body, such as a manifest or a token.
     pub fn document(&mut self) -> Result<Vec<u8>> {
-        let mut body = Vec::new();
-        self.take(MAX_DOCUMENT_BYTES + 1).read_to_end(&mut body).map_err(Transient::from)?;
+        let body = first_bytes(self, MAX_DOCUMENT_BYTES + 1).map_err(Transient::from)?;
         anyhow::ensure!(body.len() as u64 <= MAX_DOCUMENT_BYTES, "the response is over the limit of 8 MiB");
         Ok(body)
     }

@@ -29,15 +29,8 @@ pub struct ResumableBody<F> {
 impl<F: Fn(&Request) -> Result<Response>> ResumableBody<F> {
     /// The body of a GET, from `offset` on. Nothing is sent before the first read.
     pub fn new(peer: Peer, request: Request, offset: u64, send: F) -> Self {
-        Self {
-            peer,
-            url: request.url,
-            headers: request.headers,
-            send,
-            last_resort: None,
-            offset,
-            response: None,
-        }
+        let Request { url, headers, .. } = request;
+        Self { peer, url, headers, send, last_resort: None, offset, response: None }
     }
 
     /// Given the server's throttle, retries last for minutes: there is no other server to try.

@@ -55,11 +55,8 @@ impl Throttle {
                 state.open += 1;
                 let must_close_idle = state.is_serial() && !state.has_closed_idle;
                 state.has_closed_idle |= must_close_idle;
-                return Permit {
-                    throttle: self.clone(),
-                    started_in_parallel: state.open > 1,
-                    must_close_idle,
-                };
+                let started_in_parallel = state.open > 1;
+                return Permit { throttle: self.clone(), started_in_parallel, must_close_idle };
             };
             drop(state);
             std::thread::sleep(delay);

@@ -30,7 +30,7 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(300);
 pub struct Transport {
     peer: Peer,
     clients: Clients,
-    /// By server.
+    /// The throttle of each server.
     throttles: Mutex<HashMap<String, Arc<Throttle>>>,
     /// How long a server may send nothing.
     idle_timeout: Duration,

@@ -38,13 +38,8 @@ impl Auth {
         if let Some(Challenge::Bearer(service)) = &mut challenge {
             service.scopes.clear();
         }
-        Self {
-            reference: reference.clone(),
-            challenge,
-            login: None,
-            tokens: HashMap::new(),
-            granted: Vec::new(),
-        }
+        let reference = reference.clone();
+        Self { reference, challenge, login: None, tokens: HashMap::new(), granted: Vec::new() }
     }
 
     /// The `Authorization` header for a request that needs `scopes`.
@@ -163,10 +158,8 @@ impl Auth {
         let mut response = match response {
             Some(response) => response,
             None => {
-                let url = with_query(
-                    realm.clone(),
-                    service_field.chain(all.iter().map(|scope| ("scope", scope.as_str()))),
-                );
+                let scope_fields = all.iter().map(|scope| ("scope", scope.as_str()));
+                let url = with_query(realm.clone(), service_field.chain(scope_fields));
                 endpoint.send(&Request::new(Method::GET, url), &realm, self.basic()?.as_ref())?
             }
         };

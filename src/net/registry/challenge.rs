@@ -25,8 +25,8 @@ impl Challenge {
 
 fn parse(header: &str) -> impl Iterator<Item = Challenge> {
     http_auth::ChallengeParser::new(header).map_while(Result::ok).filter_map(|challenge| {
-        let parameter = |wanted: &str| {
-            let found = challenge.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));
+        let parameter = |key: &str| {
+            let found = challenge.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(key));
             found.map(|(_, value)| value.to_unescaped())
         };
         match challenge.scheme.to_ascii_lowercase().as_str() {

@@ -5,8 +5,7 @@ use reqwest::{Method, StatusCode, Url};
 use super::challenge::Challenge;
 use super::{Options, trust};
 use crate::model::{DOCKER_HUB, registry_name};
-use crate::net::http;
-use crate::net::http::{BadCertificate, Peer, Request, Response, RetryPolicy, Transient, Transport};
+use crate::net::http::{self, BadCertificate, Peer, Request, Response, RetryPolicy, Transient, Transport};
 
 /// A connection to a registry.
 pub struct Endpoint {

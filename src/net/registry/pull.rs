@@ -9,11 +9,11 @@ use serde_json::Value;
 
 use super::Client;
 use super::repository::{Access, Repository, is_manifest_type, path_of};
-use crate::model::{Reference, Sha256};
+use crate::model::Reference;
 use crate::net::http::{Peer, Request, Response, ResumableBody};
 use crate::oci::{self, Blobs, Image};
 
-/// The reference of an image that `--offline` keeps from being pulled.
+/// An image cannot be pulled because of `--offline`. Holds the image's reference.
 #[derive(Debug, thiserror::Error)]
 #[error("{0} is in a registry, which --offline rules out")]
 pub struct Offline(pub String);
@@ -67,7 +67,7 @@ impl Repository {
             let Some(mut response) = self.find_once(&request)? else { return Ok(None) };
             let content = response.document()?;
             let media_type = manifest_type(&content, response.header(CONTENT_TYPE))?;
-            Ok(Some((oci::describe(media_type, Sha256::of(&content), content.len() as u64), content)))
+            Ok(Some((oci::describe_bytes(media_type, &content), content)))
         })
     }
 }
@@ -82,11 +82,8 @@ fn manifest_type(content: &[u8], served_as: Option<&str>) -> Result<MediaType> {
     }
     let stated = document["mediaType"].as_str().or(served_as.and_then(|header| header.split(';').next()));
     let media_type = MediaType::from(stated.unwrap_or_default().trim());
-    ensure!(
-        is_manifest_type(&media_type),
-        "{:?} is not the type of an image or an index",
-        media_type.as_ref()
-    );
+    let name: &str = media_type.as_ref();
+    ensure!(is_manifest_type(&media_type), "{name:?} is not the type of an image or an index");
     Ok(media_type)
 }
 

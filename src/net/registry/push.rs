@@ -59,16 +59,15 @@ impl Client {
     pub fn start_push(&self, references: &[Reference], store: &Arc<Store>) -> Result<Push> {
         let connect = |reference: &Reference| -> Result<Repository> {
             let repository = Repository::connect(&self.options, reference, Access::Push)?;
-            repository
-                .find(&repository.request(Method::HEAD, &format!("manifests/{}", reference.target()))?)?;
+            let manifest = format!("manifests/{}", reference.target());
+            repository.find(&repository.request(Method::HEAD, &manifest)?)?;
             Ok(repository)
         };
-        let repositories = references.iter().unique_by(|reference| reference.name());
-        let repositories = repositories
-            .map(|reference| {
-                connect(reference).with_context(|| format!("cannot push to {}", reference.name()))
-            })
-            .collect::<Result<_>>()?;
+        let mut repositories = Vec::new();
+        for reference in references.iter().unique_by(|reference| reference.name()) {
+            let connected = connect(reference);
+            repositories.push(connected.with_context(|| format!("cannot push to {}", reference.name()))?);
+        }
         let targets =
             Arc::new(Targets { repositories, store: store.clone(), failed: AtomicBool::new(false) });
         let (queue, blobs) = crossbeam_channel::unbounded();
@@ -152,11 +151,8 @@ impl Push {
             mounted: sizes(BlobOutcome::Mounted).count(),
             present: sizes(BlobOutcome::Present).count(),
         };
-        attached.retain(|referrer| !referrer.is_optional);
-        Ok((
-            counts,
-            attached.into_iter().unique_by(|referrer| referrer.descriptor.digest().to_string()).collect(),
-        ))
+        let attestations = attached.into_iter().filter(|referrer| !referrer.is_optional);
+        Ok((counts, attestations.unique_by(|referrer| referrer.descriptor.digest().to_string()).collect()))
     }
 }
 

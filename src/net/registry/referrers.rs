@@ -12,9 +12,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::repository::Repository;
-use crate::model::Sha256;
 use crate::net::http::{Response, StatusError};
-use crate::oci::{self, Blobs};
+use crate::oci::{self, Blobs, describe_bytes};
 use crate::util::report;
 
 const EMPTY_CONFIG: &[u8] = b"{}";
@@ -43,11 +42,9 @@ impl Referrer {
         document: Vec<u8>,
         annotations: HashMap<String, String>,
     ) -> Result<Self> {
-        let describe =
-            |media_type, content: &[u8]| oci::describe(media_type, Sha256::of(content), content.len() as u64);
         let subject = Descriptor::new(subject.media_type().clone(), subject.size(), subject.digest().clone());
-        let config = describe(MediaType::EmptyJSON, EMPTY_CONFIG);
-        let layer = oci::titled(describe(media_type.into(), &document), file_name);
+        let config = describe_bytes(MediaType::EmptyJSON, EMPTY_CONFIG);
+        let layer = oci::titled(describe_bytes(media_type.into(), &document), file_name);
         let manifest = ImageManifestBuilder::default()
             .schema_version(2u32)
             .media_type(MediaType::ImageManifest)
@@ -57,18 +54,10 @@ impl Referrer {
             .subject(subject.clone())
             .annotations(annotations.clone());
         let manifest = oci::canonical_json(&manifest.build()?)?;
-        let mut descriptor = describe(MediaType::ImageManifest, &manifest);
+        let mut descriptor = describe_bytes(MediaType::ImageManifest, &manifest);
         descriptor.set_artifact_type(Some(media_type.into())).set_annotations(Some(annotations));
-        Ok(Self {
-            subject,
-            descriptor,
-            is_optional: false,
-            fallback: None,
-            manifest,
-            config,
-            layer,
-            document,
-        })
+        let (is_optional, fallback) = (false, None);
+        Ok(Self { subject, descriptor, is_optional, fallback, manifest, config, layer, document })
     }
 
     pub(super) fn parts(&self) -> [&Descriptor; 2] {
@@ -106,11 +95,8 @@ impl Repository {
 
     /// Returns the form that the registry accepted, and the result of `put_manifest`.
     fn put_referrer<'a>(&self, referrer: &'a Arc<Referrer>) -> Result<(&'a Arc<Referrer>, Option<Response>)> {
-        let put = self.put_manifest(
-            referrer.descriptor.digest().as_ref(),
-            &referrer.descriptor,
-            &referrer.manifest,
-        );
+        let Referrer { descriptor, manifest, .. } = &**referrer;
+        let put = self.put_manifest(descriptor.digest().as_ref(), descriptor, manifest);
         let status = put.as_ref().err().and_then(|error| Some(error.downcast_ref::<StatusError>()?.status));
         match &referrer.fallback {
             Some(fallback) if status == Some(StatusCode::BAD_REQUEST) => {
@@ -155,7 +141,7 @@ impl Repository {
         // Untyped JSON preserves every field of other tools' entries.
         let mut index: Value = match self.manifest(&tag)? {
             Some((_, content)) => serde_json::from_slice(&content)?,
-            // An earlier push uploaded them. Either the registry lists them, or that push ended before the tag.
+            // An earlier push uploaded these referrers, and the registry's API lists them.
             None if !is_new && self.query_referrers_api(subject)?.is_some() => return Ok(()),
             None => json!({"schemaVersion": 2, "mediaType": MediaType::ImageIndex, "manifests": []}),
         };
@@ -169,7 +155,7 @@ impl Repository {
         }
         entries.extend(referrers.iter().map(|referrer| json!(referrer.descriptor)));
         let content = oci::canonical_json(&index)?;
-        let descriptor = oci::describe(MediaType::ImageIndex, Sha256::of(&content), content.len() as u64);
+        let descriptor = describe_bytes(MediaType::ImageIndex, &content);
         self.unless_optional(self.put_manifest(&tag, &descriptor, &content), &referrers).map(drop)
     }
 

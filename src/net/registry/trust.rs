@@ -23,12 +23,10 @@ pub fn authorities(given: &[PathBuf], registry: &str) -> Result<Vec<Certificate>
     for path in given.iter().cloned().chain(installed) {
         let pem = files::read(&path, files::MAX_KEY_FILE_BYTES)?;
         let found = Certificate::from_pem_bundle(files::decode(&pem).as_bytes());
-        authorities.extend(found.ok().filter(|found| !found.is_empty()).with_context(|| {
-            format!(
-                "{} holds no PEM certificate; one starts with -----BEGIN CERTIFICATE-----",
-                path.display()
-            )
-        })?);
+        let path = path.display();
+        let problem =
+            || format!("{path} holds no PEM certificate; one starts with -----BEGIN CERTIFICATE-----");
+        authorities.extend(found.ok().filter(|found| !found.is_empty()).with_context(problem)?);
     }
     Ok(authorities)
 }

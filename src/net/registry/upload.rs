@@ -43,12 +43,8 @@ impl Repository {
                 return Ok(BlobOutcome::Mounted);
             };
             let sent = from.pull_into_cache(blob).and_then(|()| {
-                self.send_blob(
-                    &mut upload,
-                    from,
-                    blob,
-                    bar.get_or_insert_with(|| progress("uploading", blob)),
-                )
+                let bar = bar.get_or_insert_with(|| progress("uploading", blob));
+                self.send_blob(&mut upload, from, blob, bar)
             });
             if sent.is_err() {
                 // Errors are ignored, because registries expire abandoned uploads anyway.
@@ -93,10 +89,9 @@ impl Repository {
         let mut opened = None;
         for source in mount_from {
             let url = with_query(start.url.clone(), [("mount", digest), ("from", source)]);
+            let mount = Request::new(Method::POST, url);
             // If the mount is refused, the blob is uploaded.
-            match self
-                .retrying(|| self.send(&Request::new(Method::POST, url.clone()), Some(source))?.success())
-            {
+            match self.retrying(|| self.send(&mount, Some(source))?.success()) {
                 Ok(response) if response.status() == StatusCode::CREATED => return Ok(None),
                 response => opened = response.ok().or(opened),
             }
@@ -132,23 +127,25 @@ impl Repository {
 
 /// Adds the repository's name and, for well-known errors, the remedy.
 pub fn explain_push_error<T>(result: Result<T>, repository: &Repository) -> Result<T> {
-    let remedy = result.as_ref().err().and_then(|error| error.downcast_ref::<StatusError>()).and_then(|rejection| {
-        Some(match (rejection.status.as_u16(), rejection.code.as_str()) {
-            _ if rejection.is_immutable_tag() => "the registry does not let this tag move; choose another",
-            // ECR sends this for a manifest that it does not accept.
-            _ if rejection.message.contains("ImageManifest") => return None,
-            (405, _) | (_, "UNSUPPORTED") => "the registry is read-only; push to another, or ask its administrator",
-            (_, "DIGEST_INVALID") => {
-                "a blob did not match its digest when it arrived; run `cudaimg cache check`, and push again"
-            }
-            (_, "NAME_UNKNOWN") => "the repository does not exist; create it in the registry first",
-            (413, _) => "a layer is too large for the registry or its proxy; have that limit raised",
-            _ => return None,
-        })
-    });
-    let name = repository.reference.name();
-    result.with_context(|| {
-        format!("cannot push to {name}{}", remedy.map(|text| format!(": {text}")).unwrap_or_default())
+    let remedy = result.as_ref().err().and_then(|error| remedy_for(error.downcast_ref()?));
+    let remedy = remedy.map(|text| format!(": {text}")).unwrap_or_default();
+    result.with_context(|| format!("cannot push to {}{remedy}", repository.reference.name()))
+}
+
+fn remedy_for(rejection: &StatusError) -> Option<&'static str> {
+    Some(match (rejection.status.as_u16(), rejection.code.as_str()) {
+        _ if rejection.is_immutable_tag() => "the registry does not let this tag move; choose another",
+        // ECR sends this for a manifest that it does not accept.
+        _ if rejection.message.contains("ImageManifest") => return None,
+        (405, _) | (_, "UNSUPPORTED") => {
+            "the registry is read-only; push to another, or ask its administrator"
+        }
+        (_, "DIGEST_INVALID") => {
+            "a blob did not match its digest when it arrived; run `cudaimg cache check`, and push again"
+        }
+        (_, "NAME_UNKNOWN") => "the repository does not exist; create it in the registry first",
+        (413, _) => "a layer is too large for the registry or its proxy; have that limit raised",
+        _ => return None,
     })
 }
 

@@ -17,11 +17,10 @@ const MAX_STRING: u64 = 4096;
 const MAX_TABLE: u64 = 64 << 10;
 const MAX_STRINGS: usize = 512;
 
-/// What the loader reads from an ELF file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ElfInfo {
-    /// `e_machine`.
+    /// The header's `e_machine`.
     pub machine: u16,
     pub is_64: bool,
     /// Whether the type is `ET_DYN`.
@@ -96,10 +95,10 @@ fn read_class<'a, Elf: FileHeader<Endian = Endianness>>(
 
     let size = u64::from(header.e_phnum(endian)) * size_of::<Elf::ProgramHeader>() as u64;
     let segments: &[Elf::ProgramHeader] = table(file, (header.e_phoff(endian).into(), size), gaps);
-    let of_type = |wanted| segments.iter().filter(move |segment| segment.p_type(endian) == wanted);
-    let range_of = |wanted| {
+    let of_type = |kind| segments.iter().filter(move |segment| segment.p_type(endian) == kind);
+    let range_of = |kind| {
         // Debug symbol files keep the headers of segments that they no longer contain.
-        of_type(wanted).map(|segment| segment.file_range(endian)).find(|&(_, size)| size > 0)
+        of_type(kind).map(|segment| segment.file_range(endian)).find(|&(_, size)| size > 0)
     };
     info.interpreter = range_of(elf::PT_INTERP).and_then(|(offset, _)| text(file, offset, gaps));
 

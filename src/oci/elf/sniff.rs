@@ -75,9 +75,8 @@ impl ElfStreamReader {
             match gap {
                 Gap::Text(text) => self.keep(text),
                 Gap::Table(table) => {
-                    self.keep(
-                        table.start.saturating_sub(AROUND_TABLE)..table.end.saturating_add(AROUND_TABLE),
-                    );
+                    let start = table.start.saturating_sub(AROUND_TABLE);
+                    self.keep(start..table.end.saturating_add(AROUND_TABLE));
                     self.next_parse = Some(table.end).filter(|&end| end > self.position);
                 }
             }

@@ -1,4 +1,4 @@
-//! Writing shared libraries that have names of functions and none of their code.
+//! Writes link stubs: shared libraries whose functions only return an error.
 
 use anyhow::Result;
 use object::write::elf::{FileHeader, ProgramHeader, SectionHeader, Sym, Writer};
@@ -13,7 +13,7 @@ const MESSAGE: &[u8] = b"a link stub was loaded in place of the NVIDIA driver's 
 /// The largest page size of any of the platforms.
 const PAGE: u64 = 64 << 10;
 
-/// A function that returns `status`, and one that returns the address right after itself.
+/// The code of a function that returns `status`, and one that returns the address right after itself.
 fn machine_code(status: u8, platform: Platform) -> [Vec<u8>; 2] {
     // mov eax, status; ret
     let x86_status = vec![0xb8, status, 0, 0, 0, 0xc3];

@@ -1,4 +1,4 @@
-//! Chunks are compressed on their own, so the result is the same on any number of cores.
+//! Compresses each chunk independently, so that the result is the same on any number of cores.
 
 use std::cell::RefCell;
 use std::io;
@@ -9,10 +9,10 @@ use oci_spec::image::MediaType;
 use crate::model::Compression;
 
 const ZSTD_LEVEL: i32 = 3;
-/// A prime, so that the samples do not keep to one field of a table.
+/// The step is prime, so that the samples do not all hit the same field of a table.
 const SAMPLE_STEP: usize = 61;
 
-/// Deflate, no flags, no time, unknown system.
+/// A gzip header with no flags, no time and an unknown operating system.
 pub const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 255];
 
 thread_local! {
@@ -35,7 +35,7 @@ pub fn chunk_size(compression: Compression) -> usize {
     }
 }
 
-/// One gzip member or zstd frame.
+/// Compresses a chunk into one gzip member or zstd frame.
 pub fn pack(compression: Compression, chunk: &[u8]) -> io::Result<Vec<u8>> {
     match compression {
         Compression::Gzip if looks_compressed(chunk) => STORING.with_borrow_mut(|gzip| member(gzip, chunk)),
@@ -60,14 +60,14 @@ fn compressor(level: i32) -> RefCell<Compressor> {
     RefCell::new(Compressor::new(CompressionLvl::new(level).expect("libdeflate has levels 0 to 12")))
 }
 
-/// Whether all byte values are about as common. Nearly half of a toolkit is compressed device
+/// Whether all byte values are about equally common. Nearly half of a toolkit is compressed device
 /// code, on which deflate is slowest and gains nothing.
 fn looks_compressed(chunk: &[u8]) -> bool {
     let mut counts = [0_u64; 256];
     chunk.iter().step_by(SAMPLE_STEP).for_each(|&byte| counts[usize::from(byte)] += 1);
     let (samples, squares) =
         (counts.iter().sum::<u64>(), counts.iter().map(|count| count * count).sum::<u64>());
-    // Two samples are equal at most 1.1 times as often as in random bytes.
+    // True if two samples are equal less than 1.1 times as often as in random bytes.
     squares * 256 * 10 < samples * samples * 11
 }
 

@@ -15,7 +15,7 @@ pub struct Layer {
     pub diff_id: Sha256,
     pub unpacked_size: u64,
     pub nodes: Vec<(ImagePath, Node)>,
-    /// The driver parts that were kept out of it.
+    /// The driver parts that were left out of the layer.
     pub left_out: Vec<ImagePath>,
 }
 
@@ -25,7 +25,7 @@ impl Layer {
     }
 }
 
-/// All that decides a layer's bytes, beside its entries.
+/// The settings that, with the entries, decide a layer's bytes.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Encoding {
     pub format: u32,
@@ -40,7 +40,7 @@ impl Encoding {
         Self { format: plan.layer_format, compression: plan.compression, epoch: plan.epoch, form: plan.form }
     }
 
-    /// The cache key of what `inputs` make in this encoding.
+    /// The cache key of the layer that `inputs` give in this encoding.
     pub fn key(self, inputs: &impl Serialize) -> Result<Sha256> {
         Sha256::of_json(&(env!("CARGO_PKG_VERSION"), self, inputs))
     }

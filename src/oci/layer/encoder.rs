@@ -15,7 +15,7 @@ use crate::model::{Compression, ImagePath, LayerForm};
 use crate::oci::elf::{ElfInfo, ElfStreamReader};
 use crate::oci::entry::{Body, Meta};
 
-/// The size of the pieces in which a deflate stream passes. It does not affect the layer.
+/// The size of the pieces in which a deflate stream is read. The layer's bytes do not depend on it.
 const PIECE: u64 = 256 << 10;
 
 pub struct Encoder<'a> {
@@ -23,7 +23,7 @@ pub struct Encoder<'a> {
     encoding: Encoding,
     chunk: Vec<u8>,
     pipeline: Pipeline,
-    /// Shared by all entries, since a new one for each would fragment glibc's heap.
+    /// One inflater serves all entries, because a new one for each would fragment glibc's heap.
     inflater: Decompress,
 }
 
@@ -36,45 +36,38 @@ impl<'a> Encoder<'a> {
         Ok(Self { store, encoding, chunk: Vec::new(), pipeline, inflater: Decompress::new(false) })
     }
 
-    /// Writes an entry, and tells what it is if it is an ELF file.
+    /// Writes an entry, and returns its `ElfInfo` if it is an ELF file.
     pub fn add(&mut self, path: &ImagePath, meta: &Meta, body: Body) -> Result<Option<ElfInfo>> {
         self.append(&header::encode(path, meta, self.encoding.epoch))?;
-        let (size, mut sniffer) = (meta.size(), ElfStreamReader::default());
+        let (size, mut elf) = (meta.size(), ElfStreamReader::default());
         match body {
             _ if size == 0 => {}
-            Body::Deflate { stream, crc32 } => self.inflate(stream, crc32, size, &mut sniffer)?,
-            body => self.copy(&mut body.reader(), size, &mut sniffer)?,
+            Body::Deflate { stream, crc32 } => self.inflate(stream, crc32, size, &mut elf)?,
+            body => self.copy(&mut body.reader(), size, &mut elf)?,
         }
         self.append(header::padding(size))?;
-        Ok(sniffer.finish())
+        Ok(elf.finish())
     }
 
-    /// Puts the layer in the cache. Its index is left to the caller.
+    /// Puts the layer in the cache. The caller fills in `nodes` and `left_out`.
     pub fn finish(mut self) -> Result<Layer> {
         self.append(header::END_OF_ARCHIVE)?;
         self.flush()?;
-        let drained = self.store.writing(self.pipeline.finish())?;
-        let (media_type, (digest, size)) = match drained.written {
+        let (written, diff_id, unpacked_size) = self.store.writing(self.pipeline.finish())?;
+        let (media_type, (digest, size)) = match written {
             Written::Blob(blob) => {
                 (compress::media_type(self.encoding.compression), self.store.commit(blob)?)
             }
             Written::Tree(tree, contents) => {
-                self.store.commit_tree(tree, drained.diff_id, &contents)?;
-                (MediaType::ImageLayer, (drained.diff_id, drained.unpacked_size))
+                self.store.commit_tree(tree, diff_id, &contents)?;
+                (MediaType::ImageLayer, (diff_id, unpacked_size))
             }
         };
-        Ok(Layer {
-            media_type,
-            digest,
-            size,
-            diff_id: drained.diff_id,
-            unpacked_size: drained.unpacked_size,
-            nodes: Vec::new(),
-            left_out: Vec::new(),
-        })
+        let (nodes, left_out) = (Vec::new(), Vec::new());
+        Ok(Layer { media_type, digest, size, diff_id, unpacked_size, nodes, left_out })
     }
 
-    fn copy(&mut self, reader: &mut dyn Read, size: u64, sniffer: &mut ElfStreamReader) -> Result<()> {
+    fn copy(&mut self, reader: &mut dyn Read, size: u64, elf: &mut ElfStreamReader) -> Result<()> {
         let mut left = size;
         while left > 0 {
             let start = self.chunk.len();
@@ -84,7 +77,7 @@ impl<'a> Encoder<'a> {
             }
             let read = reader.take(count).read_to_end(&mut self.chunk).context("the input is damaged")?;
             ensure!(read as u64 == count, "the input ends before the {size} bytes that it states");
-            sniffer.feed(&self.chunk[start..]);
+            elf.feed(&self.chunk[start..]);
             left -= count;
             self.flush_if_full()?;
         }
@@ -92,19 +85,19 @@ impl<'a> Encoder<'a> {
         Ok(())
     }
 
-    /// A gzip layer takes the stream as a member, and needs it inflated only for the diff ID and the checks.
+    /// A gzip layer copies the deflate stream as a member, and inflates it only for the diff ID and the checks.
     fn inflate(
         &mut self,
         stream: &mut dyn Read,
         crc32: u32,
         size: u64,
-        sniffer: &mut ElfStreamReader,
+        elf: &mut ElfStreamReader,
     ) -> Result<()> {
-        let is_member =
+        let copies_stream =
             (self.encoding.compression, self.encoding.form) == (Compression::Gzip, LayerForm::Blob);
-        if is_member {
+        if copies_stream {
             self.flush()?;
-            self.store.writing(self.pipeline.packed(compress::GZIP_HEADER.to_vec()))?;
+            self.store.writing(self.pipeline.write_only(compress::GZIP_HEADER.to_vec()))?;
         }
         self.inflater.reset(false);
         let mut checksum = crc32fast::Hasher::new();
@@ -123,9 +116,9 @@ impl<'a> Encoder<'a> {
                 );
                 let wants_input = plain.len() < plain.capacity();
                 checksum.update(&plain);
-                sniffer.feed(&plain);
-                if is_member {
-                    self.store.writing(self.pipeline.plain(plain))?
+                elf.feed(&plain);
+                if copies_stream {
+                    self.store.writing(self.pipeline.hash_only(plain))?
                 } else {
                     self.append(&plain)?
                 }
@@ -137,17 +130,17 @@ impl<'a> Encoder<'a> {
                 !raw.is_empty() || status == Status::StreamEnd,
                 "the input ends before the {size} bytes that it states"
             );
-            if is_member {
+            if copies_stream {
                 raw.truncate((self.inflater.total_in() - start) as usize);
-                self.store.writing(self.pipeline.packed(raw))?;
+                self.store.writing(self.pipeline.write_only(raw))?;
             }
         }
         ensure!(
             self.inflater.total_out() == size && checksum.finalize() == crc32,
             "the input is damaged: its size or CRC-32 is not the stated one"
         );
-        if is_member {
-            self.store.writing(self.pipeline.packed(compress::gzip_trailer(crc32, size)))?;
+        if copies_stream {
+            self.store.writing(self.pipeline.write_only(compress::gzip_trailer(crc32, size)))?;
         }
         Ok(())
     }
@@ -176,8 +169,8 @@ impl<'a> Encoder<'a> {
         }
         let chunk = mem::take(&mut self.chunk);
         self.store.writing(match self.encoding.form {
-            LayerForm::Blob => self.pipeline.compress(self.encoding.compression, chunk),
-            LayerForm::Tree => self.pipeline.uncompressed(chunk),
+            LayerForm::Blob => self.pipeline.hash_and_compress(self.encoding.compression, chunk),
+            LayerForm::Tree => self.pipeline.hash_and_write(chunk),
         })
     }
 }

@@ -8,8 +8,8 @@ use crate::oci::entry::{Kind, Meta};
 const BLOCK: u64 = 512;
 pub const END_OF_ARCHIVE: &[u8] = &[0; 2 * BLOCK as usize];
 
-/// The blocks that come before an entry's body. `tar::Builder` is no help here: it wants the
-/// body too, and rewrites link targets.
+/// The blocks that come before an entry's body. `tar::Builder` cannot be used, because it needs the
+/// uncompressed body and rewrites link targets.
 pub fn encode(path: &ImagePath, meta: &Meta, mtime: u64) -> Vec<u8> {
     let (entry_type, suffix, link): (_, &[u8], &[u8]) = match &meta.kind {
         Kind::File { .. } => (EntryType::Regular, b"", b""),
@@ -46,7 +46,7 @@ fn blank(entry_type: EntryType, size: u64) -> Header {
     header
 }
 
-/// Text that overflows its field goes whole into an entry of GNU's before the header.
+/// Text that is too long for its field also goes into a GNU long-name entry before the header.
 fn set_text(field: &mut [u8; 100], text: &[u8], overflow_type: EntryType, blocks: &mut Vec<u8>) {
     let fits = text.len().min(field.len());
     field[..fits].copy_from_slice(&text[..fits]);

@@ -1,9 +1,9 @@
-//! Writing layers, and knowing what is in them without reading them again.
+//! Writes, indexes and unpacks layers.
 
 mod compress;
 mod description;
 mod encoder;
-mod header;
+pub(super) mod header;
 mod pipeline;
 mod read;
 mod root_fs;

@@ -15,9 +15,9 @@ use crate::model::{Compression, HashingWriter, Sha256};
 use crate::util::locked;
 
 /// The bytes that may wait in all pipelines together, whatever `-j` is.
-const BUDGET: usize = 48 << 20;
+const MEMORY_BUDGET: usize = 48 << 20;
 
-/// Not rayon's global pool: the jobs that run there wait for these threads.
+/// The compressors have their own pool, because the jobs in rayon's global pool wait for them.
 static COMPRESSORS: LazyLock<ThreadPool> = LazyLock::new(|| {
     let pool = ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().min(16));
     pool.build().expect("threads can be started")
@@ -25,21 +25,14 @@ static COMPRESSORS: LazyLock<ThreadPool> = LazyLock::new(|| {
 
 pub struct Pipeline {
     to_hasher: Sender<Arc<Piece>>,
-    to_writer: Sender<Packed>,
+    to_writer: Sender<Output>,
     hasher: JoinHandle<io::Result<(Sha256, u64)>>,
     writer: Option<JoinHandle<io::Result<Written>>>,
 }
 
-enum Packed {
+enum Output {
     Ready(Arc<Piece>),
-    Coming(Receiver<io::Result<Piece>>),
-}
-
-/// The ends of a finished pipeline.
-pub struct Drained {
-    pub written: Written,
-    pub diff_id: Sha256,
-    pub unpacked_size: u64,
+    Pending(Receiver<io::Result<Piece>>),
 }
 
 pub enum Written {
@@ -55,17 +48,17 @@ impl Pipeline {
         })
     }
 
-    /// A pipeline to a tree takes only `uncompressed` pieces.
+    /// A pipeline to a tree takes only `hash_and_write`.
     pub fn to_tree(tree: NewTree) -> Self {
         Self::start(move |packed| {
             let mut unpacker = Unpacker::new(tree.files());
             let contents =
-                unpacker.add_tar(&mut Pieces { packed, current: None }).and_then(|()| unpacker.finish());
+                unpacker.add_tar(&mut PieceReader { packed, current: None }).and_then(|()| unpacker.finish());
             Ok(Written::Tree(tree, contents.map_err(|error| io::Error::other(format!("{error:#}")))?))
         })
     }
 
-    fn start(write: impl FnOnce(Receiver<Packed>) -> io::Result<Written> + Send + 'static) -> Self {
+    fn start(write: impl FnOnce(Receiver<Output>) -> io::Result<Written> + Send + 'static) -> Self {
         let depth = 2 * COMPRESSORS.current_num_threads() + 2;
         let (to_hasher, plain) = bounded(depth);
         let (to_writer, packed) = bounded(depth);
@@ -74,49 +67,48 @@ impl Pipeline {
         Self { to_hasher, to_writer, hasher, writer: Some(writer) }
     }
 
-    /// Tar bytes that still have to be compressed.
-    pub fn compress(&mut self, compression: Compression, chunk: Vec<u8>) -> io::Result<()> {
-        // Both shares are taken at once here: a compressor must never wait for the budget.
-        let mut share = Share::take(2 * chunk.len());
-        let packed_share = share.split_off(chunk.len());
-        let chunk = Arc::new(Piece { bytes: chunk, _share: share });
-        self.send_plain(chunk.clone())?;
-        let (done, coming) = bounded(1);
+    pub fn hash_and_compress(&mut self, compression: Compression, chunk: Vec<u8>) -> io::Result<()> {
+        // The output's memory is reserved here too, because a compressor that waited for it could deadlock.
+        let mut memory = Reservation::take(2 * chunk.len());
+        let packed_memory = memory.split_off(chunk.len());
+        let chunk = Arc::new(Piece { bytes: chunk, _memory: memory });
+        self.send_to_hasher(chunk.clone())?;
+        let (done, pending) = bounded(1);
         COMPRESSORS.spawn(move || {
             let packed = compress::pack(compression, &chunk.bytes);
-            // Nobody listens once the layer has failed.
-            let _ = done.send(packed.map(|bytes| Piece { bytes, _share: packed_share }));
+            // The receiver is gone if the layer has failed.
+            let _ = done.send(packed.map(|bytes| Piece { bytes, _memory: packed_memory }));
         });
-        self.send_packed(Packed::Coming(coming))
+        self.send_to_writer(Output::Pending(pending))
     }
 
-    /// Tar bytes that are written as they are.
-    pub fn uncompressed(&mut self, chunk: Vec<u8>) -> io::Result<()> {
+    pub fn hash_and_write(&mut self, chunk: Vec<u8>) -> io::Result<()> {
         let chunk = Arc::new(Piece::new(chunk));
-        self.send_plain(chunk.clone())?;
-        self.send_packed(Packed::Ready(chunk))
+        self.send_to_hasher(chunk.clone())?;
+        self.send_to_writer(Output::Ready(chunk))
     }
 
-    /// Tar bytes whose compressed form goes to `packed`.
-    pub fn plain(&mut self, bytes: Vec<u8>) -> io::Result<()> {
-        self.send_plain(Arc::new(Piece::new(bytes)))
+    /// Takes tar bytes whose compressed form the caller passes to `write_only`.
+    pub fn hash_only(&mut self, bytes: Vec<u8>) -> io::Result<()> {
+        self.send_to_hasher(Arc::new(Piece::new(bytes)))
     }
 
-    pub fn packed(&mut self, bytes: Vec<u8>) -> io::Result<()> {
-        self.send_packed(Packed::Ready(Arc::new(Piece::new(bytes))))
+    pub fn write_only(&mut self, bytes: Vec<u8>) -> io::Result<()> {
+        self.send_to_writer(Output::Ready(Arc::new(Piece::new(bytes))))
     }
 
-    pub fn finish(self) -> io::Result<Drained> {
+    /// Returns the output, its diff ID and its unpacked size.
+    pub fn finish(self) -> io::Result<(Written, Sha256, u64)> {
         drop((self.to_hasher, self.to_writer));
         let (diff_id, unpacked_size) = join(Some(self.hasher))?;
-        Ok(Drained { written: join(self.writer)?, diff_id, unpacked_size })
+        Ok((join(self.writer)?, diff_id, unpacked_size))
     }
 
-    fn send_plain(&self, piece: Arc<Piece>) -> io::Result<()> {
+    fn send_to_hasher(&self, piece: Arc<Piece>) -> io::Result<()> {
         self.to_hasher.send(piece).map_err(|_| stopped())
     }
 
-    fn send_packed(&mut self, packed: Packed) -> io::Result<()> {
+    fn send_to_writer(&mut self, packed: Output) -> io::Result<()> {
         // The writer stops early only on an error, which is the one to report.
         self.to_writer.send(packed).or_else(|_| join(self.writer.take()).map(drop))
     }
@@ -129,23 +121,23 @@ fn hash(plain: Receiver<Arc<Piece>>) -> io::Result<(Sha256, u64)> {
     Ok((diff_id, size))
 }
 
-impl Packed {
+impl Output {
     fn wait(self) -> io::Result<Arc<Piece>> {
         match self {
             Self::Ready(piece) => Ok(piece),
-            Self::Coming(coming) => coming.recv().map_err(|_| stopped())?.map(Arc::new),
+            Self::Pending(pending) => pending.recv().map_err(|_| stopped())?.map(Arc::new),
         }
     }
 }
 
 /// The writer's pieces as one stream.
-struct Pieces {
-    packed: Receiver<Packed>,
-    /// With how much of it has been read. A piece that is used up gives its share back at once.
+struct PieceReader {
+    packed: Receiver<Output>,
+    /// The piece being read, and the offset in it. A finished piece is dropped at once, to free its memory.
     current: Option<(Arc<Piece>, usize)>,
 }
 
-impl Read for Pieces {
+impl Read for PieceReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let (piece, start) = match self.current.take() {
             Some(current) => current,
@@ -170,25 +162,25 @@ fn stopped() -> io::Error {
 
 struct Piece {
     bytes: Vec<u8>,
-    _share: Share,
+    _memory: Reservation,
 }
 
 impl Piece {
     fn new(bytes: Vec<u8>) -> Self {
-        Self { _share: Share::take(bytes.capacity()), bytes }
+        Self { _memory: Reservation::take(bytes.capacity()), bytes }
     }
 }
 
-/// A part of `BUDGET`, given back on drop.
-struct Share(usize);
+/// A part of `MEMORY_BUDGET`, released on drop.
+struct Reservation(usize);
 
 static IN_USE: Mutex<usize> = Mutex::new(0);
 static FREED: Condvar = Condvar::new();
 
-impl Share {
+impl Reservation {
     fn take(size: usize) -> Self {
         let in_use = locked(&IN_USE);
-        let room = FREED.wait_while(in_use, |in_use| *in_use + size > BUDGET);
+        let room = FREED.wait_while(in_use, |in_use| *in_use + size > MEMORY_BUDGET);
         *room.unwrap_or_else(PoisonError::into_inner) += size;
         Self(size)
     }
@@ -199,7 +191,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for Reservation {
     fn drop(&mut self) {
         *locked(&IN_USE) -= self.0;
         FREED.notify_all();

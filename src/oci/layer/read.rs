@@ -1,4 +1,4 @@
-//! Reading layers that lie in the cache.
+//! Reads layers from the cache.
 
 use std::io;
 
@@ -15,7 +15,7 @@ use crate::oci::entry::{Body, Entry, Kind, Visit};
 use crate::oci::image::digest_of;
 use crate::oci::tarball;
 
-/// Indexes a layer that another tool made. The index is kept for the next time.
+/// Indexes a layer that another tool made. The index is cached.
 pub fn index(store: &Store, blob: &Descriptor) -> Result<Layer> {
     let digest = digest_of(blob)?;
     let key = index_key(blob)?;
@@ -26,9 +26,9 @@ pub fn index(store: &Store, blob: &Descriptor) -> Result<Layer> {
     let mut tar = HashingReader::new(tarball::decompress(file)?);
     let mut nodes = Vec::new();
     let read = tarball::read(&mut tar, &mut |entry| {
-        let mut sniffer = ElfStreamReader::default();
-        io::copy(&mut entry.body.reader(), &mut sniffer)?;
-        nodes.push((entry.path, Node { meta: entry.meta, elf: sniffer.finish().map(Box::new) }));
+        let mut elf = ElfStreamReader::default();
+        io::copy(&mut entry.body.reader(), &mut elf)?;
+        nodes.push((entry.path, Node { meta: entry.meta, elf: elf.finish().map(Box::new) }));
         Ok(())
     });
     read.with_context(|| format!("reading the layer sha256:{digest}"))?;
@@ -58,7 +58,8 @@ pub fn visit(store: &Store, layer: &Layer, visit: Visit) -> Result<()> {
     read.with_context(|| format!("reading the layer sha256:{}", layer.digest))
 }
 
-/// Hashes a layer's blob before its files go into another. A tree feeds only other trees, and is not hashed.
+/// Hashes a layer's blob before its files go into another layer. A tree is not hashed, because its files go
+/// only into other trees.
 pub fn ensure_intact(store: &Store, layer: &Layer) -> Result<()> {
     ensure!(
         only_tree(store, layer).is_some() || store.holds_intact(layer.digest),
@@ -80,25 +81,20 @@ pub fn stack(layers: &[Layer]) -> Tree {
     tree
 }
 
-/// The content of a small file, given by its real path (`Tree::open` finds that), as the
-/// highest layer that has it holds it.
+/// The content of a small file in the highest layer that has it. `path` is a real path from `Tree::open`.
 pub fn read_file(files: &dyn LayerFiles, layers: &[Layer], path: &ImagePath) -> Result<Option<Vec<u8>>> {
-    let holder = layers
-        .iter()
-        .rev()
-        .find_map(|layer| Some((layer, &layer.nodes.iter().rfind(|(own, _)| own == path)?.1)));
-    let (layer, path) = match holder {
-        Some((layer, Node { meta, .. })) => match &meta.kind {
-            Kind::File { .. } => (layer, path),
-            Kind::Hardlink(first) => (layer, first),
-            Kind::Dir | Kind::Symlink(_) => return Ok(None),
-        },
-        None => return Ok(None),
-    };
-    files.file(layer, path).map(Some)
+    for layer in layers.iter().rev() {
+        let Some((_, node)) = layer.nodes.iter().rfind(|(own, _)| own == path) else { continue };
+        return match &node.meta.kind {
+            Kind::File { .. } => files.file(layer, path).map(Some),
+            Kind::Hardlink(first) => files.file(layer, first).map(Some),
+            Kind::Dir | Kind::Symlink(_) => Ok(None),
+        };
+    }
+    Ok(None)
 }
 
-/// A way to the small files of layers.
+/// Reads small files from layers.
 pub trait LayerFiles: Sync {
     /// The content of a regular file that the layer holds.
     fn file(&self, layer: &Layer, path: &ImagePath) -> Result<Vec<u8>>;
@@ -109,13 +105,13 @@ pub fn file_key(layer: &Layer, path: &ImagePath) -> Result<Sha256> {
 }
 
 impl LayerFiles for Store {
-    /// A text is kept for the next time.
+    /// The content of a text file is cached.
     fn file(&self, layer: &Layer, path: &ImagePath) -> Result<Vec<u8>> {
         let key = file_key(layer, path)?;
-        if let Some(known) = self.record::<String>("file", key) {
-            return Ok(known.into_bytes());
+        if let Some(text) = self.record::<String>("file", key) {
+            return Ok(text.into_bytes());
         }
-        // A tree is checked only by its stamp, so nothing that is read from one is kept for other builds.
+        // A tree is checked only by its stamp, so its files are not cached for other builds.
         if let Some(tree) = only_tree(self, layer) {
             return Ok(fs_err::read(tree.files.join(path.as_path()))?);
         }

@@ -1,4 +1,4 @@
-//! Reading an image's files while its last layer is written.
+//! Reads and writes an image's files while its last layer is being written.
 
 use std::collections::BTreeMap;
 
@@ -26,7 +26,7 @@ impl<'a> RootFs<'a> {
         Self { tree: read::stack(layers), files, layers, texts }
     }
 
-    /// Whether the path leads to something. `..` undoes the part before it.
+    /// Whether the path can be opened. `..` is resolved lexically.
     pub fn exists(&self, path: &str) -> bool {
         self.tree.open(&ImagePath::lexical(path)).is_some()
     }
@@ -40,10 +40,10 @@ impl<'a> RootFs<'a> {
         let Some((real, node)) = self.tree.open(path) else { return Ok(String::new()) };
         Ok(match (self.texts.get(real), &node.meta.kind) {
             (Some(text), _) => text.clone(),
-            (None, Kind::File { size: 1.. }) => read::read_file(self.files, self.layers, real)?
-                .unwrap_or_default()
-                .to_str_lossy()
-                .into_owned(),
+            (None, Kind::File { size: 1.. }) => {
+                let content = read::read_file(self.files, self.layers, real)?;
+                content.unwrap_or_default().to_str_lossy().into_owned()
+            }
             _ => String::new(),
         })
     }
@@ -52,7 +52,7 @@ impl<'a> RootFs<'a> {
         self.write_as(writer, path, text, Meta::file(0, false))
     }
 
-    /// With the mode and owner of `like`.
+    /// Writes a file with the mode and owner of `like`.
     pub fn write_as(&mut self, writer: &mut LayerWriter, path: &str, text: String, like: Meta) -> Result<()> {
         let path = writer.real_path(&ImagePath::new(path)?)?;
         let meta = Meta { kind: Kind::File { size: text.len() as u64 }, ..like };
@@ -69,6 +69,7 @@ impl<'a> RootFs<'a> {
         Ok(())
     }
 
+    /// Copies the nodes of `path` and its parents from the layer being written into `tree`.
     pub fn copy_nodes(&mut self, writer: &LayerWriter, path: &ImagePath) {
         for prefix in path.prefixes() {
             if let Some(node) = writer.own().get(&prefix) {

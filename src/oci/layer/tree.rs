@@ -8,7 +8,7 @@ use crate::model::ImagePath;
 use crate::oci::elf::ElfInfo;
 use crate::oci::entry::{Kind, Meta};
 
-/// Linux gives up after as many.
+/// Linux has the same limit.
 const MAX_LINKS_FOLLOWED: usize = 40;
 pub const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..wh..opq";
@@ -39,12 +39,12 @@ impl Tree {
         }
     }
 
-    /// Applies the whiteouts among a layer's paths. They affect only lower layers, so they go first.
+    /// Applies the whiteouts among a layer's paths. Call this first: whiteouts affect only lower layers.
     pub fn apply_whiteouts<'a>(&mut self, paths: impl Iterator<Item = &'a ImagePath>) {
         for whiteout in paths.filter_map(Whiteout::of) {
             match whiteout {
                 Whiteout::Delete(path) => self.remove(&path),
-                Whiteout::Opaque(folder) => self.empty(&folder),
+                Whiteout::Opaque(folder) => self.remove_below(&folder),
             }
         }
     }
@@ -52,13 +52,13 @@ impl Tree {
     /// Removes a path and all inside it.
     pub fn remove(&mut self, path: &ImagePath) {
         self.0.remove(path);
-        self.empty(path);
+        self.remove_below(path);
     }
 
     /// Anything but a folder replaces all that was inside the path.
     pub fn insert(&mut self, path: ImagePath, node: Node) {
         if node.meta.kind != Kind::Dir {
-            self.empty(&path);
+            self.remove_below(&path);
         }
         self.0.insert(path, node);
     }
@@ -68,7 +68,7 @@ impl Tree {
         self.0.get(path)
     }
 
-    /// What opening `path` would reach, through symbolic and hard links, and its real path.
+    /// The real path and the node that opening `path` would reach, through symbolic and hard links.
     pub fn open(&self, path: &ImagePath) -> Option<(&ImagePath, &Node)> {
         let (real, node) = self.0.get_key_value(&self.resolve(path).ok()?)?;
         match &node.meta.kind {
@@ -77,22 +77,22 @@ impl Tree {
         }
     }
 
-    /// `path` with every symbolic link followed, as if the tree were the root. It need not exist.
+    /// Follows every symbolic link in `path`, as if the tree were the root. The path need not exist.
     pub fn resolve(&self, path: &ImagePath) -> Result<ImagePath> {
         resolve(path, |path| self.get(path))
     }
 
-    /// Every path that is looked at on the way to `path`, links included.
+    /// Every path that resolving `path` looks up, including links.
     pub fn visited_paths(&self, path: &ImagePath) -> Result<Vec<ImagePath>> {
-        let mut way = Vec::new();
-        resolve(path, |passed| {
-            way.push(passed.clone());
-            self.get(passed)
+        let mut visited = Vec::new();
+        resolve(path, |step| {
+            visited.push(step.clone());
+            self.get(step)
         })?;
-        Ok(way)
+        Ok(visited)
     }
 
-    /// Where an entry named `path` lands: links are followed in all but its last part.
+    /// The real path of an entry named `path`: links are followed in all but the last part.
     pub fn resolve_parent(&self, path: &ImagePath) -> Result<ImagePath> {
         resolve_parent(path, |path| self.get(path))
     }
@@ -110,12 +110,12 @@ impl Tree {
         range.take_while(move |(path, _)| path.as_bytes().starts_with(start.as_bytes()))
     }
 
-    /// What is directly inside `folder`, sorted.
+    /// The entries directly inside `folder`, sorted.
     pub fn children(&self, folder: &ImagePath) -> impl Iterator<Item = (&ImagePath, &Node)> {
         self.below(folder).filter(move |(path, _)| path.parent() == *folder)
     }
 
-    fn empty(&mut self, folder: &ImagePath) {
+    fn remove_below(&mut self, folder: &ImagePath) {
         let inside: Vec<_> = self.below(folder).map(|(path, _)| path.clone()).collect();
         for path in inside {
             self.0.remove(&path);
@@ -152,7 +152,7 @@ pub fn resolve_parent<'a>(
 ) -> Result<ImagePath> {
     let parent = path.parent();
     let real = resolve(&parent, node_at)?;
-    // A clone shares its bytes, and several trees hold each path.
+    // A clone shares the path's bytes, which saves memory because several trees hold each path.
     if real == parent { Ok(path.clone()) } else { real.join(path.name()) }
 }
 
@@ -160,10 +160,10 @@ pub fn resolve<'a>(
     path: &ImagePath,
     mut node_at: impl FnMut(&ImagePath) -> Option<&'a Node>,
 ) -> Result<ImagePath> {
-    let mut ahead: Vec<&[u8]> = path.parts().rev().collect();
+    let mut remaining: Vec<&[u8]> = path.parts().rev().collect();
     let mut real = ImagePath::default();
     let mut followed = 0;
-    while let Some(part) = ahead.pop() {
+    while let Some(part) = remaining.pop() {
         match part {
             b"" | b"." => continue,
             b".." => real = real.parent(),
@@ -173,7 +173,7 @@ pub fn resolve<'a>(
             followed += 1;
             ensure!(followed <= MAX_LINKS_FOLLOWED, "the links on the way to /{path} form a loop");
             real = if target.0.starts_with(b"/") { ImagePath::default() } else { real.parent() };
-            ahead.extend(target.0.rsplit(|&byte| byte == b'/'));
+            remaining.extend(target.0.rsplit(|&byte| byte == b'/'));
         }
     }
     Ok(real)

@@ -1,4 +1,4 @@
-//! Writing layers into a folder, outside which no entry can reach.
+//! Unpacks layers into a folder, and keeps every entry inside it.
 
 use std::collections::BTreeSet;
 use std::fs::Permissions;
@@ -17,7 +17,7 @@ use crate::oci::entry::{Kind, Meta};
 use crate::oci::tarball;
 
 /// Links are followed in memory, as if the folder were the root, so the kernel never follows one.
-/// All is made anew, and fails if the disk has what the memory lacks, as when it ignores letter case.
+/// Creating a path fails if it exists on disk but not in `tree`, as on a case-insensitive file system.
 pub struct Unpacker {
     root: PathBuf,
     tree: Tree,
@@ -51,7 +51,7 @@ impl Unpacker {
         Self { root, tree, checksums, deletions, buffer: vec![0; 256 << 10] }
     }
 
-    /// Device nodes, pipes, owners and the bits that change a program's user are left out.
+    /// Device nodes, pipes, owners and the setuid and setgid bits are left out.
     pub fn add_tar(&mut self, tar: &mut dyn Read) -> Result<()> {
         tarball::members(tar, &mut |path, member| {
             let Some(meta) = tarball::meta_of(member)?.filter(|_| !path.is_root()) else { return Ok(()) };
@@ -73,8 +73,8 @@ impl Unpacker {
             } else if entry.file_type().is_symlink() {
                 Meta::symlink(LinkTarget::new(entry.path().read_link()?.as_os_str().as_bytes()))
             } else {
-                let path = self.make_room(&path, &Meta::file(0, false))?;
-                fs_err::hard_link(entry.path(), self.place(&path))?;
+                let path = self.prepare_path(&path, &Meta::file(0, false))?;
+                fs_err::hard_link(entry.path(), self.disk_path(&path))?;
                 continue;
             };
             self.add(&path, meta, SystemTime::UNIX_EPOCH, &mut io::empty())?;
@@ -101,37 +101,37 @@ impl Unpacker {
         if let Some(Whiteout::Delete(deleted) | Whiteout::Opaque(deleted)) =
             Whiteout::of(&self.tree.resolve_parent(path)?)
         {
-            // The layer makes the folder itself, so an opaque one can count as deleted.
+            // The layer creates the folder again, so an opaque folder can count as deleted.
             self.make_folder(&self.tree.resolve(&path.parent())?)?;
             self.deletions.insert(ImagePath::new(deleted.as_bytes())?);
             return Ok(());
         }
-        let path = self.make_room(path, &meta)?;
-        let place = self.place(&path);
+        let path = self.prepare_path(path, &meta)?;
+        let disk_path = self.disk_path(&path);
         let checksum = match &meta.kind {
             Kind::Dir => {
                 // The folder's owner must be able to fill and empty it.
-                fs_err::set_permissions(place, Permissions::from_mode(meta.mode & 0o1777 | 0o700))?;
+                fs_err::set_permissions(disk_path, Permissions::from_mode(meta.mode & 0o1777 | 0o700))?;
                 0
             }
             Kind::Symlink(target) => {
-                fs_err::os::unix::fs::symlink(target.as_path(), place)?;
+                fs_err::os::unix::fs::symlink(target.as_path(), disk_path)?;
                 crc32fast::hash(&target.0)
             }
             Kind::Hardlink(first) => {
                 let first = self.tree.resolve_parent(first)?;
                 let node = self.tree.get(&first).filter(|node| first != path && node.meta.kind != Kind::Dir);
-                let kind =
+                let node =
                     node.with_context(|| format!("it is a hard link to /{first}, which the layer lacks"))?;
-                // A second name for a symbolic link is one too.
-                if matches!(kind.meta.kind, Kind::Symlink(_)) {
-                    self.tree.insert(path.clone(), kind.clone());
+                // A hard link to a symbolic link is a symbolic link too.
+                if matches!(node.meta.kind, Kind::Symlink(_)) {
+                    self.tree.insert(path.clone(), node.clone());
                 }
-                fs_err::hard_link(self.place(&first), place)?;
+                fs_err::hard_link(self.disk_path(&first), disk_path)?;
                 self.checksums.get(&first).copied().unwrap_or(0)
             }
             Kind::File { size } => {
-                let mut file = fs_err::File::create_new(place)?;
+                let mut file = fs_err::File::create_new(disk_path)?;
                 let (mut checksum, mut written) = (crc32fast::Hasher::new(), 0);
                 while let count @ 1.. = body.read(&mut self.buffer)? {
                     checksum.update(&self.buffer[..count]);
@@ -148,8 +148,8 @@ impl Unpacker {
         Ok(())
     }
 
-    /// Gives the real path, with its folders made and an earlier entry gone. A folder is made too, or stays.
-    fn make_room(&mut self, path: &ImagePath, meta: &Meta) -> Result<ImagePath> {
+    /// Creates the parents, removes any earlier entry, and returns the real path. A folder is created or kept.
+    fn prepare_path(&mut self, path: &ImagePath, meta: &Meta) -> Result<ImagePath> {
         let path = self.tree.resolve_parent(path)?;
         self.make_folder(&path.parent())?;
         if meta.kind != Kind::Dir || !self.is_folder(&path) {
@@ -169,8 +169,8 @@ impl Unpacker {
         }
         for folder in real.prefixes() {
             if self.tree.get(&folder).is_none() {
-                fs_err::create_dir(self.place(&folder))?;
-                fs_err::set_permissions(self.place(&folder), Permissions::from_mode(0o755))?;
+                fs_err::create_dir(self.disk_path(&folder))?;
+                fs_err::set_permissions(self.disk_path(&folder), Permissions::from_mode(0o755))?;
                 self.checksums.remove(&folder);
                 self.tree.insert(folder.clone(), Meta::dir().into());
             }
@@ -184,7 +184,7 @@ impl Unpacker {
             cache::remove(&self.root)?;
             fs_err::create_dir(&self.root)?;
         } else if self.tree.get(real).is_some() {
-            cache::remove(&self.place(real))?;
+            cache::remove(&self.disk_path(real))?;
         }
         self.tree.remove(real);
         Ok(())
@@ -194,7 +194,7 @@ impl Unpacker {
         self.tree.get(real).is_some_and(|node| node.meta.kind == Kind::Dir)
     }
 
-    fn place(&self, real: &ImagePath) -> PathBuf {
+    fn disk_path(&self, real: &ImagePath) -> PathBuf {
         self.root.join(real.as_path())
     }
 }

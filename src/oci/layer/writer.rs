@@ -1,4 +1,4 @@
-//! Where each entry lands in a layer, and which may not be there.
+//! Decides each entry's real path in a layer, and refuses the entries that an image must not have.
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -26,7 +26,8 @@ impl<'a> LayerWriter<'a> {
         Ok(Self { lower, own: Tree::default(), order: Vec::new(), left_out: Vec::new(), encoder })
     }
 
-    /// Driver parts are left out. Of two entries for one path, the first stays. A hard link's file must be in this layer.
+    /// Leaves out driver parts. Of two entries for one path, the first stays. A hard link's file must be in
+    /// this layer.
     pub fn add(&mut self, entry: Entry) -> Result<()> {
         let Entry { path, mut meta, body } = entry;
         // A folder entry would replace a lower link, such as `/lib` on a merged `/usr`.
@@ -68,11 +69,8 @@ impl<'a> LayerWriter<'a> {
 
     /// Adds a file from memory, owned by root.
     pub fn add_file(&mut self, path: ImagePath, mut content: &[u8], executable: bool) -> Result<()> {
-        self.add(Entry {
-            path,
-            meta: Meta::file(content.len() as u64, executable),
-            body: Body::Plain(&mut content),
-        })
+        let meta = Meta::file(content.len() as u64, executable);
+        self.add(Entry { path, meta, body: Body::Plain(&mut content) })
     }
 
     /// Adds a folder or a link.
@@ -86,12 +84,12 @@ impl<'a> LayerWriter<'a> {
         if self.holds(&path) { Ok(()) } else { self.write(path, meta, Body::Empty) }
     }
 
-    /// Where an entry of this name would land.
+    /// The path at which an entry of this name would be written.
     pub fn real_path(&self, path: &ImagePath) -> Result<ImagePath> {
         tree::resolve_parent(path, |path| self.node(path))
     }
 
-    /// What this layer holds so far.
+    /// The entries of this layer so far.
     pub fn own(&self) -> &Tree {
         &self.own
     }
@@ -114,7 +112,7 @@ impl<'a> LayerWriter<'a> {
         tree::resolve(path, |path| self.node(path))
     }
 
-    /// A folder that exists keeps its attributes, since the upper entry's would win.
+    /// An existing folder keeps its attributes, which a new entry would otherwise replace.
     fn folder_meta(&self, path: &ImagePath, if_new: Meta) -> Result<Meta> {
         let meta = self.node(path).map_or(if_new, |node| node.meta.clone());
         ensure!(meta.kind == Kind::Dir, "/{path} is needed as a folder, but is a file");

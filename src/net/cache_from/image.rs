@@ -14,8 +14,9 @@ use crate::net::registry::{self, Published};
 use crate::oci::{self, Image, Layer};
 use crate::util::report;
 
-/// Of one manifest's referrers. Each version of cudaimg that pushed it leaves one.
+/// The limit for one manifest. Each version of cudaimg that pushed the image adds one referrer.
 const MAX_REFERRERS_READ: usize = 16;
+const MAX_PLATFORMS: usize = 3;
 
 pub struct CacheImage {
     pub(super) reference: Reference,
@@ -23,7 +24,7 @@ pub struct CacheImage {
     image: Image,
     /// The digest, size and diff ID of each layer, of all platforms.
     layers: BTreeSet<(Sha256, u64, Sha256)>,
-    told_of_pulling: Once,
+    pull_notice: Once,
 }
 
 impl CacheImage {
@@ -44,7 +45,7 @@ impl CacheImage {
             }
         }
         let (reference, image) = (reference.clone(), published.image);
-        Ok(Some(Self { reference, records, image, layers, told_of_pulling: Once::new() }))
+        Ok(Some(Self { reference, records, image, layers, pull_notice: Once::new() }))
     }
 
     pub(super) fn digest(&self) -> &Digest {
@@ -55,9 +56,9 @@ impl CacheImage {
         self.layers.contains(&(layer.digest, layer.size, layer.diff_id))
     }
 
-    /// Copies a blob into the cache, where it can lie only under its true hash.
+    /// Copies a blob into the cache, which stores it under its computed hash.
     pub(super) fn pull(&self, blob: &Descriptor, store: &Store) -> Result<()> {
-        self.told_of_pulling.call_once(|| {
+        self.pull_notice.call_once(|| {
             report::note(format_args!("Layers whose files are needed are pulled from {}.", self.reference));
         });
         let pull = || {
@@ -77,25 +78,26 @@ impl CacheImage {
 }
 
 fn records_of(published: &Published, subject: &Descriptor) -> Result<Option<Records>> {
-    let referrers = published.referrers(subject)?;
+    let mut referrers = published.referrers(subject)?;
+    referrers.retain(Records::are_in);
     let mut outcome = Ok(None);
-    for referrer in referrers.iter().rev().filter(|it| Records::are_in(it)).take(MAX_REFERRERS_READ) {
+    for referrer in referrers.iter().rev().take(MAX_REFERRERS_READ) {
         match Records::read(&published.image, referrer) {
             Ok(None) => {}
             Ok(records) => return Ok(records),
-            // A later push may have put good ones beside them.
+            // Another referrer may hold intact records.
             Err(error) => outcome = Err(error),
         }
     }
     outcome
 }
 
-/// For an index that another tool has made of images that were pushed one by one.
+/// Merges each platform's records, for an index that another tool made of separately pushed images.
 fn records_of_platforms(published: &Published) -> Result<Option<Records>> {
-    const MAX_PLATFORMS: usize = 3;
     let mut all: Option<Records> = None;
-    let manifests = published.image.manifests()?.into_iter();
-    for manifest in manifests.filter(|it| it.digest() != published.image.root.digest()).take(MAX_PLATFORMS) {
+    let mut manifests = published.image.manifests()?;
+    manifests.retain(|manifest| manifest.digest() != published.image.root.digest());
+    for manifest in manifests.into_iter().take(MAX_PLATFORMS) {
         if let Some(records) = records_of(published, &manifest)? {
             all.get_or_insert_default().extend(records);
         }
