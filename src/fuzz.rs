@@ -31,7 +31,7 @@ use crate::sources::{Index, PatchManifest, Release, Runfile, UnpackedGroup, inst
 /// Larger members only make a run slow.
 const MAX_BODY: u64 = 1 << 20;
 
-/// What the runs of a target share.
+/// The state that all runs of a target share.
 pub struct Bench {
     folder: TempDir,
     store: Arc<Store>,
@@ -46,25 +46,25 @@ impl Default for Bench {
         let store = Arc::new(Store::open(folder.path()).unwrap());
         let loaded = recipe::load("current").unwrap();
         let selection = Selection { base: Some("scratch".into()), ..Selection::default() };
-        let mut wanted = ImageRequest::all(&loaded, &selection).unwrap().remove(0);
-        wanted.components.clear();
-        let mut plan = make_plan(&wanted, &Lock::default(), &store).unwrap();
+        let mut request = ImageRequest::all(&loaded, &selection).unwrap().remove(0);
+        request.components.clear();
+        let mut plan = make_plan(&request, &Lock::default(), &store).unwrap();
         plan.record.system.package_groups.push(PackageGroup { name: "base".into(), pins: Vec::new() });
         Self { folder, store, plan, machine: testing::Machine::bare() }
     }
 }
 
 impl Bench {
-    /// Makeself headers, nested runfiles, patch manifests and an installed toolkit's version file.
+    /// Fuzzes makeself headers, nested runfiles, patch manifests and an installed toolkit's version file.
     pub fn runfile(&self, input: &[u8]) -> Result<()> {
         let members = [ImagePath::new("payload/libcublas.so.9.1")?];
         let manifest = PatchManifest::parse(input, &members);
         let _ = manifest.destination(&members[0]);
         if input.starts_with(b"CUDA Version") {
-            self.on_disk("version.txt", input);
+            self.write_file("version.txt", input);
             installed::version(self.folder.path())?;
         }
-        let path = self.on_disk("input", &with_tar_checksums(input));
+        let path = self.write_file("input", &with_tar_checksums(input));
         let runfile = Runfile::open(&path, "input")?;
         let _ = (runfile.role(), runfile.version());
         let _ =
@@ -72,7 +72,7 @@ impl Bench {
         runfile.read(&["**/*.run".into()], &ProgressBar::hidden(), &mut drain)
     }
 
-    /// The ELF sniffer, whose answer may not depend on how a file is cut up, and stubs made from headers.
+    /// Fuzzes the ELF reader, whose result must not depend on the chunk size, and the generator of link stubs.
     pub fn elf(&self, input: &[u8]) -> Result<()> {
         let sniff = |bytes: &[u8], piece: usize| {
             let mut sniffer = ElfStreamReader::default();
@@ -88,22 +88,22 @@ impl Bench {
         Ok(())
     }
 
-    /// A package as a whole system, or an archive's indexes and a wheel's metadata with their dependency fields.
+    /// Fuzzes the unpacking of a `.deb`, or else the parsers of Debian's indexes and of a wheel's metadata.
     pub fn debian(&self, input: &[u8]) -> Result<()> {
         if !input.starts_with(b"!<arch>") {
-            return indexes(&input.to_str_lossy());
+            return parse_indexes(&input.to_str_lossy());
         }
-        let path = self.on_disk("input", &with_tar_checksums(input));
+        let path = self.write_file("input", &with_tar_checksums(input));
         tarball::read(deb::data(&path)?, &mut drain)?;
         let mut installed = Vec::new();
-        let layer = self.written(&Tree::default(), |writer| {
+        let layer = self.write_layer(&Tree::default(), |writer| {
             unpack::unpack_group(writer, &self.plan, &[], &[path]).map(|group| installed.push(group))
         })?;
-        self.top_off(layer, &installed)
+        self.write_state_layer(layer, &installed)
     }
 
-    /// Recipes, locks, names, option values and the kernel's files on cards.
-    /// What is accepted must come back the same once written.
+    /// Fuzzes recipes, locks, names, option values and the driver's files in `/proc`.
+    /// An accepted value must survive a round trip.
     pub fn text(&self, input: &[u8]) -> Result<()> {
         let machine = self.machine.file("/proc/driver/nvidia/version", input);
         machine.file("/proc/driver/nvidia/gpus/0/information", input).host();
@@ -129,17 +129,18 @@ impl Bench {
             assert_eq!(Lock { format: lock.format, ..Lock::read(&path).unwrap() }, lock);
             return Ok(());
         }
-        let loaded = recipe::load(self.on_disk("input.toml", input).to_str().unwrap())?;
+        let loaded = recipe::load(self.write_file("input.toml", input).to_str().unwrap())?;
         ImageRequest::all(&loaded, &Selection::default()).map(drop)
     }
 
-    /// A tar as a saved image, as a layer to compare or to stand on, and like a wheel as a layer's input.
+    /// Fuzzes a tar as a saved image, a layer to compare, a base layer and a layer's input. A zip is read as a wheel.
     pub fn layer(&self, input: &[u8]) -> Result<()> {
         let input = with_tar_checksums(input);
-        let path = self.on_disk("input", &input);
+        let path = self.write_file("input", &input);
         if input.starts_with(b"PK") {
-            let copy = |writer: &mut LayerWriter| wheel::read(&path, &mut |entry| writer.add(small(entry)?));
-            return self.top_off(self.written(&Tree::default(), copy)?, &[]);
+            let copy =
+                |writer: &mut LayerWriter| wheel::read(&path, &mut |entry| writer.add(within_limit(entry)?));
+            return self.write_state_layer(self.write_layer(&Tree::default(), copy)?, &[]);
         }
         let _ = oci::open_local(path.to_str().unwrap()).and_then(|image| image.variants());
         tarball::read(input.as_slice(), &mut drain)?;
@@ -150,9 +151,9 @@ impl Bench {
         {
             audit::changes(&once, &twice, true).iter().for_each(|change| drop(change.summary()));
         }
-        let _ = layer::index(&self.store, &blob).and_then(|layer| self.top_off(layer, &[]));
+        let _ = layer::index(&self.store, &blob).and_then(|layer| self.write_state_layer(layer, &[]));
         let copy = |writer: &mut LayerWriter| tarball::read(input.as_slice(), &mut |entry| writer.add(entry));
-        self.written(&Tree::default(), copy).map(drop)
+        self.write_layer(&Tree::default(), copy).map(drop)
     }
 
     /// Keeps the cache from growing with each run.
@@ -161,8 +162,8 @@ impl Bench {
         let _ = self.store.remove(&self.store.items().unwrap());
     }
 
-    /// A layer, which must read back as it was written.
-    fn written(&self, lower: &Tree, fill: impl FnOnce(&mut LayerWriter) -> Result<()>) -> Result<Layer> {
+    /// Writes a layer, and checks that the same entries are read back.
+    fn write_layer(&self, lower: &Tree, fill: impl FnOnce(&mut LayerWriter) -> Result<()>) -> Result<Layer> {
         let mut writer = LayerWriter::new(&self.store, Encoding::of(&self.plan), lower)?;
         fill(&mut writer)?;
         let layer = writer.finish()?;
@@ -177,22 +178,22 @@ impl Bench {
     }
 
     /// Writes the last layer, for which `ld.so.conf`, dpkg's database and the login files are read.
-    fn top_off(&self, layer: Layer, installed: &[UnpackedGroup]) -> Result<()> {
+    fn write_state_layer(&self, layer: Layer, installed: &[UnpackedGroup]) -> Result<()> {
         let (lower, env) = ([layer], [("PATH".to_owned(), "/bin".to_owned())]);
         let state = |writer: &mut LayerWriter| {
             state::write_state(writer, &self.plan, &*self.store, (&lower, &[]), installed, &env).map(drop)
         };
-        self.written(&layer::stack(&lower), state).map(drop)
+        self.write_layer(&layer::stack(&lower), state).map(drop)
     }
 
-    fn on_disk(&self, name: &str, content: &[u8]) -> PathBuf {
+    fn write_file(&self, name: &str, content: &[u8]) -> PathBuf {
         let path = self.folder.path().join(name);
         std::fs::write(&path, content).unwrap();
         path
     }
 }
 
-fn indexes(text: &str) -> Result<()> {
+fn parse_indexes(text: &str) -> Result<()> {
     let _ = metadata::requirements(text, Platform::Amd64);
     let _ = Release::parse(text, "stable").and_then(|release| release.packages("main", "amd64"));
     let (mut available, mut installed) = (Index::default(), Index::default());
@@ -202,28 +203,28 @@ fn indexes(text: &str) -> Result<()> {
         .map(drop)
 }
 
-fn small(entry: Entry) -> Result<Entry> {
+fn within_limit(entry: Entry) -> Result<Entry> {
     ensure!(entry.meta.size() <= MAX_BODY);
     Ok(entry)
 }
 
 fn drain(entry: Entry) -> Result<()> {
-    io::copy(&mut small(entry)?.body.reader(), &mut io::sink())?;
+    io::copy(&mut within_limit(entry)?.body.reader(), &mut io::sink())?;
     Ok(())
 }
 
-/// Mends the checksum of each tar header, or hardly a mutation would get past it.
+/// Recomputes the checksum of each tar header. Otherwise the tar reader would reject nearly every mutation.
 fn with_tar_checksums(input: &[u8]) -> Vec<u8> {
     const MAGIC_AT: usize = 257;
-    let mut mended = input.to_vec();
+    let mut fixed = input.to_vec();
     for start in input.find_iter("ustar").filter_map(|magic| magic.checked_sub(MAGIC_AT)) {
-        if let Some(block) = mended.get_mut(start..start + 512) {
+        if let Some(block) = fixed.get_mut(start..start + 512) {
             let mut header = tar::Header::from_byte_slice(block).clone();
             header.set_cksum();
             block.copy_from_slice(header.as_bytes());
         }
     }
-    mended
+    fixed
 }
 
 #[cfg(test)]
@@ -238,9 +239,9 @@ mod tests {
         tar.into_inner().unwrap()
     }
 
-    /// A target that refuses even a sound input would fuzz nothing.
+    /// A target that refuses even a valid input would fuzz nothing.
     #[test]
-    fn each_target_takes_a_sound_input_to_its_end() {
+    fn each_target_takes_a_valid_input_to_its_end() {
         let bench = Bench::default();
         let files = tar("etc/ld.so.conf", "/opt/lib\n");
         let header = format!("#!/bin/sh\nMD5=\"0\"\nfilesizes=\"{}\"\nskip=\"4\"\n", files.len());

@@ -1,12 +1,12 @@
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
 use super::globals::Globals;
+use super::selection::SelectionOptions;
 use super::summary;
 use super::terminal::{print, print_json};
-use crate::model::Selection;
 use crate::ops::build::{Build, Destinations};
 use crate::util::{report, without_secrets};
 
@@ -34,12 +34,12 @@ pub struct Args {
     #[arg(long, value_name = "IMAGE")]
     cache_from: Option<String>,
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionOptions,
 }
 
-pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
+pub fn run(args: Args, globals: &Globals) -> Result<()> {
     let Args { recipes, tags, output, load, push, no_attestations, cache_from, selection } = args;
-    let several = recipes.len() > 1;
+    let (selection, several) = (selection.into(), recipes.len() > 1);
     let destinations = Destinations { tags, output, load, push, attest: !no_attestations };
     let mut build = Build::start(&globals.config(), destinations, cache_from, several)?;
 
@@ -50,17 +50,19 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
             Ok(outcome) if globals.json => results.push(summary::json(&outcome)),
             Ok(outcome) => print(outcome.built.image.root.digest())?,
             Err(error) => {
-                results.push(serde_json::json!({ "recipe": without_secrets(recipe), "error": without_secrets(&format!("{error:#}")) }));
+                let message = format!("{error:#}");
+                results
+                    .push(json!({ "recipe": without_secrets(recipe), "error": without_secrets(&message) }));
                 failures += 1;
                 if !several {
                     globals.json.then(|| print_json(&results)).transpose()?;
                     return Err(error);
                 }
-                report::note(format_args!("error: {recipe}: {error:#}"));
+                report::note(format_args!("error: {recipe}: {message}"));
             }
         }
     }
     globals.json.then(|| print_json(&results)).transpose()?;
     ensure!(failures == 0, "{failures} of {} recipes failed", recipes.len());
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

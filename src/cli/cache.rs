@@ -1,4 +1,3 @@
-use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -50,13 +49,7 @@ struct Prune {
 
 impl std::fmt::Display for Tally {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(
-            f,
-            "{} in {} file{}",
-            text::bytes(self.bytes),
-            self.files,
-            if self.files == 1 { "" } else { "s" }
-        )?;
+        write!(f, "{} in {}", text::bytes(self.bytes), text::counted(self.files, "file"))?;
         match self.linked_bytes {
             0 => Ok(()),
             linked => write!(f, " ({} shared with layouts)", text::bytes(linked)),
@@ -64,14 +57,13 @@ impl std::fmt::Display for Tally {
     }
 }
 
-pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
+pub fn run(args: Args, globals: &Globals) -> Result<()> {
     let store = globals.config().store()?;
     match args.action.unwrap_or(Action::Show) {
         Action::Show => show(&store, globals),
         Action::Check { repair } => check(&store, repair, globals),
         Action::Prune(options) => prune(&store, &options, globals),
-    }?;
-    Ok(ExitCode::SUCCESS)
+    }
 }
 
 fn show(store: &Store, globals: &Globals) -> Result<()> {
@@ -87,9 +79,8 @@ fn show(store: &Store, globals: &Globals) -> Result<()> {
             let Tally { files, bytes, .. } = Tally::of(items);
             json!({ "kind": kind, "files": files, "bytes": bytes, "last_used": last_used(items) })
         });
-        return print_json(
-            &json!({ "path": folder.to_string_lossy(), "total": total, "kinds": kinds.collect_vec() }),
-        );
+        let kinds = kinds.collect_vec();
+        return print_json(&json!({ "path": folder.to_string_lossy(), "total": total, "kinds": kinds }));
     }
     print(format_args!("{}: {total}", folder.display()))?;
     if kinds.is_empty() {
@@ -97,12 +88,8 @@ fn show(store: &Store, globals: &Globals) -> Result<()> {
     }
     let rows = kinds.iter().map(|(kind, items)| {
         let size = text::bytes(Tally::of(items).bytes).to_string();
-        [
-            format!("{kind:?}").to_lowercase(),
-            items.len().to_string(),
-            size,
-            last_used(items).unwrap_or_default(),
-        ]
+        let name = format!("{kind:?}").to_lowercase();
+        [name, items.len().to_string(), size, last_used(items).unwrap_or_default()]
     });
     print(format_args!("\n{}", text::table(["KIND", "FILES", "SIZE", "LAST USED"], rows)))
 }

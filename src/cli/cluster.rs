@@ -45,7 +45,7 @@ pub struct ClusterOptions {
 }
 
 impl ClusterOptions {
-    pub fn refuse(&self) -> Result<()> {
+    pub fn ensure_unused(&self) -> Result<()> {
         let given = [
             ("--registry", self.registry.is_some()),
             ("--context", self.context.is_some()),
@@ -60,7 +60,7 @@ impl ClusterOptions {
         }
     }
 
-    pub fn around(self, mut test: Test) -> Result<TestInCluster> {
+    pub fn into_cluster_test(self, mut test: Test) -> Result<TestInCluster> {
         let Self { registry, context, namespace, nodes, job_patch, start_timeout } = self;
         ensure!(
             test.gpus.gpus.is_none() && test.gpus.attach.is_none() && !test.compile_only,
@@ -69,8 +69,7 @@ impl ClusterOptions {
         let registry = registry.context(Exit::Usage(
             "--runner kubernetes needs --registry REGISTRY/REPOSITORY, where you can push and the nodes can pull".to_owned(),
         ))?;
-        // `--runner` already says `kubernetes`, so only the environment variable can choose the runner that
-        // compiles.
+        // `--runner` is taken by `kubernetes`, so only the variable can choose the runner that compiles.
         test.runner =
             std::env::var("CUDAIMG_RUNNER").ok().and_then(|name| RunnerKind::from_str(&name, true).ok());
         Ok(TestInCluster {

@@ -1,6 +1,4 @@
-//! What is generated from the command line's definition: completions, the man page and the reference.
-
-use std::process::ExitCode;
+//! Generates shell completions, the man page and `docs/commands.md` from the command line's definition.
 
 use anyhow::Result;
 use clap::Command;
@@ -17,11 +15,11 @@ use super::terminal::{print, print_json};
 pub struct Args {
     /// The shell to complete for, or `man` for the manual page
     #[arg(value_name = "SHELL", ignore_case = true)]
-    reader: Reader,
+    format: Format,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Reader {
+enum Format {
     Bash,
     Elvish,
     Fish,
@@ -30,17 +28,16 @@ enum Reader {
     Man,
 }
 
-pub fn run(args: Args, globals: &Globals, cli: Command) -> Result<ExitCode> {
-    let text = match args.reader {
-        Reader::Bash => script(Shell::Bash, cli),
-        Reader::Elvish => script(Shell::Elvish, cli),
-        Reader::Fish => script(Shell::Fish, cli),
-        Reader::Powershell => script(Shell::PowerShell, cli),
-        Reader::Zsh => script(Shell::Zsh, cli),
-        Reader::Man => man_page(&cli),
+pub fn run(args: Args, globals: &Globals, cli: Command) -> Result<()> {
+    let text = match args.format {
+        Format::Bash => script(Shell::Bash, cli),
+        Format::Elvish => script(Shell::Elvish, cli),
+        Format::Fish => script(Shell::Fish, cli),
+        Format::Powershell => script(Shell::PowerShell, cli),
+        Format::Zsh => script(Shell::Zsh, cli),
+        Format::Man => man_page(&cli),
     }?;
-    if globals.json { print_json(&serde_json::json!({ "text": text })) } else { print(text.trim_end()) }?;
-    Ok(ExitCode::SUCCESS)
+    if globals.json { print_json(&serde_json::json!({ "text": text })) } else { print(text.trim_end()) }
 }
 
 fn script(shell: Shell, mut cli: Command) -> Result<String> {
@@ -49,7 +46,7 @@ fn script(shell: Shell, mut cli: Command) -> Result<String> {
     Ok(String::from_utf8(script)?)
 }
 
-/// One page for all commands, with the global options once.
+/// Renders one page for all commands, so the global options appear only once.
 fn man_page(cli: &Command) -> Result<String> {
     let top = Man::new(cli.clone().disable_help_subcommand(true));
     let mut page = Vec::new();
@@ -67,18 +64,15 @@ fn man_page(cli: &Command) -> Result<String> {
         if has_options {
             man.render_options_section(&mut sections)?;
         }
-        page += &format!(
-            ".SH \"{}\"\n{}",
-            name.to_uppercase(),
-            String::from_utf8(sections)?.replace("\n.SH ", "\n.SS ")
-        );
+        let sections = String::from_utf8(sections)?.replace("\n.SH ", "\n.SS ");
+        page += &format!(".SH \"{}\"\n{sections}", name.to_uppercase());
     }
     Ok(format!("{page}.SH \"EXIT STATUS\"\n{EXIT_STATUS}\n"))
 }
 
 const EXIT_STATUS: &str = "The status is 0 when done, 1 on failure, 2 on wrong usage, and 3 when the machine lacks a runner or a GPU.";
 
-/// Every command at any depth, with the words that call it.
+/// Every subcommand at any depth, with its full name, such as `cudaimg cache prune`.
 fn commands_below(name: &str, parent: &Command) -> Vec<(String, Command)> {
     let with_children = |command: &Command| {
         let name = format!("{name} {}", command.get_name());
@@ -115,7 +109,9 @@ mod tests {
         let commands = commands_below("cudaimg", &Cli::command());
         let commands_by_row = commands
             .iter()
-            .flat_map(|(_, command)| arguments(command).into_iter().map(|it| (row(&it), command.get_name())))
+            .flat_map(|(_, command)| {
+                arguments(command).into_iter().map(|arg| (row(&arg), command.get_name()))
+            })
             .into_group_map();
         let heading_if_shared = |option: &Arg| {
             let names = &commands_by_row[&row(option)];
@@ -182,11 +178,8 @@ mod tests {
         let short = argument.get_short().map(|short| format!("-{short}, ")).unwrap_or_default();
         let mut notes = vec![cell(argument.get_long_help().or(argument.get_help()))];
         if argument.get_action().takes_values() {
-            let values = argument
-                .get_possible_values()
-                .iter()
-                .map(|value| format!("`{}`", value.get_name()))
-                .join(", ");
+            let values = argument.get_possible_values();
+            let values = values.iter().map(|value| format!("`{}`", value.get_name())).join(", ");
             notes.extend((!values.is_empty()).then(|| format!("[one of: {values}]")));
             notes.extend(
                 argument.get_default_values().iter().map(|value| format!("[default: {}]", value.display())),

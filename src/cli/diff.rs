@@ -4,7 +4,6 @@ use anyhow::Result;
 
 use super::globals::Globals;
 use super::terminal::{print, print_json};
-use crate::audit::Differences;
 use crate::model::Platform;
 use crate::ops::images::{Compared, Diff, diff};
 use crate::util::report;
@@ -34,10 +33,9 @@ pub struct Args {
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let mut diff = diff(&globals.session()?, &args.old, &args.new, args.platform, args.times)?;
     if args.all_files && !globals.json {
-        diff.platforms
-            .iter_mut()
-            .flat_map(|one| &mut one.differences.files)
-            .for_each(|file| file.package = None);
+        for compared in &mut diff.platforms {
+            compared.differences.files.iter_mut().for_each(|file| file.package = None);
+        }
     }
     let Diff { same, removed_platforms, added_platforms, platforms, .. } = &diff;
     if globals.json {
@@ -50,22 +48,25 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
             let heading = (!diff.is_single() && !lines.is_empty()).then(|| format!("{platform}:"));
             heading.into_iter().chain(lines).try_for_each(print)?;
         }
-        let count =
-            |of: fn(&Differences) -> usize| platforms.iter().map(|one| of(&one.differences)).sum::<usize>();
-        report::note(match same {
-            true => "the images have the same files and settings".into(),
-            false => format!(
-                "differences: {} in files, {} in settings{}{}",
-                count(|it| it.files.len()),
-                count(|it| it.settings.len()),
-                if count(|it| it.ambiguities.len()) > 0 { ", and more on some engines" } else { "" },
-                if count(|it| it.files.iter().filter(|file| file.package.is_some()).count()) > 0 {
-                    "; --all-files lists each file"
-                } else {
-                    ""
-                }
-            ),
+        report::note(if *same {
+            "the images have the same files and settings".into()
+        } else {
+            summary(platforms)
         });
     }
-    Ok(ExitCode::from(u8::from(args.exit_code && !same)))
+    Ok(if args.exit_code && !same { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn summary(platforms: &[Compared]) -> String {
+    let all = || platforms.iter().map(|compared| &compared.differences);
+    let files = || all().flat_map(|differences| &differences.files);
+    let settings: usize = all().map(|differences| differences.settings.len()).sum();
+    let mut summary = format!("differences: {} in files, {settings} in settings", files().count());
+    if all().any(|differences| !differences.ambiguities.is_empty()) {
+        summary += ", and more on some engines";
+    }
+    if files().any(|file| file.package.is_some()) {
+        summary += "; --all-files lists each file";
+    }
+    summary
 }

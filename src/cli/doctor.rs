@@ -55,12 +55,19 @@ impl Report {
     }
 
     fn hardware_text(&self) -> Option<String> {
-        let known = |value: Option<String>| value.unwrap_or_else(|| "unknown".into());
-        let version = |version: &Option<Version>| known(version.as_ref().map(Version::to_string));
-        let size = |bytes: Option<u64>| known(bytes.map(|bytes| text::bytes(bytes).to_string()));
+        let or_unknown = |value: Option<String>| value.unwrap_or_else(|| "unknown".into());
+        let version = |version: &Option<Version>| or_unknown(version.as_ref().map(Version::to_string));
+        let size = |bytes: Option<u64>| or_unknown(bytes.map(|bytes| text::bytes(bytes).to_string()));
         let row = |card: &Card| {
             let Card { name, uuid, capability, free_memory, total_memory, .. } = card.clone();
-            [card.number(), name, version(&capability), size(free_memory), size(total_memory), known(uuid)]
+            [
+                card.number(),
+                name,
+                version(&capability),
+                size(free_memory),
+                size(total_memory),
+                or_unknown(uuid),
+            ]
         };
         let table = text::table(
             ["GPU", "NAME", "CAPABILITY", "FREE", "MEMORY", "UUID"],
@@ -78,7 +85,7 @@ fn finding_text(finding: &Finding) -> String {
     format!("{level:<9}{}", lines.format("\n         "))
 }
 
-/// A line for each kind of fit; cards with the same versions share one.
+/// Makes a table with a row for each kind of fit. Cards that run the same versions share a row.
 fn versions_text(versions: &[Runnable]) -> String {
     if versions.is_empty() {
         return "No CUDA version is known to run on a GPU here.".into();

@@ -10,9 +10,9 @@ use itertools::Itertools;
 use super::globals::Globals;
 use super::junit::JunitFile;
 use super::run::LaunchOptions;
+use super::selection::SelectionOptions;
 use super::terminal::{print, print_json};
 use crate::gputest::one_line;
-use crate::model::Selection;
 use crate::ops::each::{Attempt, Each, EachReport, Observer, Order, Outcome};
 use crate::util::{Exit, printable, report, text};
 
@@ -45,7 +45,7 @@ pub struct Args {
     #[command(flatten)]
     launch: LaunchOptions,
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionOptions,
     /// What to run
     #[arg(last = true, required = true, help_heading = "Arguments")]
     command: Vec<String>,
@@ -54,17 +54,17 @@ pub struct Args {
 struct Progress {
     show_output: bool,
     github: bool,
-    /// Whether the output so far lacks its last line break.
+    /// Whether the output so far ends in the middle of a line.
     mid_line: AtomicBool,
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
-    let Args { filters, selection, bisect, in_place, logs, github, junit, .. } = args;
+    let Args { filters, bisect, in_place, logs, github, junit, .. } = args;
     let junit = junit.map(JunitFile::at).transpose()?;
     let order = if bisect { Order::Bisect } else { Order::OldestFirst };
-    let (launch, max_cache) = (args.launch.of(args.command), args.max_cache.map(|size| size.0));
+    let (launch, max_cache) = (args.launch.into_launch(args.command), args.max_cache.map(|size| size.0));
     let progress = Progress { show_output: args.show_output || github, github, mid_line: false.into() };
-    let each = Each { filters, selection, launch, order, in_place, logs, max_cache };
+    let each = Each { filters, selection: args.selection.into(), launch, order, in_place, logs, max_cache };
     let report = each.run(&globals.config(), &progress)?;
     if globals.json { print_json(&report) } else { print(&report) }?;
     if let Some(file) = junit {
@@ -74,10 +74,10 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
         let mut file = fs_err::File::options().append(true).create(true).open(PathBuf::from(path))?;
         writeln!(file, "{}", summary(&report))?;
     }
-    if bisect { conclude_search(&report) } else { conclude(&report) }
+    if bisect { bisect_status(&report) } else { exit_status(&report) }
 }
 
-fn conclude(report: &EachReport) -> Result<ExitCode> {
+fn exit_status(report: &EachReport) -> Result<ExitCode> {
     match (report.count(Outcome::Failed), report.count(Outcome::NotTried)) {
         (0, 0) => Ok(ExitCode::SUCCESS),
         (0, count) => bail!(Exit::NotTried(format!("{count} of the versions could not be tried"))),
@@ -85,7 +85,7 @@ fn conclude(report: &EachReport) -> Result<ExitCode> {
     }
 }
 
-fn conclude_search(report: &EachReport) -> Result<ExitCode> {
+fn bisect_status(report: &EachReport) -> Result<ExitCode> {
     let why = match &report.change {
         Some(change) if change.skipped.is_empty() => return Ok(ExitCode::SUCCESS),
         Some(_) => "the change may lie at a version that could not be tried",
@@ -99,7 +99,7 @@ fn conclude_search(report: &EachReport) -> Result<ExitCode> {
     bail!(Exit::NotTried(why.into()))
 }
 
-/// A table in Markdown.
+/// The job's summary for GitHub, as a Markdown table.
 fn summary(report: &EachReport) -> String {
     let escaped = |c: char| if r"\|`*_<[&~$".contains(c) { format!("\\{c}") } else { c.into() };
     let row = |attempt: &Attempt| {
@@ -108,15 +108,15 @@ fn summary(report: &EachReport) -> String {
     format!("| CUDA | Result |\n|---|---|{}", report.versions.iter().map(row).join(""))
 }
 
-/// One of GitHub's workflow commands, in which `%` starts an escape.
-fn tell_github(command: &str, text: &str) {
+/// Writes a GitHub workflow command. `%` starts an escape there, so it is escaped itself.
+fn github_command(command: &str, text: &str) {
     report::note(format_args!("::{command}::{}", printable(text).replace('%', "%25")));
 }
 
 impl Observer for Progress {
     fn started(&self, recipe: &str, log: &Path) {
         match self.github {
-            true => tell_github("group", &format!("CUDA {recipe}")),
+            true => github_command("group", &format!("CUDA {recipe}")),
             false => report::note(format_args!("CUDA {}: logging to {}", printable(recipe), log.display())),
         }
     }
@@ -133,13 +133,13 @@ impl Observer for Progress {
         if self.mid_line.swap(false, Ordering::Relaxed) {
             report::note("");
         }
-        let news = format!("CUDA {} {}", printable(&attempt.recipe), attempt.verdict());
+        let result = format!("CUDA {} {}", printable(&attempt.recipe), attempt.verdict());
         if !self.github {
-            return report::note(news);
+            return report::note(result);
         }
-        tell_github("endgroup", "");
+        github_command("endgroup", "");
         if attempt.outcome != Outcome::Passed {
-            tell_github("error", &text::with_detail(news, &one_line(&attempt.detail)));
+            github_command("error", &text::with_detail(result, &one_line(&attempt.detail)));
         }
     }
 }

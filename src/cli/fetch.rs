@@ -1,12 +1,11 @@
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::Result;
 use itertools::Itertools;
 
 use super::globals::Globals;
+use super::selection::SelectionOptions;
 use super::terminal::print_json;
-use crate::model::Selection;
 use crate::ops::fetch::{FetchReport, fetch};
 use crate::util::{report, text};
 
@@ -18,17 +17,16 @@ pub struct Args {
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionOptions,
 }
 
-pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
+pub fn run(args: Args, globals: &Globals) -> Result<()> {
     let folder = args.output.as_deref();
-    let fetched = fetch(&globals.session()?, &args.recipe, &args.selection, folder)?;
+    let fetched = fetch(&globals.session()?, &args.recipe, &args.selection.into(), folder)?;
     let FetchReport { files, lock, has_base, .. } = &fetched;
     report::note(format_args!(
-        "Fetched {} file{} ({}){}{}.",
-        files.len(),
-        if files.len() == 1 { "" } else { "s" },
+        "Fetched {} ({}){}{}.",
+        text::counted(files.len(), "file"),
         text::bytes(files.iter().map(|file| file.size).sum()),
         if *has_base { " and the base image" } else { "" },
         folder.map(|folder| format!(" into {}", folder.display())).unwrap_or_default()
@@ -40,6 +38,5 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
             text::quoted(folder)
         ));
     }
-    globals.json.then(|| print_json(&fetched)).transpose()?;
-    Ok(ExitCode::SUCCESS)
+    if globals.json { print_json(&fetched) } else { Ok(()) }
 }

@@ -6,10 +6,10 @@ use serde_json::{Map, Value, json};
 
 use crate::ops::matrix::MatrixEntry;
 
-/// The hidden job in the user's template, which says what every job does.
+/// The hidden job in the user's template that every generated job extends.
 const PARENT: &str = ".cudaimg";
 
-/// A path in the repository, as `include:local` takes it.
+/// Converts a path in the repository to the form that `include:local` expects.
 pub fn template(path: &str) -> Result<String> {
     ensure!(path.ends_with(".yml") || path.ends_with(".yaml"), "GitLab includes only .yml and .yaml files");
     Ok(format!("/{}", path.trim_start_matches("./").trim_start_matches('/')))
@@ -33,7 +33,7 @@ pub fn pipeline(template: &str, jobs: &[MatrixEntry]) -> Result<String> {
         pipeline.insert(job.name.clone(), json!({ "extends": PARENT, "variables": variables }));
     }
     if jobs.is_empty() {
-        // GitLab refuses a pipeline with no job. This one keeps the template's stage and runner.
+        // GitLab refuses a pipeline with no job. The placeholder extends the template for its stage and runner.
         let idle = json!({ "extends": PARENT, "script": ["echo No image is to be built"] });
         pipeline.insert("nothing-to-build".into(), idle);
     }

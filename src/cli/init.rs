@@ -1,5 +1,4 @@
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::Result;
 
@@ -22,10 +21,9 @@ pub struct Args {
     schema: bool,
 }
 
-pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
+pub fn run(args: Args, globals: &Globals) -> Result<()> {
     if args.schema {
-        print_json(&schemars::schema_for!(Recipe))?;
-        return Ok(ExitCode::SUCCESS);
+        return print_json(&schemars::schema_for!(Recipe));
     }
     let (Started { version, python }, name) = (init(&args.file, &args.extends)?, args.file.display());
     python.iter().for_each(|file| report::note(format_args!("Found {file}; the image gets its packages.")));
@@ -35,5 +33,5 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     if globals.json {
         print_json(&serde_json::json!({ "recipe": name.to_string(), "extends": version, "python": python }))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

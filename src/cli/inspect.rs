@@ -1,5 +1,4 @@
 use std::path::Path;
-use std::process::ExitCode;
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -27,26 +26,18 @@ pub struct Args {
     recipe: Option<String>,
 }
 
-pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
-    // Some of NVIDIA's runfiles have no extension.
+pub fn run(args: Args, globals: &Globals) -> Result<()> {
     let path = Path::new(&args.image);
-    if args.recipe.is_some()
-        || args.image.ends_with(".run")
-        || (path.is_file() && !oci::is_archive_name(path))
-    {
+    // Some of NVIDIA's runfiles have no extension.
+    let is_runfile = args.image.ends_with(".run") || (path.is_file() && !oci::is_archive_name(path));
+    if is_runfile || args.recipe.is_some() {
         return inspect_runfile::run(path, args.recipe.as_deref(), args.platform, globals.json);
     }
     let inspected = inspect(&globals.session()?, &args.image, args.platform)?;
     if globals.json {
-        print_json(&inspected)?;
-    } else {
-        let index = inspected.is_index.then(|| format!("{:12}{}", "index", inspected.digest));
-        print(
-            index
-                .into_iter()
-                .chain(inspected.platforms.iter().map(|one| one.text(args.packages)))
-                .join("\n\n"),
-        )?;
+        return print_json(&inspected);
     }
-    Ok(ExitCode::SUCCESS)
+    let index = inspected.is_index.then(|| format!("{:12}{}", "index", inspected.digest));
+    let platforms = inspected.platforms.iter().map(|platform| platform.text(args.packages));
+    print(index.into_iter().chain(platforms).join("\n\n"))
 }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::process::ExitCode;
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -12,7 +11,7 @@ use crate::audit::runfile::{Action, Member, RunfilePaths};
 use crate::model::Platform;
 use crate::util::{report, text};
 
-pub fn run(path: &Path, recipe: Option<&str>, platform: Option<Platform>, json: bool) -> Result<ExitCode> {
+pub fn run(path: &Path, recipe: Option<&str>, platform: Option<Platform>, json: bool) -> Result<()> {
     let listing = RunfilePaths::read(path, recipe, platform)?;
     let RunfilePaths { recipe, role, paths: members } = &listing;
     if json {
@@ -28,7 +27,7 @@ pub fn run(path: &Path, recipe: Option<&str>, platform: Option<Platform>, json: 
         count(|action| matches!(action, Action::Driver { .. })),
         count(|action| matches!(action, Action::Unplaced { .. })),
     ));
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// A real runfile has tens of thousands of paths, so a folder whose files are all treated alike is one row.

@@ -8,7 +8,7 @@ use crate::util::files;
 
 const ROOT_ELEMENT: &str = r#"<testsuites name="cudaimg "#;
 
-/// A path that is free, or holds an earlier report of cudaimg's.
+/// A path that is safe to write: nothing exists there, or only an earlier report of cudaimg.
 pub struct JunitFile(PathBuf);
 
 impl JunitFile {

@@ -1,5 +1,4 @@
 use std::fmt::Display;
-use std::process::ExitCode;
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -22,12 +21,11 @@ pub struct Args {
     platform: Option<Platform>,
 }
 
-pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
+pub fn run(args: Args, globals: &Globals) -> Result<()> {
     match &args.recipe {
-        Some(recipe) => list_components(recipe, &args, globals)?,
-        None => list_versions(globals)?,
+        Some(recipe) => list_components(recipe, &args, globals),
+        None => list_versions(globals),
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 fn list_versions(globals: &Globals) -> Result<()> {

@@ -1,5 +1,4 @@
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
@@ -12,7 +11,7 @@ use crate::resolve::MissingPins;
 use crate::sources::Reason;
 use crate::util::report;
 
-/// A new set of more pins than this is only counted; `--json` lists them.
+/// A new set with more pins than this is shown as a count. `--json` lists every pin.
 const MAX_LISTED: usize = 20;
 
 #[derive(clap::Args)]
@@ -45,29 +44,27 @@ pub struct Args {
     base: Option<String>,
 }
 
-pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
+pub fn run(args: Args, globals: &Globals) -> Result<()> {
     let Args { recipe, from, check, update, platforms, flavor, source, with, base } = args;
     let selection = Selection { from, platforms, flavor, source, with, base, ..Selection::default() };
     let only_check = check || globals.locked;
     let locked = lock(&globals.config(), recipe.as_deref(), &selection, only_check, update)?;
-    if globals.json { print_json(&locked) } else { report(&locked.changes, &locked.new, &locked.unpinned) }?;
+    if globals.json { print_json(&locked) } else { show(&locked.changes, &locked.new, &locked.unpinned) }?;
     let (name, recipe) = (locked.lock.as_deref().unwrap_or("the shipped lock"), recipe.as_deref());
     ensure!(
         locked.agrees,
         "{name} does not agree with {}; run the same command without --check or --locked",
         recipe.unwrap_or("the shipped recipes")
     );
-    report::note(format_args!(
-        "{} {name}",
-        if locked.moved && !only_check { "Wrote" } else { "Nothing to change in" }
-    ));
+    let outcome = if locked.moved && !only_check { "Wrote" } else { "Nothing to change in" };
+    report::note(format_args!("{outcome} {name}"));
     if update && !locked.is_own {
         report::note("Shipped pins move only in a lock of your own; add --lock FILE for that.");
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-fn report(changes: &[PinChange], new: &Lock, gaps: &[MissingPins]) -> Result<()> {
+fn show(changes: &[PinChange], new: &Lock, gaps: &[MissingPins]) -> Result<()> {
     for changes in changes.chunk_by(|a, b| (a.table, &a.set) == (b.table, &b.set)) {
         let PinChange { table, set, .. } = &changes[0];
         print(format!("{table} {set}").trim_end())?;
@@ -88,11 +85,8 @@ fn report(changes: &[PinChange], new: &Lock, gaps: &[MissingPins]) -> Result<()>
         (Reason::Unpublished, "With no public checksum, until `cudaimg lock RECIPE` records one:"),
         (Reason::Missing, "Missing from the lock:"),
     ] {
-        let lines = gaps
-            .iter()
-            .filter(|gap| gap.why == why)
-            .map(|gap| format!("\n  {}: {}", gap.set, gap.what))
-            .join("");
+        let gaps = gaps.iter().filter(|gap| gap.why == why);
+        let lines = gaps.map(|gap| format!("\n  {}: {}", gap.set, gap.what)).join("");
         if !lines.is_empty() {
             print(format_args!("{heading}{lines}"))?;
         }

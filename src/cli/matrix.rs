@@ -1,5 +1,3 @@
-use std::process::ExitCode;
-
 use anyhow::Result;
 
 use super::gitlab;
@@ -37,13 +35,12 @@ pub struct Args {
     gitlab: Option<String>,
 }
 
-pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
+pub fn run(args: Args, globals: &Globals) -> Result<()> {
     let Args { filters, flavors, platforms, source, changed_since, pinned, gitlab } = args;
     let jobs =
         matrix(&globals.config(), &Matrix { filters, flavors, platforms, source, changed_since, pinned })?;
     if let Some(template) = gitlab {
-        print(gitlab::pipeline(&template, &jobs)?)?;
-        return Ok(ExitCode::SUCCESS);
+        return print(gitlab::pipeline(&template, &jobs)?);
     }
     if jobs.len() > MAX_JOBS {
         report::warn(format_args!(
@@ -52,6 +49,5 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
         ));
     }
     // A GitHub step's output must be one line.
-    print(serde_json::json!({ "include": jobs }))?;
-    Ok(ExitCode::SUCCESS)
+    print(serde_json::json!({ "include": jobs }))
 }

@@ -23,6 +23,7 @@ mod push;
 mod run;
 mod samples;
 mod sbom;
+mod selection;
 mod summary;
 mod target;
 mod terminal;
@@ -106,10 +107,10 @@ pub fn main() -> ExitCode {
 
 fn parse() -> Cli {
     let mut cli = Cli::try_parse().unwrap_or_else(|error| {
-        // clap quotes the words that it does not know.
-        let said = error.to_string();
-        if error.use_stderr() && without_secrets(&said) != said {
-            report::note(said.trim_end());
+        // clap repeats unknown arguments in its error, and `note` redacts any login in them.
+        let message = error.to_string();
+        if error.use_stderr() && without_secrets(&message) != message {
+            report::note(message.trim_end());
             std::process::exit(error.exit_code());
         }
         error.exit()
@@ -124,31 +125,33 @@ fn dispatch(command: Command, globals: &Globals) -> Result<ExitCode> {
     match command {
         Command::List(args) => list::run(args, globals),
         Command::Build(args) => build::run(args, globals),
-        Command::Test(args) => test::run(args, globals),
-        Command::Run(args) => run::run(args, globals),
-        Command::Each(args) => each::run(args, globals),
         Command::Push(args) => push::run(args, globals),
         Command::Sbom(args) => sbom::run(args, globals),
         Command::Init(args) => init::run(args, globals),
         Command::Export(args) => export::run(args, globals),
         Command::Samples(args) => samples::run(args, globals),
-        Command::Doctor(args) => doctor::run(args, globals),
-        Command::Verify(args) => verify::run(args, globals),
         Command::Inspect(args) => inspect::run(args, globals),
-        Command::Diff(args) => diff::run(args, globals),
         Command::Matrix(args) => matrix::run(args, globals),
         Command::Lock(args) => lock::run(args, globals),
         Command::Fetch(args) => fetch::run(args, globals),
         Command::Cache(args) => cache::run(args, globals),
         Command::Completions(args) => completions::run(args, globals, Cli::command()),
-    }
+        // These commands choose their own exit status.
+        Command::Test(args) => return test::run(args, globals),
+        Command::Run(args) => return run::run(args, globals),
+        Command::Each(args) => return each::run(args, globals),
+        Command::Doctor(args) => return doctor::run(args, globals),
+        Command::Verify(args) => return verify::run(args, globals),
+        Command::Diff(args) => return diff::run(args, globals),
+    }?;
+    Ok(ExitCode::SUCCESS)
 }
 
-/// glibc would give each thread a heap that keeps its own peak: 500 MB in all on 16 cores.
+/// By default glibc gives each thread its own heap, and those heaps reach 500 MB in all on 16 cores.
 #[cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "mallopt has no safe wrapper"))]
 fn share_one_heap() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: it sets one number, before any other thread runs.
+    // SAFETY: the call sets one number, before any other thread runs.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1)
     };

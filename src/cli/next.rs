@@ -6,17 +6,17 @@ use clap::{Args, Command};
 use itertools::Itertools;
 
 use super::globals::Globals;
-use crate::model::{Platform, Selection};
+use super::selection::SelectionOptions;
+use crate::model::Platform;
 use crate::oci;
 use crate::ops::build::{BuildOutcome, Destinations};
 use crate::util::text::quoted;
 
-/// `recipe` is as the user wrote it, and `name` is the image's.
+/// `recipe` is the argument as the user wrote it, and `name` is the image's name.
 pub fn after_build(recipe: &str, name: &str, outcome: &BuildOutcome, to: &Destinations) -> String {
     let plan = outcome.resolved.native();
-    let has_system = plan.system.image.is_some() || !plan.system.package_groups.is_empty();
     let has_entrypoint = plan.app.is_some() || plan.settings.entrypoint.is_some();
-    let can_run = plan.platform == Platform::host() && (has_system || has_entrypoint);
+    let can_run = plan.platform == Platform::host() && (!plan.system.is_scratch() || has_entrypoint);
     let has_nvcc = plan.toolkit.selected.contains_key("nvcc") && !has_entrypoint;
     let arguments = if has_nvcc { " -- nvcc --version" } else { "" };
     match &to.output {
@@ -34,10 +34,10 @@ pub fn after_build(recipe: &str, name: &str, outcome: &BuildOutcome, to: &Destin
     }
 }
 
-/// `command` followed by the current command line's selection, its global options that take a value, and any
-/// of `switches` that it has.
+/// Appends options from the current command line to `command`: the selection, the global options that take
+/// a value, and those in `switches`.
 fn with_same_inputs(command: &[&str], switches: &[&str]) -> String {
-    let shared = Globals::augment_args(Selection::augment_args(Command::new("cudaimg")));
+    let shared = Globals::augment_args(SelectionOptions::augment_args(Command::new("cudaimg")));
     let with_values = shared.get_arguments().filter(|option| option.get_action().takes_values());
     let names = with_values
         .flat_map(|option| option.get_all_aliases().into_iter().flatten().chain(option.get_long()))

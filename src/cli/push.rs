@@ -1,10 +1,8 @@
-use std::process::ExitCode;
-
 use anyhow::Result;
 
 use super::globals::Globals;
+use super::selection::SelectionOptions;
 use super::terminal::{print, print_json};
-use crate::model::Selection;
 use crate::ops::push::{Pushed, push};
 use crate::util::{report, text};
 
@@ -23,16 +21,15 @@ pub struct Args {
     #[arg(long, value_name = "IMAGE")]
     cache_from: Option<String>,
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionOptions,
 }
 
-pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
+pub fn run(args: Args, globals: &Globals) -> Result<()> {
     let Args { name, references, no_attestations, cache_from, selection } = args;
-    let mut session = globals.session()?;
+    let (mut session, selection) = (globals.session()?, selection.into());
     let pushed = push(&mut session, &name, &selection, &references, cache_from.as_deref(), !no_attestations)?;
     summarize(&pushed);
-    if globals.json { print_json(&pushed) } else { print(&pushed.digest) }?;
-    Ok(ExitCode::SUCCESS)
+    if globals.json { print_json(&pushed) } else { print(&pushed.digest) }
 }
 
 pub fn summarize(Pushed { references, blobs, attestations, .. }: &Pushed) {

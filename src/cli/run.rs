@@ -52,7 +52,7 @@ pub struct LaunchOptions {
 }
 
 impl LaunchOptions {
-    pub fn of(self, command: Vec<String>) -> Launch {
+    pub fn into_launch(self, command: Vec<String>) -> Launch {
         let Self { mount, env, network, publish, ipc, shm_size, mps, display, runner, gpus } = self;
         let ports = publish.into_iter().flat_map(|Ports(ports)| ports).collect();
         let options = RunOptions { mounts: mount, env, network, ports, ipc, shm_size };
@@ -61,7 +61,7 @@ impl LaunchOptions {
 }
 
 pub fn run(Args { launch, target, command }: Args, globals: &Globals) -> Result<ExitCode> {
-    let run = Run { target: target.into(), launch: launch.of(command) };
+    let run = Run { target: target.into(), launch: launch.into_launch(command) };
     let status = run.run(&globals.config())?;
     Ok(u8::try_from(status).map_or(ExitCode::FAILURE, ExitCode::from))
 }

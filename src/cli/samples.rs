@@ -1,5 +1,4 @@
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::Result;
 
@@ -27,19 +26,17 @@ pub struct Args {
     platform: Option<Platform>,
 }
 
-pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
-    let nvidias =
+pub fn run(args: Args, globals: &Globals) -> Result<()> {
+    let selection =
         Selection { from: args.from, platforms: Vec::from_iter(args.platform), ..Selection::default() };
     let (version, dir) =
-        write_samples(&globals.config(), &args.recipe, (!args.own).then_some(&nvidias), &args.dir)?;
+        write_samples(&globals.config(), &args.recipe, (!args.own).then_some(&selection), &args.dir)?;
     if globals.json {
-        print_json(&serde_json::json!({ "version": version, "folder": dir.to_string_lossy() }))?;
-    } else {
-        let (sample, recipe) = (quoted(args.dir.join("vector-add")), absolute_name(&args.recipe)?);
-        report::note(format_args!("To try one:\n  cd {sample}\n  cudaimg run {recipe} -- make run"));
-        print(dir.display())?;
+        return print_json(&serde_json::json!({ "version": version, "folder": dir.to_string_lossy() }));
     }
-    Ok(ExitCode::SUCCESS)
+    let (sample, recipe) = (quoted(args.dir.join("vector-add")), absolute_name(&args.recipe)?);
+    report::note(format_args!("To try one:\n  cd {sample}\n  cudaimg run {recipe} -- make run"));
+    print(dir.display())
 }
 
 /// The recipe's name in a form that also works from another folder.

@@ -1,10 +1,8 @@
-use std::process::ExitCode;
-
 use anyhow::Result;
 
 use super::globals::Globals;
+use super::selection::SelectionOptions;
 use super::terminal::print_json;
-use crate::model::Selection;
 use crate::ops::images::sbom;
 
 #[derive(clap::Args)]
@@ -16,10 +14,9 @@ pub struct Args {
     #[arg(long)]
     provenance: bool,
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionOptions,
 }
 
-pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
-    print_json(&sbom(&globals.session()?, &args.name, &args.selection, args.provenance)?)?;
-    Ok(ExitCode::SUCCESS)
+pub fn run(args: Args, globals: &Globals) -> Result<()> {
+    print_json(&sbom(&globals.session()?, &args.name, &args.selection.into(), args.provenance)?)
 }

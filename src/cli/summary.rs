@@ -1,4 +1,4 @@
-//! What a build tells its user, in words and as JSON.
+//! The summary of a build, as text and as JSON.
 
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use crate::util::report;
 use crate::util::text::{self, listed};
 
 const EULA: &str = "https://docs.nvidia.com/cuda/eula/";
-/// More files than this, as of a package of time zones, share one row.
+/// If more files than this are included for the same reason, such as time zones, they share one row.
 const MAX_FILES_FOR_ONE_REASON: usize = 20;
 
 pub fn show(recipe: &str, outcome: &BuildOutcome, to: &Destinations) {
@@ -59,10 +59,8 @@ fn summarize_platform(plan: &Plan, report: &BuildReport) {
     let kept = report.licence.as_ref().map(|path| format!("; its text is in {path}"));
     report::note(format_args!("  licence: NVIDIA's CUDA EULA, {EULA}{}", kept.unwrap_or_default()));
     if !report.notes.dangling.is_empty() {
-        report::note(format_args!(
-            "  links left out, since they lead nowhere: {}",
-            listed(&report.notes.dangling)
-        ));
+        let links = listed(&report.notes.dangling);
+        report::note(format_args!("  links left out, since they lead nowhere: {links}"));
     }
     if !report.notes.left_to_system.is_empty() {
         let libraries = listed(&report.notes.left_to_system);

@@ -1,7 +1,7 @@
 //! The options that `test`, `run` and `each` share.
 
+use super::selection::SelectionOptions;
 use crate::gpu::Selector;
-use crate::model::Selection;
 use crate::ops::{GpuChoice, TargetRequest};
 use crate::runner::{AttachMethod, RunnerKind};
 
@@ -31,7 +31,7 @@ pub struct TargetArgs {
     #[arg(value_name = "RECIPE|IMAGE")]
     name: String,
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionOptions,
 }
 
 impl From<GpuOptions> for GpuChoice {
@@ -42,6 +42,6 @@ impl From<GpuOptions> for GpuChoice {
 
 impl From<TargetArgs> for TargetRequest {
     fn from(TargetArgs { name, selection }: TargetArgs) -> Self {
-        Self { name, selection }
+        Self { name, selection: selection.into() }
     }
 }

@@ -51,7 +51,6 @@ pub struct Args {
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let Args { samples, arch, compile_only, output, junit, timeout, runner, gpus, target, cluster } = args;
     let junit = junit.map(JunitFile::at).transpose()?;
-    let time_limit = Duration::from_secs(timeout.into());
     let test = Test {
         target: target.into(),
         gpus: gpus.into(),
@@ -60,12 +59,12 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
         arch,
         compile_only,
         output,
-        time_limit,
+        time_limit: Duration::from_secs(timeout.into()),
     };
     let report = if runner == Some(TestRunner::Kubernetes) {
-        cluster.around(test)?.run(&globals.config())?
+        cluster.into_cluster_test(test)?.run(&globals.config())?
     } else {
-        cluster.refuse()?;
+        cluster.ensure_unused()?;
         test.run(&globals.config())?
     };
     show_failures(&report);
@@ -73,10 +72,10 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     if let Some(file) = junit {
         file.write(&report.junit()?)?;
     }
-    conclude(&report, compile_only)
+    exit_status(&report, compile_only)
 }
 
-fn conclude(report: &TestReport, compile_only: bool) -> Result<ExitCode> {
+fn exit_status(report: &TestReport, compile_only: bool) -> Result<ExitCode> {
     let any = |outcome| report.samples.iter().any(|finding| finding.outcome == outcome);
     if report.findings().any(|finding| finding.outcome == Outcome::Failed) {
         return Ok(ExitCode::FAILURE);
@@ -84,14 +83,16 @@ fn conclude(report: &TestReport, compile_only: bool) -> Result<ExitCode> {
     let untried = report.jobs.iter().filter(|job| !job.is_an_answer());
     let untried = untried.map(|job| format!("{} ({})", report.card_name(job.gpu), job.verdict)).join(", ");
     ensure!(untried.is_empty(), Exit::NotTried(format!("these cards were not tested: {untried}")));
-    let why = if report.kernel_ran || compile_only && any(Outcome::Compiled) {
+    if report.kernel_ran || compile_only && any(Outcome::Compiled) {
         return Ok(ExitCode::SUCCESS);
-    } else if report.users_sample_passed {
+    }
+    if report.users_sample_passed {
         report::note(
             "Your samples passed. Whether they ran a kernel cannot be seen; add vector-add to `--samples` for that.",
         );
         return Ok(ExitCode::SUCCESS);
-    } else if any(Outcome::Compiled) {
+    }
+    let why = if any(Outcome::Compiled) {
         "no GPU is attached. `cudaimg doctor` says why; --compile-only only checks and compiles, \
              and -o saves a test image for a machine that has one"
     } else if any(Outcome::CannotRunHere) {

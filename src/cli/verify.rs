@@ -4,12 +4,11 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::globals::Globals;
+use super::selection::SelectionOptions;
 use super::terminal::{print, print_json};
 use crate::audit::Verdict;
-use crate::model::Selection;
 use crate::ops::verify::{PlatformFinding, Verified, verify};
 
-/// A longer list of files would not help the reader.
 const MAX_FILES_SHOWN: usize = 100;
 
 #[derive(clap::Args)]
@@ -25,31 +24,29 @@ pub struct Args {
     #[arg(long)]
     recipe: Option<String>,
     #[command(flatten)]
-    selection: Selection,
+    selection: SelectionOptions,
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
-    let verified = verify(&globals.config(), &args.image, args.recipe.as_deref(), &args.selection)?;
+    let verified = verify(&globals.config(), &args.image, args.recipe.as_deref(), &args.selection.into())?;
     let Verified { verdict, platforms, is_whole, .. } = &verified;
     if globals.json {
         print_json(&verified)?;
     } else {
         show(platforms)?;
-        let scope =
-            (!is_whole).then(|| format!(" ({} only)", platforms.iter().map(|one| one.platform).join(", ")));
+        let scope = (!is_whole)
+            .then(|| format!(" ({} only)", platforms.iter().map(|finding| finding.platform).join(", ")));
         print(conclusion(&verified) + &scope.unwrap_or_default())?;
     }
-    Ok(ExitCode::from(u8::from(*verdict == Verdict::Differs)))
+    Ok(if *verdict == Verdict::Differs { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 fn show(findings: &[PlatformFinding]) -> Result<()> {
     for PlatformFinding { platform, finding } in findings {
         let mut lines = finding.differences.lines(MAX_FILES_SHOWN);
         if finding.across_formats && finding.verdict != Verdict::Repacked {
-            lines.insert(
-                0,
-                "the layers are in another format, so files were compared in place of digests".into(),
-            );
+            let note = "the layers are in another format, so files were compared in place of digests";
+            lines.insert(0, note.into());
         }
         if findings.len() > 1 && !lines.is_empty() {
             lines.insert(0, format!("{platform}:"));
@@ -61,6 +58,7 @@ fn show(findings: &[PlatformFinding]) -> Result<()> {
 
 fn conclusion(verified: &Verified) -> String {
     let Verified { verdict, digest, rebuilt_digest: rebuilt, platforms, recipe, .. } = verified;
+    let is_ambiguous = platforms.iter().any(|platform| !platform.finding.differences.ambiguities.is_empty());
     match verdict {
         Verdict::Identical => format!("verified: {digest} is what its recipe builds ({recipe})"),
         Verdict::Repacked => format!(
@@ -69,10 +67,7 @@ fn conclusion(verified: &Verified) -> String {
         Verdict::SameFiles => {
             format!("verified by content: {digest} has the files and settings of {rebuilt} ({recipe})")
         }
-        Verdict::Differs
-            if digest == rebuilt
-                && platforms.iter().any(|one| !one.finding.differences.ambiguities.is_empty()) =>
-        {
+        Verdict::Differs if digest == rebuilt && is_ambiguous => {
             format!("NOT verified: an engine may take another image from it than {digest}")
         }
         Verdict::Differs if digest == rebuilt => format!("NOT verified: the blobs are not those of {digest}"),

@@ -46,16 +46,18 @@ impl ImageRequest {
 
     /// The pin of an add-on that comes as an archive: the newest that matches the requested release.
     pub fn archive<'a>(&self, addon: &str, lock: &'a Lock) -> Result<&'a Pin> {
-        let (pinned, asked) = (self.archives(addon, lock), self.releases.get(addon));
-        let matching =
-            pinned.iter().rev().find(|(release, _)| asked.is_none_or(|asked| release.starts_with(asked)));
+        let (pinned, requested) = (self.archives(addon, lock), self.releases.get(addon));
+        let matching = pinned
+            .iter()
+            .rev()
+            .find(|(release, _)| requested.is_none_or(|requested| release.starts_with(requested)));
         matching.map(|(_, pin)| *pin).with_context(|| {
             let (series, platform) = (self.loaded.version.series(), self.platform);
             let others = pinned.iter().map(|(release, _)| release).join(", ");
-            match asked {
-                Some(asked) if !pinned.is_empty() => {
+            match requested {
+                Some(requested) if !pinned.is_empty() => {
                     format!(
-                        "no {addon} {asked} is pinned for CUDA {series}; the pinned releases are {others}"
+                        "no {addon} {requested} is pinned for CUDA {series}; the pinned releases are {others}"
                     )
                 }
                 _ => format!(
@@ -70,8 +72,8 @@ impl ImageRequest {
         if addon.archive_url.is_some() {
             return self.archive(name, lock).ok();
         }
-        let of_python = self.python_set().map(|set| lock.set(Table::Python, &set));
-        let sets = of_python.into_iter().chain([lock.set(Table::Wheels, &self.addon_set(name))]);
+        let python_set = self.python_set().map(|set| lock.set(Table::Python, &set));
+        let sets = python_set.into_iter().chain([lock.set(Table::Wheels, &self.addon_set(name))]);
         sets.flat_map(|set| &set.pins).find(|pin| addon.wheels.contains(&pin.name))
     }
 

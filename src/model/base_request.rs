@@ -1,4 +1,4 @@
-//! The system that was asked for, and its packages.
+//! The requested base and its packages.
 
 use std::collections::BTreeSet;
 
@@ -8,16 +8,17 @@ use itertools::Itertools;
 use super::image_name::{BaseName, ImageName};
 use super::platform::Platform;
 use super::recipe::{self, Base, Flavor, LoadedRecipe};
-use crate::util::nearest::unknown_name;
+use crate::util::unknown_name;
 
 /// The group of a recipe's own `packages`.
 pub const OWN_PACKAGES: &str = "packages";
-/// Among packages, a compiler that nvcc accepts. A lock has it with the newest such version, as in `?g++-12`.
+/// The package name that stands for any compiler that nvcc accepts. A lock appends the newest accepted
+/// version, as in `?g++-12`.
 pub const COMPILER: &str = "?g++";
 
 /// The groups of packages that `[python]` adds, unless the base has its own of these names.
 const PYTHON: (&str, &[&str]) = ("python", &["python3", "python3-pip-whl"]);
-/// Only `devel` has this one, for compiling extensions.
+/// Only `devel` has the headers, for compiling extensions.
 pub const PYTHON_HEADERS: (&str, &[&str]) = ("python-headers", &["libpython3-dev"]);
 
 #[derive(Clone, Debug)]
@@ -25,7 +26,7 @@ pub struct BaseRequest {
     pub name: BaseName,
     pub image: Option<ImageName>,
     pub spec: Base,
-    /// The names asked for in each layer of packages, lowest first.
+    /// Each group's name and packages. A group becomes one layer, and the lowest comes first.
     pub package_groups: Vec<(String, Vec<String>)>,
 }
 
@@ -74,7 +75,7 @@ impl BaseRequest {
                 .or_insert_with(|| names.iter().map(|&name| name.into()).collect());
         }
         let compiler = loaded.gcc_max().map_or("g++".to_owned(), |max| format!("{COMPILER}-{max}"));
-        for package in spec.packages.values_mut().flatten().filter(|it| *it == COMPILER) {
+        for package in spec.packages.values_mut().flatten().filter(|name| *name == COMPILER) {
             package.clone_from(&compiler);
         }
 
@@ -90,25 +91,21 @@ impl BaseRequest {
             package_groups.is_empty() || spec.archive.is_some() || image.is_some(),
             "the base {name} has no archive to take packages from; use debian12, or describe one under `[bases.NAME.archive]`"
         );
-        Ok(Self {
-            name: base_name,
-            image: image.map(|image| image.parse()).transpose()?,
-            spec,
-            package_groups,
-        })
+        let image = image.map(|image| image.parse()).transpose()?;
+        Ok(Self { name: base_name, image, spec, package_groups })
     }
 
-    /// Whether its archive, compiler and glibc are known only from its image.
+    /// Whether the base's archive, compiler and glibc must be read from its image.
     pub fn is_undescribed(&self) -> bool {
         self.image.is_some() && self.spec.archive.is_none()
     }
 
-    /// The name that stands for its compiler, if it is to get one that suits the toolkit.
+    /// The requested package name that starts with `COMPILER`, if there is one.
     pub fn compiler(&self) -> Option<&String> {
         self.package_groups.iter().flat_map(|(_, names)| names).find(|name| name.starts_with(COMPILER))
     }
 
-    /// Leaves packages out, but for the recipe's own, and gives those that had been asked for.
+    /// Removes the matching packages, except the recipe's own. Returns the removed names that were requested.
     pub fn leave_out(&mut self, is_left_out: impl Fn(&String) -> bool) -> Vec<String> {
         self.spec.packages.values_mut().for_each(|names| names.retain(|name| !is_left_out(name)));
         let groups = self.package_groups.iter_mut().filter(|(group, _)| group != OWN_PACKAGES);

@@ -27,7 +27,7 @@ impl Sha256 {
         Ok(hashing.into_inner().map_err(io::Error::from)?.finish().1)
     }
 
-    /// The hash and length of all that `reader` yields.
+    /// The hash and length of the stream.
     pub fn of_reader(reader: impl Read) -> io::Result<(Self, u64)> {
         HashingReader::new(reader).finish()
     }
@@ -77,7 +77,7 @@ impl<R: Read> HashingReader<R> {
         Self { inner, hashing: HashingWriter::new(io::sink()) }
     }
 
-    /// Reads the rest of the stream, and returns the hash and length of all of it.
+    /// Reads the rest of the stream, and returns the hash and length of the whole stream.
     pub fn finish(mut self) -> io::Result<(Sha256, u64)> {
         io::copy(&mut BufReader::with_capacity(256 << 10, self.inner), &mut self.hashing)?;
         let (_, digest, size) = self.hashing.finish();

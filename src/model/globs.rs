@@ -3,7 +3,7 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use super::path::ImagePath;
 
-/// Globs in which `*` stays inside one part of a path, each with a value.
+/// Maps globs to values. `*` does not match `/`.
 pub struct Globs<T> {
     set: GlobSet,
     values: Vec<T>,
@@ -27,7 +27,7 @@ impl<T> Globs<T> {
         self.set.matches(path.as_path()).into_iter().map(|index| &self.values[index])
     }
 
-    /// The globs that match `path` or a folder above it, each with what it matched, outermost first.
+    /// The values of the globs that match `path` or an ancestor, each with the matched path, outermost first.
     pub fn covering<'a>(&'a self, path: &'a ImagePath) -> impl Iterator<Item = (&'a T, ImagePath)> {
         path.prefixes().flat_map(|prefix| self.matches(&prefix).map(move |value| (value, prefix.clone())))
     }

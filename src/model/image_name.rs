@@ -25,7 +25,7 @@ impl FromStr for ImageName {
 
     fn from_str(text: &str) -> Result<Self> {
         Ok(match text.split_once(':') {
-            Some(("oci", place)) => Self::Layout(place.to_owned()),
+            Some(("oci", path)) => Self::Layout(path.to_owned()),
             Some(("engine", name)) => Self::Engine(name.to_owned()),
             _ => Self::Registry { text: text.to_owned(), reference: text.parse()? },
         })
@@ -35,7 +35,7 @@ impl FromStr for ImageName {
 impl fmt::Display for ImageName {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Layout(place) => write!(f, "oci:{place}"),
+            Self::Layout(path) => write!(f, "oci:{path}"),
             Self::Engine(name) => write!(f, "engine:{name}"),
             Self::Registry { text, .. } => f.write_str(text),
         }
@@ -75,7 +75,7 @@ impl fmt::Display for BaseName {
 
 serde_as_text!(BaseName);
 
-/// A base image, pinned.
+/// A base image that is pinned by digest.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum BaseImage {
@@ -87,9 +87,8 @@ pub enum BaseImage {
 impl BaseImage {
     pub fn digest(&self) -> Sha256 {
         match self {
-            Self::Registry(PinnedReference { digest, .. }) | Self::Layout(Local { sha256: digest }) => {
-                *digest
-            }
+            Self::Registry(pinned) => pinned.digest,
+            Self::Layout(local) => local.sha256,
         }
     }
 }

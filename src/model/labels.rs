@@ -1,8 +1,7 @@
-//! The labels that describe an image's toolkit. Images built on top inherit them, and engines list them.
+//! The labels that describe an image's toolkit. Unlike the record, labels pass on to derived images.
 
 use std::collections::BTreeMap;
 
-use clap::ValueEnum;
 use itertools::Itertools;
 use oci_spec::image::ImageConfiguration;
 use serde::Serialize;
@@ -12,6 +11,8 @@ use super::record::Record;
 use super::version::Version;
 
 const PREFIX: &str = "cudaimg.";
+/// The label that lists a test image's samples, as JSON.
+pub const TEST_LABEL: &str = "cudaimg.test";
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ToolkitLabels {
@@ -22,18 +23,23 @@ pub struct ToolkitLabels {
 }
 
 impl ToolkitLabels {
-    pub fn of(plan: &Record) -> Self {
-        let components = plan.toolkit.selected.keys().cloned().collect();
-        Self { version: plan.version.clone(), flavor: plan.flavor, components, support: plan.support.clone() }
+    pub fn of(record: &Record) -> Self {
+        let components = record.toolkit.selected.keys().cloned().collect();
+        Self {
+            version: record.version.clone(),
+            flavor: record.flavor,
+            components,
+            support: record.support.clone(),
+        }
     }
 
-    /// `None` for an image that cudaimg had no part in.
+    /// Returns `None` unless cudaimg built the image or its base.
     pub fn from_labels(labels: &BTreeMap<String, String>) -> Option<Self> {
         let label = |name: &str| labels.get(&format!("{PREFIX}{name}"));
         let version = |name: &str| label(name)?.parse().ok();
         Some(Self {
             version: version("version")?,
-            flavor: Flavor::from_str(label("flavor")?, false).ok()?,
+            flavor: Flavor::named(label("flavor")?)?,
             components: label("components")?.split_terminator(',').map(str::to_owned).collect(),
             support: Support {
                 gcc_max: version("gcc-max"),
@@ -67,6 +73,3 @@ impl ToolkitLabels {
         labels.map(|(name, value)| (format!("{PREFIX}{name}"), value)).collect()
     }
 }
-
-/// The label of a test image, which holds its samples' list as JSON.
-pub const TEST_LABEL: &str = "cudaimg.test";

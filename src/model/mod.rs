@@ -2,7 +2,7 @@
 
 mod addons;
 mod base_request;
-mod chosen;
+mod components;
 mod digest;
 mod globs;
 mod image_name;
@@ -24,7 +24,7 @@ mod version;
 
 pub use addons::Narrowing;
 pub use base_request::{BaseRequest, COMPILER, OWN_PACKAGES, PYTHON_HEADERS};
-pub use chosen::other_sources;
+pub use components::other_sources;
 pub use digest::{HashingReader, HashingWriter, Sha256};
 pub use globs::Globs;
 pub use image_name::{BaseImage, BaseName, ImageName, Local, PinnedReference};

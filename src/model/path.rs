@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use bstr::{BStr, ByteSlice};
+use bstr::ByteSlice;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::util::text;
@@ -14,7 +14,7 @@ use crate::util::text;
 const MAX_PATH_BYTES: usize = 4096;
 
 /// A path below the root of an archive or image: bytes, with no `.`, `..` or empty part.
-/// The default value is the root itself. Clones share their bytes, since many trees hold each path.
+/// The default value is the root itself. Clones share their bytes, because many trees hold the same path.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ImagePath(#[serde(with = "bytes_as_text")] Arc<[u8]>);
 
@@ -85,7 +85,7 @@ impl ImagePath {
         })
     }
 
-    /// The path relative to `folder`, if it is `folder` or inside it.
+    /// The path relative to `folder`, or `None` if the path lies outside `folder`.
     pub fn strip_prefix(&self, folder: &Self) -> Option<Self> {
         match self.0.strip_prefix(folder.as_bytes())? {
             rest if rest.is_empty() || folder.is_root() => Some(Self(rest.into())),
@@ -106,7 +106,7 @@ impl ImagePath {
         &self.0
     }
 
-    /// As a relative path, for globs and for joining to a folder on disk.
+    /// The relative `Path`, for globs and for joining to a folder on disk.
     pub fn as_path(&self) -> &Path {
         Path::new(OsStr::from_bytes(&self.0))
     }
@@ -123,15 +123,11 @@ impl LinkTarget {
 }
 
 /// Names come from untrusted archives, so control characters must not reach the terminal.
-fn display(bytes: &BStr, f: &mut fmt::Formatter) -> fmt::Result {
-    f.pad(&text::printable(&bytes.to_str_lossy()))
-}
-
 macro_rules! print_as_text {
     ($($type:ty),*) => {$(
         impl fmt::Display for $type {
             fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                display(self.0.as_bstr(), f)
+                f.pad(&text::printable(&self.0.to_str_lossy()))
             }
         }
 

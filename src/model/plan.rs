@@ -1,4 +1,4 @@
-//! All that a build of one platform needs: the record, and beside it where the inputs are.
+//! A plan is the input of one platform's build: the record, and the locations of the files that it pins.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
@@ -12,29 +12,28 @@ use super::digest::Sha256;
 use super::image_name::Local;
 use super::lock::Pin;
 use super::python::PythonRequest;
-use super::recipe;
-use super::recipe::{Component, LoadedRecipe, PackageArchive};
+use super::recipe::{self, Component, LoadedRecipe, PackageArchive};
 use super::record::Record;
 
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub record: Record,
     pub locations: Locations,
-    /// All the recipe's components, by which the result is checked. A plan from an image has none.
+    /// All the recipe's components, for checking the built image. Empty in a plan that was read from an image.
     pub components: BTreeMap<String, Component>,
     /// The components, and parts of components, that were asked for by name.
     pub named: BTreeSet<String>,
-    /// Warnings about the files on this disk, which no cache keeps.
+    /// Warnings about local files. The cache does not store these warnings.
     pub warnings: Vec<String>,
     pub form: LayerForm,
 }
 
-/// How the cache gets the layers that a build makes. The files and the diff IDs are the same in both.
+/// How the cache stores a build's layers. Both forms have the same files and diff IDs.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum LayerForm {
     #[default]
     Blob,
-    /// Unpacked and never compressed, for an image that is only run. Its digest is then not the image's own.
+    /// An unpacked folder, for an image that is only run. The image's digest then differs from a normal build's.
     Tree,
 }
 
@@ -59,7 +58,7 @@ impl Deref for Plan {
 }
 
 impl Plan {
-    /// The record that an image carries, with the shipped recipe's addresses. It is described and never built.
+    /// Reads an image's record, and adds the shipped recipe's addresses. Such a plan is never built.
     pub fn of_record(json: Value) -> Result<Self> {
         let record = Record::read(&json)?;
         let recipe = recipe::load(&record.version.series()).ok().map(Arc::new);

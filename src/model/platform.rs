@@ -4,7 +4,7 @@ use std::str::FromStr;
 use anyhow::{Result, bail};
 use oci_spec::image::Arch;
 
-use crate::util::{nearest, serde_as_text};
+use crate::util::{serde_as_text, unknown_name};
 
 /// A processor that CUDA has had a Linux toolkit for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, schemars::JsonSchema)]
@@ -71,7 +71,7 @@ impl FromStr for Platform {
             "amd64" | "x86_64" => Self::Amd64,
             "arm64" | "arm64/v8" | "aarch64" => Self::Arm64,
             "386" | "i386" => Self::I386,
-            _ => bail!(nearest::unknown_name("platform", text, Self::ALL.map(|p| p.to_string()))),
+            _ => bail!(unknown_name("platform", text, Self::ALL.map(|p| p.to_string()))),
         })
     }
 }

@@ -1,9 +1,9 @@
-//! What `--app` names, and the components that its libraries come from.
+//! The program that `--app` names, and the components that provide its libraries.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use bstr::ByteSlice;
 use itertools::Itertools;
 
@@ -18,34 +18,34 @@ pub const APP_FOLDER: &str = "/app";
 /// The user and group that containers run as; distroless images use the same number.
 pub const APP_USER: u64 = 65532;
 
-/// A compiled program, or a folder with one in it.
+/// A compiled program, or a folder that contains one.
 #[derive(Clone, Debug)]
 pub struct Program {
     pub path: PathBuf,
     /// Where `path` lands in the image.
     pub to: ImagePath,
-    /// The libraries outside `path` that its RPATH or RUNPATH leads to, by the names that it needs them under.
+    /// The libraries outside `path` that are found through RPATH or RUNPATH, by their `DT_NEEDED` names.
     pub libraries: BTreeMap<String, PathBuf>,
-    /// The libraries that its files need and that it does not bring along.
+    /// The needed libraries that the image must provide.
     pub needed: BTreeSet<String>,
-    /// Its programs by their paths in the image, each with its platform if CUDA has one for it.
+    /// The executables by their paths in the image. The platform is `None` if CUDA does not support it.
     pub programs: BTreeMap<ImagePath, Option<Platform>>,
 }
 
 impl Program {
-    /// The platform of its first program.
+    /// The platform of the first executable that has one.
     pub fn platform(&self) -> Option<Platform> {
         self.programs.values().find_map(|platform| *platform)
     }
 
-    /// The components that have a library which the app needs and does not bring along.
+    /// The components that provide a library in `needed`.
     pub fn components(&self, known: &BTreeMap<String, Component>) -> Result<Vec<String>> {
         let globs = Self::toolkit_paths(known)?;
         let paths = self.needed.iter().map(|name| ImagePath::lexical(&format!("lib64/{name}"))).collect_vec();
         Ok(paths.iter().flat_map(|path| globs.matches(path)).map(|&name| name.clone()).collect())
     }
 
-    /// The paths in the toolkit that each component has, where libraries are in `lib64`.
+    /// Maps the toolkit's paths to their components, assuming that libraries are in `lib64`.
     pub fn toolkit_paths(known: &BTreeMap<String, Component>) -> Result<Globs<&String>> {
         Globs::new(known.iter().flat_map(|(name, component)| {
             let globs = component.paths.iter().chain(&component.expect);
@@ -71,13 +71,10 @@ impl Program {
         let given = self.path.display();
         let native = self.programs.iter().filter(|(_, own)| **own == Some(platform)).map(|(path, _)| path);
         match (&native.collect_vec()[..], self.platform()) {
-            ([only], _) => Ok(format!(
-                "/{}",
-                only.as_bytes()
-                    .to_str()
-                    .ok()
-                    .with_context(|| format!("rename /{only}: an entry point's name must be UTF-8"))?
-            )),
+            ([only], _) => match only.as_bytes().to_str() {
+                Ok(path) => Ok(format!("/{path}")),
+                Err(_) => bail!("rename /{only}: an entry point's name must be UTF-8"),
+            },
             ([], Some(other)) => bail!("{given} is compiled for {other}, not {platform}; change --platform"),
             ([], None) if !self.programs.is_empty() => {
                 bail!("{given} is compiled for a processor that CUDA has no toolkit for")

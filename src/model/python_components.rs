@@ -5,29 +5,30 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
-use super::chosen::{Choice, other_sources};
+use super::components::{ComponentRequest, other_sources};
 use super::lock::{Lock, Pin, Table};
 use super::python::loaded_components;
 use super::recipe::Flavor;
 use super::request::ImageRequest;
 
 impl ImageRequest {
-    /// The request with the components that the Python packages of `lock` load and do not bring.
+    /// Adds the components that the locked Python packages load but do not install as wheels.
     pub fn with_python_components(&self, lock: &Lock) -> Result<Self> {
         let Some(set) = self.python_set() else { return Ok(self.clone()) };
         let (packages, known) = (lock.set(Table::Python, &set), self.loaded.components());
         let (loaded, flavor, source) = (&*self.loaded, self.flavor, self.source);
+        let is_installed = |wheel: &str| packages.get(wheel).is_some();
         let is_lacking = |name: &String| {
-            known.get(name).is_some_and(|it| it.wheels.iter().all(|wheel| packages.get(wheel).is_none()))
+            known.get(name).is_some_and(|component| component.wheels.iter().all(|wheel| !is_installed(wheel)))
         };
         let needed = loaded_components(&packages.pins, &loaded.version, false);
         if let Some(name) = needed.iter().find(|name| is_lacking(name) && !known[*name].is_in(source)) {
-            let needs_it =
+            let needs_component =
                 |pin: &&Pin| loaded_components(&[(*pin).clone()], &loaded.version, false).contains(name);
             bail!(
                 "{} needs {name}, which --source {} lacks for CUDA {}; ask for the package's extra that \
                  brings CUDA, as in `numba-cuda[cu12]` or `jax[cuda12]`, or add {}",
-                packages.pins.iter().filter(needs_it).map(|pin| &pin.name).join(" and "),
+                packages.pins.iter().filter(needs_component).map(|pin| &pin.name).join(" and "),
                 source.name(),
                 loaded.version.series(),
                 other_sources(loaded, source, |other| known[name].is_in(other))
@@ -37,14 +38,14 @@ impl ImageRequest {
         lacking.retain(|name| is_lacking(name) && known[name].is_in(source));
 
         // A component of `devel` has only a development layer, which the image then holds for run time.
-        let (for_building, named): (BTreeSet<_>, _) =
+        let (devel_only, named): (BTreeSet<_>, _) =
             lacking.into_iter().partition(|name| known[name].flavor == Some(Flavor::Devel));
-        let chosen =
-            Choice { loaded, flavor, source, named: &named, is_whole: false, app: None }.resolve()?;
+        let chosen = ComponentRequest { loaded, flavor, source, named: &named, is_whole: false, app: None }
+            .resolve()?;
         let mut request = self.clone();
-        request.components.extend(chosen.components.into_iter().chain(for_building.clone()));
+        request.components.extend(chosen.components.into_iter().chain(devel_only.clone()));
         request.headers.extend(chosen.headers);
-        request.headers.extend(for_building.into_iter().filter(|_| flavor != Flavor::Devel));
+        request.headers.extend(devel_only.into_iter().filter(|_| flavor != Flavor::Devel));
         Ok(request)
     }
 }

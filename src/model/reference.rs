@@ -31,7 +31,7 @@ impl Reference {
         format!("{}/{}", self.registry, self.repository)
     }
 
-    /// What to ask the registry for: the digest, else the tag, else `latest`.
+    /// The manifest to request: the digest, else the tag, else `latest`.
     pub fn target(&self) -> String {
         self.digest.map(|digest| digest.prefixed()).or(self.tag.clone()).unwrap_or("latest".into())
     }

@@ -1,4 +1,4 @@
-//! What the user asked for on one platform, before any pin is looked up.
+//! The image that the user asks for on one platform, before any pin is looked up.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 
 use super::base_request::BaseRequest;
-use super::chosen::{Choice, Chosen, other_sources};
+use super::components::{ComponentRequest, ComponentSet, other_sources};
 use super::lock;
 use super::platform::Platform;
 use super::program::Program;
@@ -19,7 +19,7 @@ use super::source_kind::SourceKind;
 use super::version::Version;
 use crate::util::Exit;
 
-/// The component that gets all of an SDK, which is fetched only for its sake.
+/// The component that holds an SDK. The SDK is downloaded only if this component is selected.
 pub const SAMPLES: &str = "samples";
 
 #[derive(Clone, Debug)]
@@ -30,13 +30,13 @@ pub struct ImageRequest {
     pub source: SourceKind,
     /// The runfiles, or the one folder, that `--from` gave.
     pub from: Vec<PathBuf>,
-    /// With all that they need, add-ons included.
+    /// The components and add-ons, with their dependencies.
     pub components: BTreeSet<String>,
     /// The components whose headers are read at run time.
     pub headers: BTreeSet<String>,
     /// The components, and parts of components, that were asked for by name.
     pub named: BTreeSet<String>,
-    /// Whether all of the flavour is wanted beside those.
+    /// Whether the image also gets every component of the flavour.
     pub is_whole: bool,
     /// The add-ons whose release is chosen.
     pub releases: BTreeMap<String, Version>,
@@ -44,34 +44,35 @@ pub struct ImageRequest {
     pub python: Option<Arc<PythonRequest>>,
     pub compression: Compression,
     pub output: Option<PathBuf>,
-    /// With `--app`: the components asked for by name, whose libraries the program is taken to open itself.
+    /// The program of `--app`, and the named components, whose libraries the program is assumed to `dlopen`.
     pub app: Option<(Program, BTreeSet<String>)>,
 }
 
 impl ImageRequest {
-    /// One for each platform.
+    /// Returns one request for each platform.
     pub fn all(loaded: &LoadedRecipe, selection: &Selection) -> Result<Vec<Self>> {
         Self::for_program(loaded, selection, None)
     }
 
-    /// The same, where `app` is what `selection.app` names.
+    /// Like `all`, with the program that `selection.app` names.
     pub fn for_program(
         loaded: &LoadedRecipe,
         selection: &Selection,
         app: Option<&Program>,
     ) -> Result<Vec<Self>> {
         let flavor = selection.flavor_of(&loaded.recipe);
-        let asked_source = asked_source(selection)?;
+        let requested_source = requested_source(selection)?;
         let named = named_components(loaded, selection).map(|name| loaded.component_named(name));
         let named: BTreeSet<_> = named.collect::<Result<_>>()?;
         let platforms =
             platforms(loaded, selection, app.and_then(Program::platform).unwrap_or(Platform::host()));
         ensure!(
-            asked_source != Some(SourceKind::Folder) || platforms.len() == 1,
+            requested_source != Some(SourceKind::Folder) || platforms.len() == 1,
             Exit::Usage("an installed toolkit is for one platform; name only that one".into())
         );
         let is_whole = selection.components.is_empty() && loaded.recipe.components.is_empty();
-        let plain = |word: &String| word.split('=').next().unwrap_or_default().trim().to_lowercase();
+        let without_release =
+            |word: &String| word.split('=').next().unwrap_or_default().trim().to_lowercase();
         let base = selection.base.as_deref().or(loaded.recipe.base.as_deref());
         let shared = Arc::new(loaded.clone());
         let python = loaded.recipe.python.as_ref();
@@ -83,14 +84,11 @@ impl ImageRequest {
         );
         let python = python.map(|section| PythonRequest::read(section, loaded).map(Arc::new)).transpose()?;
         let for_platform = |platform| {
-            let source = asked_source.unwrap_or(loaded.recipe.source_for(
-                flavor,
-                platform,
-                &selection.preferred_sources,
-            ));
+            let default_source = loaded.recipe.source_for(flavor, platform, &selection.preferred_sources);
+            let source = requested_source.unwrap_or(default_source);
             ensure_offered(loaded, source, flavor, platform)?;
-            let Chosen { components, headers } =
-                Choice { loaded, flavor, source, named: &named, is_whole, app }.resolve()?;
+            let ComponentSet { components, headers } =
+                ComponentRequest { loaded, flavor, source, named: &named, is_whole, app }.resolve()?;
             Ok(Self {
                 loaded: shared.clone(),
                 platform,
@@ -100,7 +98,7 @@ impl ImageRequest {
                 components: components.clone(),
                 headers,
                 is_whole,
-                named: named_components(loaded, selection).map(plain).collect(),
+                named: named_components(loaded, selection).map(without_release).collect(),
                 releases: releases(loaded, named_components(loaded, selection))?,
                 base: BaseRequest::new(loaded, base, platform, flavor, &components)?,
                 python: python.clone(),
@@ -115,23 +113,21 @@ impl ImageRequest {
     /// The toolkit's source and those of the add-ons, each with the components that it gives.
     pub fn components_by_source(&self) -> BTreeMap<SourceKind, Vec<(String, Component)>> {
         let mut by_source = BTreeMap::from([(self.source, Vec::new())]);
-        for (name, component) in
-            self.loaded.components().into_iter().filter(|(name, _)| self.components.contains(name))
-        {
-            by_source
-                .entry(component.own_source().unwrap_or(self.source))
-                .or_default()
-                .push((name, component));
+        let mut components = self.loaded.components();
+        components.retain(|name, _| self.components.contains(name));
+        for (name, component) in components {
+            let source = component.own_source().unwrap_or(self.source);
+            by_source.entry(source).or_default().push((name, component));
         }
         by_source
     }
 
-    /// The name of the lock's set that holds its packages.
+    /// The name of the lock's set that holds the Debian packages.
     pub fn deb_set(&self) -> String {
         lock::deb_set(&self.base.name, self.loaded.recipe.security_updates == Some(true), self.platform)
     }
 
-    /// The name of the lock's set that holds its Python packages, if it has any.
+    /// The name of the lock's set that holds the Python packages, if there are any.
     pub fn python_set(&self) -> Option<String> {
         Some(lock::python_set(&self.base.name, self.python.as_ref()?.fingerprint, self.platform))
     }
@@ -142,13 +138,13 @@ impl ImageRequest {
 }
 
 /// The source that `--source` or `--from` names.
-fn asked_source(selection: &Selection) -> Result<Option<SourceKind>> {
+fn requested_source(selection: &Selection) -> Result<Option<SourceKind>> {
     for path in &selection.from {
         fs_err::metadata(path)?;
     }
     let usage = |message: &str| Err(Exit::Usage(message.to_owned()).into());
     match (selection.from.as_slice(), selection.source) {
-        ([], asked) => Ok(asked),
+        ([], requested) => Ok(requested),
         ([_, ..], Some(SourceKind::Wheels | SourceKind::Redist)) => usage(
             "--from takes runfiles or an installed toolkit; for a folder of wheels or archives, use --mirror",
         ),
@@ -161,8 +157,9 @@ fn asked_source(selection: &Selection) -> Result<Option<SourceKind>> {
 }
 
 fn platforms(loaded: &LoadedRecipe, selection: &Selection, default: Platform) -> BTreeSet<Platform> {
-    let asked = [&selection.platforms, &loaded.recipe.platforms].into_iter().find(|list| !list.is_empty());
-    asked.map_or([default].into(), |asked| asked.iter().copied().collect())
+    let requested =
+        [&selection.platforms, &loaded.recipe.platforms].into_iter().find(|list| !list.is_empty());
+    requested.map_or([default].into(), |requested| requested.iter().copied().collect())
 }
 
 fn ensure_offered(
@@ -206,9 +203,9 @@ fn releases<'a>(
     words: impl Iterator<Item = &'a String>,
 ) -> Result<BTreeMap<String, Version>> {
     let components = loaded.components();
-    let of_recipe =
+    let recipe_releases =
         components.iter().filter_map(|(name, addon)| Some((name.clone(), addon.release.clone()?)));
-    let mut releases = BTreeMap::from_iter(of_recipe);
+    let mut releases = BTreeMap::from_iter(recipe_releases);
     for (word, (_, release)) in words.filter_map(|word| Some((word, word.split_once('=')?))) {
         let name = loaded.component_named(word)?;
         let addon = &components[&name];
@@ -216,7 +213,7 @@ fn releases<'a>(
             addon.own_source().is_some(),
             Exit::Usage(format!("`{name}` has no releases of its own; leave out the `=`"))
         );
-        // pip's users write two signs.
+        // `cudnn==9.10` is accepted too, because pip's users write that.
         let release = release.trim_start_matches('=').trim().parse();
         releases.insert(name, release.map_err(|error| Exit::Usage(format!("in `{word}`: {error}")))?);
     }

@@ -1,12 +1,10 @@
-//! The names of the sources. What each one does is in `sources`.
+//! The names of the sources. The `sources` folder implements them.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A form in which NVIDIA publishes toolkits.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SourceKind {
     /// NVIDIA's installer, read and never run
@@ -16,16 +14,16 @@ pub enum SourceKind {
     /// NVIDIA's archive for each component, from CUDA 11.4 on
     Redist,
     /// An add-on's tar archive.
-    #[value(skip)]
     #[schemars(skip)]
     Archive,
     /// An installed toolkit, which `--from` names.
-    #[value(skip)]
     #[schemars(skip)]
     Folder,
 }
 
 impl SourceKind {
+    /// The sources that `--source` can name.
+    pub const SELECTABLE: [Self; 3] = [Self::Runfile, Self::Wheels, Self::Redist];
     pub fn name(self) -> &'static str {
         match self {
             Self::Runfile => "runfile",

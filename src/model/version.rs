@@ -11,7 +11,7 @@ use crate::util::serde_as_text;
 #[schemars(with = "VersionSchema")]
 pub struct Version {
     numbers: Vec<u32>,
-    /// Kept for the leading zeros of drivers such as `450.80.02`.
+    /// The text is kept for the leading zeros of drivers such as `450.80.02`.
     text: String,
 }
 
@@ -57,11 +57,8 @@ impl Version {
 
 impl Ord for Version {
     fn cmp(&self, other: &Self) -> Ordering {
-        let positions = 0..self.numbers.len().max(other.numbers.len());
-        positions
-            .clone()
-            .map(|position| self.number(position))
-            .cmp(positions.map(|position| other.number(position)))
+        let length = self.numbers.len().max(other.numbers.len());
+        (0..length).map(|index| self.number(index)).cmp((0..length).map(|index| other.number(index)))
     }
 }
 

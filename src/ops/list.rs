@@ -1,7 +1,6 @@
 //! The shipped versions, and the components of one.
 
 use anyhow::Result;
-use clap::ValueEnum;
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -128,10 +127,8 @@ fn version_row(loaded: &LoadedRecipe, lock: &Lock) -> VersionRow {
             evidence,
         })
     };
-    let sources = SourceKind::value_variants()
-        .iter()
-        .copied()
-        .sorted_by_key(|&source| source != loaded.recipe.default_source());
+    let sources =
+        SourceKind::SELECTABLE.into_iter().sorted_by_key(|&source| source != loaded.recipe.default_source());
     let recipe = &loaded.recipe;
     VersionRow {
         recipe: loaded.name.clone(),

@@ -92,7 +92,7 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
         epoch: source_date_epoch()?.unwrap_or(DEFAULT_EPOCH),
         support: request.support(lock),
         system,
-        toolkit: Toolkit::new(request.source, inputs, layouts, &components, (&selected, &request.headers)),
+        toolkit: Toolkit::new(request.source, inputs, layouts, &components, &selected, &request.headers),
         python,
         files,
         settings,

@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::Captures;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
+
+use super::pattern;
 
 /// A URL as a user wrote it. Printed or stored, it has no login and no query; only `expose` gives those.
 #[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -63,14 +64,12 @@ impl Serialize for Address {
 
 /// Redacts the login and the query of each URL in `text`.
 pub fn without_secrets(text: &str) -> Cow<'_, str> {
-    static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r#"(?:(?<scheme>\w+://)(?:(?<login>[^\s"`]*)@)?|(?<bare>[\w.%+-]+:[^\s"'`/]+)@)(?<rest>[^\s"'`?]*)(?<query>\?[^\s"'`]+)?"#;
-        Regex::new(pattern).expect("the pattern is valid")
-    });
+    pattern!(ADDRESS = r#"(?:(?<scheme>\w+://)(?:(?<login>[^\s"`]*)@)?|(?<bare>[\w.%+-]+:[^\s"'`/]+)@)"#
+        r#"(?<rest>[^\s"'`?]*)(?<query>\?[^\s"'`]+)?"#);
     ADDRESS.replace_all(text, |found: &Captures| {
         let part = |name| found.name(name).map_or("", |part| part.as_str());
         let login = [part("login"), part("bare")].concat();
-        // `IMAGE:TAG@sha256:…` looks like a login, but is none.
+        // `IMAGE:TAG@sha256:…` only looks like a login.
         if part("rest").starts_with("sha256:") && !login.contains('@') {
             return found[0].to_owned();
         }

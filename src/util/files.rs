@@ -11,17 +11,17 @@ use encoding_rs::UTF_8;
 use fs_err::os::unix::fs::OpenOptionsExt;
 use tempfile::NamedTempFile;
 
-/// How the `tempfile` crate starts its names.
+/// The prefix that the `tempfile` crate gives its files.
 pub const SCRATCH_PREFIX: &str = ".tmp";
 /// The limit for a file of keys, certificates or logins.
 pub const MAX_KEY_FILE_BYTES: u64 = 16 << 20;
 
-/// A file in `folder` that goes away unless it is renamed. Its mode is left to the umask.
+/// Creates a temporary file in `folder`, with the mode that the umask allows.
 pub fn scratch(folder: &Path, prefix: &str) -> io::Result<NamedTempFile> {
     tempfile::Builder::new().prefix(prefix).permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
 }
 
-/// Writes or replaces a file in one step. A symbolic link to it stays a link.
+/// Writes or replaces a file atomically. If `path` is a symbolic link, the link's target is replaced.
 pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
     ensure!(!path.exists() || path.is_file(), "something other than a file has that name");
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
@@ -31,7 +31,7 @@ pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
     Ok(file.persist(path).map(drop).map_err(io::Error::from)?)
 }
 
-/// The absolute path that something has or will have, with the links followed in the part that exists.
+/// Like `canonicalize`, but the end of the path need not exist yet.
 pub fn real_path(path: &Path) -> io::Result<PathBuf> {
     let absolute = std::path::absolute(path)?;
     let real = |above: &Path| Some(above.canonicalize().ok()?.join(absolute.strip_prefix(above).ok()?));
@@ -45,12 +45,12 @@ pub fn first_bytes(stream: impl Read, count: u64) -> io::Result<Vec<u8>> {
     Ok(start)
 }
 
-/// The text of a download or of an archive's member, in the encoding that its byte order mark names, or else UTF-8.
+/// Decodes text by its byte order mark, or else as UTF-8. Malformed bytes are replaced.
 pub fn decode(content: &[u8]) -> Cow<'_, str> {
     UTF_8.decode(content).0
 }
 
-/// A file that a user names, which may turn out to be a device or a pipe.
+/// Reads a file that a user names. An endless device or a pipe with no writer is an error.
 pub fn read(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
     let name = path.display();
     // A plain `open` waits for ever on a pipe that has no writer.
@@ -63,7 +63,7 @@ pub fn read(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
     Ok(content)
 }
 
-/// A file that a person saved: UTF-8, or UTF-16 with a byte order mark. Its lines come back ending in LF.
+/// Reads a user's text file, in UTF-8 or in UTF-16 with a byte order mark. CRLF becomes LF.
 pub fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
     let content = read(path, max_bytes)?;
     let (text, _, is_malformed) = UTF_8.decode(&content);

@@ -18,12 +18,21 @@ pub use nearest::unknown_name;
 pub use report::Reporter;
 pub use text::printable;
 
-/// Cleaning up must go on after another thread's panic.
+/// Locks a mutex even if it is poisoned, because cleanup must go on after another thread's panic.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Stores a type as the text of its `Display` and `FromStr`.
+/// Declares a static regular expression from one or more literals. Compiles on first use.
+macro_rules! pattern {
+    ($name:ident = $($part:literal)+) => {
+        static $name: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| regex::Regex::new(concat!($($part),+)).expect("the pattern is valid"));
+    };
+}
+pub(crate) use pattern;
+
+/// Implements `Serialize` and `Deserialize` through `Display` and `FromStr`.
 macro_rules! serde_as_text {
     ($type:ty) => {
         impl serde::Serialize for $type {

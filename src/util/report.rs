@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use indicatif::ProgressBar;
 
-/// Called from any thread. A task ends when its bar is dropped.
+/// Any thread may call these methods. A task ends when its bar is dropped.
 pub trait Reporter: Sync {
     fn note(&self, message: &dyn Display);
     fn warn(&self, message: &dyn Display);
@@ -19,7 +19,7 @@ pub trait Reporter: Sync {
 
 static REPORTER: OnceLock<&dyn Reporter> = OnceLock::new();
 
-/// Only the first call has an effect. Messages before it are dropped.
+/// Only the first call has an effect. Earlier messages are dropped.
 pub fn install(reporter: &'static dyn Reporter) {
     REPORTER.get_or_init(|| reporter);
 }
@@ -33,9 +33,8 @@ pub fn warn(message: impl Display) {
 }
 
 pub fn progress(verb: &str, name: &str, total: Option<u64>) -> ProgressBar {
-    REPORTER
-        .get()
-        .map_or_else(ProgressBar::hidden, |reporter| reporter.progress(format!("{verb} {name}"), total))
+    let task = format!("{verb} {name}");
+    REPORTER.get().map_or_else(ProgressBar::hidden, |reporter| reporter.progress(task, total))
 }
 
 pub fn busy(task: String) -> ProgressBar {

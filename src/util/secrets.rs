@@ -1,22 +1,14 @@
 //! Recognising passwords and tokens in text that an image would publish.
 
-use std::sync::LazyLock;
-
 use itertools::Itertools;
 
-macro_rules! pattern {
-    ($name:ident = $($part:literal)+) => {
-        static $name: LazyLock<regex::Regex> =
-            LazyLock::new(|| regex::Regex::new(concat!($($part),+)).expect("the pattern is valid"));
-    };
-}
-pub(crate) use pattern;
+use super::pattern;
 
-// The tokens of Hugging Face, GitHub, GitLab, PyPI, npm, NGC, Docker Hub, OpenAI, Anthropic, Slack and AWS.
+// Matches the tokens of Hugging Face, GitHub, GitLab, PyPI, npm, NGC, Docker Hub, OpenAI, Anthropic, Slack and AWS.
 pattern!(ISSUED_TOKEN = r"(?-u)\b(?:(?:hf|gh[pousr]|npm)_[A-Za-z0-9]{30,}\b"
     r"|(?:github_pat_|glpat-|pypi-AgE|nvapi-|dckr_pat_|sk-proj-|sk-ant-|xox[abp]-)[\w-]{20,}"
     r#"|(?i:aws_secret_access_key)["' ]*[=:]["' ]*[A-Za-z0-9/+]{40})"#);
-// Code that reads keys has the header too, but no body after it.
+// A body must follow the header, because source code that reads keys contains the header too.
 pattern!(PRIVATE_KEY = r"(?-u)-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
     r#"(?:\s|\\[rn]|["'+,]|[A-Za-z-]+: [ -~]*\r?\n)*[A-Za-z0-9+/]{60}"#);
 pattern!(LOGIN = r#"(?<scheme>[A-Za-z][A-Za-z0-9+]*)://[^\s:/@"']*:(?<password>[^\s/"']+)@"#);
@@ -38,7 +30,7 @@ pattern!(
 );
 pattern!(LANGUAGE_TOKEN = r"(?:^|_)(?:[be]os|eot|pad|padding|unk|sep|cls|mask|stop|start|end|special|image|video|audio"
     r"|placeholder|trigger|instance|class|initializer|max|min|num|per|first|last|next)_token$");
-// A switch, a reference to a variable or a file, or a stand-in for the real value.
+// Matches a boolean, a reference to a variable or a file, or a placeholder.
 pattern!(NOT_A_SECRET = r"(?i-u)^(?:|[01]|true|false|yes|no|on|off|none|null|auto|empty|dummy|unused|not[_ -]needed|x+|\*+|\.+)$"
     r"|^(?:\$+[{(A-Z_]|[<\[{]|%\(|[.~]*/|file:|your[_ -])");
 
@@ -62,7 +54,7 @@ pub fn holds_secret(text: &str) -> bool {
 fn has_secret_assignment(text: &str) -> bool {
     ASSIGNMENT.captures_iter(text).any(|found| {
         let value = found["value"].trim_matches(['"', '\'']);
-        // As in `--env=HF_TOKEN=…`.
+        // The value may be an assignment itself, as in `--env=HF_TOKEN=…`.
         is_secret(&found["name"], value)
             || value.split_once('=').is_some_and(|(name, value)| is_secret(name, value))
     })

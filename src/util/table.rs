@@ -7,7 +7,7 @@ const GAP: u16 = 2;
 /// A narrower column would hold only a word or two on each line.
 const MIN_WRAPPED_WIDTH: usize = 24;
 
-/// Rows under a heading, in aligned columns with no borders. If they are wider than `width`, the last
+/// Rows under a heading, in aligned columns with no borders. If the table is wider than `width`, the last
 /// column is wrapped, or goes below the others.
 pub fn table<const N: usize>(
     width: Option<usize>,
@@ -32,7 +32,7 @@ pub fn table<const N: usize>(
     leading.lines().zip(last()).map(|(line, cell)| format!("{line}{}", below(cell))).join("\n")
 }
 
-/// A word that is longer than `width` stays whole.
+/// Wraps text between words. A word that is longer than `width` stays whole.
 pub fn wrapped(text: &str, width: usize) -> String {
     let width = u16::try_from(width.max(widest(text.split(' ')))).unwrap_or(u16::MAX);
     let mut table = Table::new();
@@ -43,7 +43,7 @@ pub fn wrapped(text: &str, width: usize) -> String {
     table.trim_fmt()
 }
 
-/// For columns whose number is not fixed. No cell is wrapped.
+/// Aligns any number of columns, and wraps no cell.
 pub fn aligned(rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).add_rows(rows).column_iter_mut().for_each(|column| {

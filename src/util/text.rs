@@ -1,11 +1,14 @@
-//! Values as people read them.
+//! Formats values for messages.
 
-use itertools::Itertools;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fmt::Display;
 
-/// An input's own words, kept from forging lines or steering the terminal.
+use itertools::Itertools;
+
+pub use super::table::aligned as grid;
+
+/// Replaces control characters, so that untrusted text cannot forge lines or control the terminal.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }
@@ -15,14 +18,17 @@ pub fn bytes(count: u64) -> impl Display {
     bytesize::ByteSize(count).display().si()
 }
 
-pub use super::table::aligned as grid;
+/// `1 file` or `2 files`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
 
-/// Rows under a heading, fitted to the terminal. For another reader, each row is one line.
+/// Rows under a heading, fitted to the terminal. In a pipe, each row is one line.
 pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     super::table::table(super::report::width(), heading, rows)
 }
 
-/// The first few; `--json` has them all.
+/// Joins the first few items and counts the rest.
 pub fn listed(items: &BTreeSet<String>) -> String {
     const MAX_LISTED: usize = 6;
     let shown = items.iter().take(MAX_LISTED).join(", ");
@@ -38,7 +44,7 @@ pub fn with_detail(verdict: impl Display, detail: &str) -> String {
     format!("{verdict}: {detail}").trim_end_matches([':', ' ']).to_owned()
 }
 
-/// As one word for a shell.
+/// Quotes a word for a shell.
 pub fn quoted(word: impl AsRef<OsStr>) -> String {
     let word = word.as_ref().to_string_lossy();
     shlex::try_quote(&word).map_or_else(|_| word.to_string(), Into::into)

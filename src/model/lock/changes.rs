@@ -1,8 +1,8 @@
-//! What moved between two locks.
+//! The differences between two locks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use itertools::{EitherOrBoth, Itertools};
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::{Lock, PinSets, Table};
@@ -34,16 +34,18 @@ pub fn changes(old: &Lock, new: &Lock) -> Vec<PinChange> {
     follow_renamed_sets(&mut old.redist, &new.redist);
     follow_renamed_sets(&mut old.debs, &new.debs);
     follow_renamed_sets(&mut old.python, &new.python);
-    let change = |pair: EitherOrBoth<_, _>| {
-        let (table, set, name) =
-            Clone::clone(pair.as_ref().map_any(|(key, _)| key, |(key, _)| key).into_left());
-        let (from, to) = pair.map_any(|(_, state)| state, |(_, state)| state).left_and_right();
-        (from != to).then_some(PinChange { table, set, name, from, to })
-    };
-    states(&old).into_iter().merge_join_by(states(new), |a, b| a.0.cmp(&b.0)).filter_map(change).collect()
+    let (mut before, mut after) = (states(&old), states(new));
+    let keys: BTreeSet<_> = before.keys().chain(after.keys()).cloned().collect();
+    let changes = keys.into_iter().map(|key| {
+        let (from, to) = (before.remove(&key), after.remove(&key));
+        let (table, set, name) = key;
+        PinChange { table, set, name, from, to }
+    });
+    changes.filter(|change| change.from != change.to).collect()
 }
 
-/// Another toolkit, other requirements or security updates give a set another name. Its pins are still worth comparing.
+/// A set's name changes with the toolkit, the requirements or `security_updates`. The old set gets the new
+/// name, so that its pins are still compared one by one.
 fn follow_renamed_sets(old: &mut PinSets, new: &PinSets) {
     for platform in Platform::ALL.map(|platform| platform.to_string()) {
         let only_in = |sets: &PinSets, others: &PinSets| {
@@ -61,20 +63,16 @@ fn follow_renamed_sets(old: &mut PinSets, new: &PinSets) {
 fn states(lock: &Lock) -> BTreeMap<(&'static str, String, String), PinState> {
     let mut states = BTreeMap::new();
     for (image, digest) in &lock.images {
-        states.insert(
-            ("images", String::new(), image.clone()),
-            PinState { version: String::new(), sha256: Some(*digest) },
-        );
+        let state = PinState { version: String::new(), sha256: Some(*digest) };
+        states.insert(("images", String::new(), image.clone()), state);
     }
     for (table, sets) in lock.tables() {
-        for (set, pin) in
-            sets.iter().flat_map(|(set, pins)| pins.lines().into_iter().map(move |pin| (set, pin)))
-        {
-            let name = if table == Table::Runfiles.name() { &pin.file } else { &pin.name };
-            states.insert(
-                (table, set.clone(), name.clone()),
-                PinState { version: pin.version.clone(), sha256: pin.sha256 },
-            );
+        for (set, pins) in sets {
+            for pin in pins.lines() {
+                let name = if table == Table::Runfiles.name() { pin.file } else { pin.name };
+                let state = PinState { version: pin.version, sha256: pin.sha256 };
+                states.insert((table, set.clone(), name), state);
+            }
         }
     }
     states

@@ -1,4 +1,4 @@
-//! The lock as a file: TOML with one pin a line, so that a diff shows what moved.
+//! The lock as a file: TOML with one pin a line, so that a diff shows each changed pin.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -30,7 +30,7 @@ impl Lock {
         read().with_context(|| format!("cannot read the lock {}", path.display()))
     }
 
-    /// As `read`, but a file that is not there yet is an empty lock.
+    /// Like `read`, but a missing file is an empty lock.
     pub fn read_or_empty(path: &Path) -> Result<Self> {
         if path.exists() { Self::read(path) } else { Ok(Self::default()) }
     }
@@ -42,7 +42,7 @@ impl Lock {
         }
 
         let parsed = toml::from_str::<Self>(text);
-        // A later format may have other keys, and its number says more than they would.
+        // A later format may have unknown keys. An error about the format helps more than one about a key.
         let format = match &parsed {
             Ok(lock) => lock.format,
             Err(_) => toml::from_str(text).map_or(FORMAT, |Format { format }| format),
@@ -55,7 +55,6 @@ impl Lock {
         }
     }
 
-    /// Replaces the file in one step. A symbolic link to it stays a link.
     pub fn write(&self, path: &Path) -> Result<()> {
         files::replace(path, self.to_text()?.as_bytes())
             .with_context(|| format!("cannot write the lock {}", path.display()))
@@ -69,7 +68,7 @@ impl Lock {
         for (table, sets) in self.tables().into_iter().filter(|(_, sets)| !sets.is_empty()) {
             text += &format!("\n[{table}]\n");
             for (set, pins) in sets {
-                // JSON's string is a TOML key, which TOML's own multi-line string is not.
+                // A JSON string is always a valid TOML key. The TOML writer may choose a multi-line string, which is not.
                 text += &format!("{} = [\n", serde_json::to_string(set)?);
                 for line in pins.lines() {
                     text += &format!("  {},\n", inline(&line)?);

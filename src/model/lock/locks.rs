@@ -1,10 +1,10 @@
-//! The locks that apply to a recipe, and which of them wins.
+//! The locks that apply to a recipe, and their precedence.
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::{Lock, PinSets, release_set, runfile_set};
 use crate::model::platform::Platform;
@@ -13,12 +13,12 @@ use crate::model::source_kind::SourceKind;
 use crate::model::version::Version;
 use crate::util::report;
 
-/// The user's lock of first-use pins, under the shipped lock, under the recipe's own.
+/// The recipe's own lock overrides the shipped lock, which overrides the user's lock of first-use pins.
 pub struct Locks {
     user: Lock,
     pub own: Option<OwnLock>,
     pub locked: bool,
-    /// Kept until the user's lock changes, since merging copies every shipped pin.
+    /// The merged lock is cached, because merging copies every shipped pin.
     merged: OnceLock<Lock>,
 }
 
@@ -33,21 +33,18 @@ impl Locks {
     pub fn open(loaded: &LoadedRecipe, lock_flag: Option<&Path>, locked: bool) -> Result<Self> {
         // A mistyped `--lock` must not quietly build from the shipped pins.
         if let Some(path) = lock_flag.filter(|path| !path.exists()) {
-            anyhow::bail!(
-                "there is no lock {0}; `cudaimg lock {1} --lock {0}` makes it",
-                path.display(),
-                loaded.name
-            );
+            let (path, recipe) = (path.display(), &loaded.name);
+            bail!("there is no lock {path}; `cudaimg lock {recipe} --lock {path}` makes it");
         }
         let mut locks = Self::for_writing(Some(loaded), lock_flag, locked)?;
-        // The user's pins differ between machines, so they never complete a lock that is meant to be whole.
+        // The user's pins differ between machines, so they must not fill the gaps of a project's lock.
         if locks.beside_recipe().is_some() || locked && lock_flag.is_some() {
             locks.user = Lock::default();
         }
         Ok(locks)
     }
 
-    /// As `open`, where the own lock need not exist yet. With no recipe, the user's lock plays no part.
+    /// Like `open`, but the own lock need not exist yet. With no recipe, the user's lock is not read.
     pub fn for_writing(
         loaded: Option<&LoadedRecipe>,
         lock_flag: Option<&Path>,
@@ -55,19 +52,12 @@ impl Locks {
     ) -> Result<Self> {
         let beside = loaded.and_then(|loaded| Some(loaded.path.as_ref()?.with_extension("lock")));
         let own = lock_flag.map(Path::to_owned).or(beside).map(|path| {
-            anyhow::Ok(OwnLock {
-                lock: Lock::read_or_empty(&path)?,
-                path,
-                is_beside_recipe: lock_flag.is_none(),
-            })
+            let lock = Lock::read_or_empty(&path)?;
+            anyhow::Ok(OwnLock { lock, path, is_beside_recipe: lock_flag.is_none() })
         });
         let user = user_lock_path().ok().filter(|_| loaded.is_some()).map(|path| Lock::read_or_empty(&path));
-        Ok(Self {
-            user: user.transpose()?.unwrap_or_default(),
-            own: own.transpose()?,
-            locked,
-            merged: OnceLock::new(),
-        })
+        let user = user.transpose()?.unwrap_or_default();
+        Ok(Self { user, own: own.transpose()?, locked, merged: OnceLock::new() })
     }
 
     /// The file of `--lock`, or where the lock beside a user's recipe would be.
@@ -116,9 +106,8 @@ impl Locks {
         let mut merged = Lock { runfiles: PinSets::new(), ..self.user.clone() };
         merged.overlay(Lock::shipped());
         merged.overlay(self.own.as_ref().map(|own| own.lock.clone()).unwrap_or_default());
-        for pin in
-            merged.runfiles.values_mut().flat_map(|set| &mut set.pins).filter(|pin| pin.sha256.is_none())
-        {
+        let runfiles = merged.runfiles.values_mut().flat_map(|set| &mut set.pins);
+        for pin in runfiles.filter(|pin| pin.sha256.is_none()) {
             let mut recorded = self.user.runfiles.values().flat_map(|set| &set.pins);
             if let Some(known) = recorded.find(|known| known.file == pin.file && known.md5 == pin.md5) {
                 (pin.sha256, pin.size) = (known.sha256, known.size.or(pin.size));
@@ -127,7 +116,7 @@ impl Locks {
         merged
     }
 
-    /// Makes this the only process that changes the user's lock, until the file returned is dropped.
+    /// Keeps other processes from changing the user's lock until the returned file is dropped.
     pub fn claim_user_lock(&mut self) -> Result<File> {
         let path = user_lock_path()?;
         let claim = || {
@@ -140,10 +129,8 @@ impl Locks {
             std::io::Result::Ok(file)
         };
         let claim = claim().with_context(|| {
-            format!(
-                "cannot record pins in {}; set XDG_DATA_HOME, or use `cudaimg lock --lock FILE`",
-                path.display()
-            )
+            let path = path.display();
+            format!("cannot record pins in {path}; set XDG_DATA_HOME, or use `cudaimg lock --lock FILE`")
         })?;
         *self.user_mut() = Lock::read_or_empty(&path)?;
         Ok(claim)

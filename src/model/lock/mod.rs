@@ -1,4 +1,4 @@
-//! Pins: the exact bytes of every download, with no host.
+//! Locks pin every download by name and hash, and name no host.
 
 pub mod changes;
 mod file;
@@ -18,13 +18,13 @@ pub use changes::PinChange;
 pub use locks::{Locks, user_lock_path};
 pub use pins::{Pin, PinSet, Strength};
 
-/// Pins by the name of their set; `runfile_set`, `release_set`, `deb_set` and their like make the names.
+/// Sets of pins by name. The functions at the end of this file make the names.
 pub type PinSets = BTreeMap<String, PinSet>;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Lock {
-    /// As read; `write` always writes the current format.
+    /// The format that the file had. `write` always writes the current format.
     pub format: u32,
     /// Digests of base images that a recipe names by tag.
     pub images: BTreeMap<String, Sha256>,
@@ -38,7 +38,7 @@ pub struct Lock {
 }
 
 impl Lock {
-    /// Lays `other` over this lock. Each of its sets replaces the whole set of that name.
+    /// Merges `other` into this lock. A set of `other` replaces the whole set of the same name.
     pub fn overlay(&mut self, other: Self) {
         self.images.extend(other.images);
         self.runfiles.extend(other.runfiles);
@@ -77,7 +77,7 @@ impl Lock {
             .map(|table| (table.name(), self.table(table)))
     }
 
-    /// Empty if the lock has none of this name.
+    /// Returns an empty set if the lock has no set of this name.
     pub fn set(&self, table: Table, name: &str) -> &PinSet {
         self.table(table).get(name).unwrap_or(PinSet::EMPTY)
     }
@@ -126,12 +126,12 @@ pub fn addon_release_set(version: &Version, platform: Platform, addon: &str, rel
     format!("cuda{} {addon}={release} {platform}", version.major())
 }
 
-/// The packages of a base, less those that its image has installed.
+/// The packages to add to a base.
 pub fn deb_set(base: &BaseName, security_updates: bool, platform: Platform) -> String {
     format!("{base}{} {platform}", if security_updates { "+security" } else { "" })
 }
 
-/// The wheels that one list of Python packages leads to, on a base's interpreter.
+/// The wheels that one list of requirements resolves to, for a base's interpreter.
 pub fn python_set(base: &BaseName, fingerprint: Sha256, platform: Platform) -> String {
     format!("{base} {:.12} {platform}", fingerprint.to_string())
 }

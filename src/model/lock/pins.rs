@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::model::digest::Sha256;
 
-/// In a file, the line whose version is a set's `base_image`.
+/// A lock file stores a set's `base_image` as the version of a pin with this name.
 const BASE_IMAGE_LINE: &str = "?image";
 
 /// One download.
@@ -40,7 +40,7 @@ impl Pin {
         Self { name: name.to_owned(), version: version.to_string(), file: file.to_owned(), ..Self::default() }
     }
 
-    /// The name that the file has on its own.
+    /// The last part of `file`.
     pub fn file_name(&self) -> &str {
         self.file.rsplit('/').next().unwrap_or_default()
     }
@@ -50,8 +50,8 @@ impl Pin {
 #[serde(try_from = "Vec<Pin>")]
 pub struct PinSet {
     pub pins: Vec<Pin>,
-    /// The names with nothing to download, each with those that it stands for: a virtual package,
-    /// one that the base image has, or a wheel that NVIDIA does not publish.
+    /// The names with nothing to download, each with its dependencies: virtual packages, packages
+    /// that the base image has, and wheels that NVIDIA does not publish.
     pub without_file: BTreeMap<String, Vec<String>>,
     /// The image that a set of packages was resolved against.
     pub base_image: Option<Sha256>,
@@ -68,7 +68,7 @@ impl PinSet {
         self.pins.iter().find(|pin| pin.name == name)
     }
 
-    /// Each name, with those that it needs.
+    /// Each name with its dependencies.
     pub fn names(&self) -> impl Iterator<Item = (&String, &Vec<String>)> {
         self.pins.iter().map(|pin| (&pin.name, &pin.needs)).chain(&self.without_file)
     }
@@ -84,13 +84,12 @@ impl PinSet {
         set
     }
 
-    /// The set as a file has it, where every line has the form of a pin.
+    /// The set's lines in a lock file, where every line has the form of a pin.
     pub fn lines(&self) -> Vec<Pin> {
         let image = self.base_image.map(|digest| Pin::new(BASE_IMAGE_LINE, digest, ""));
-        let others = self
-            .without_file
-            .iter()
-            .map(|(name, needs)| Pin { needs: needs.clone(), ..Pin::new(name, "", "") });
+        let as_pin =
+            |(name, needs): (&String, &Vec<String>)| Pin { needs: needs.clone(), ..Pin::new(name, "", "") };
+        let others = self.without_file.iter().map(as_pin);
         image.into_iter().chain(others.merge_by(self.pins.clone(), |a, b| a.name <= b.name)).collect()
     }
 }
@@ -111,13 +110,13 @@ impl TryFrom<Vec<Pin>> for PinSet {
     }
 }
 
-/// How firmly pins fix their bytes, weakest first.
+/// The kind of checksum that a pin has, weakest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Strength {
     /// No checksum is public: builds refuse until `cudaimg lock` has recorded one.
     None,
-    /// Only NVIDIA's MD5 is public: it is checked, and the SHA-256 is recorded on first use.
+    /// Only NVIDIA's MD5 is public. The first download is checked against that, and its SHA-256 is recorded.
     Md5,
     Sha256,
 }
@@ -144,7 +143,7 @@ impl fmt::Display for Strength {
     }
 }
 
-/// A name or version. These reach pip's command line, so they cannot be options or addresses.
+/// Names and versions reach pip's command line, so they must not look like options or URLs.
 fn word<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     checked(deserializer, "a name or a version", |text| {
         !text.starts_with('-') && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.:_~?!".contains(c))

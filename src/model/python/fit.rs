@@ -1,27 +1,24 @@
-//! Whether Python packages are made for a recipe's CUDA.
-
-use std::sync::LazyLock;
+//! Checks that Python packages are built for the recipe's CUDA version.
 
 use anyhow::{Result, bail};
 use itertools::Itertools;
-use regex::Regex;
 
 use crate::model::lock::Pin;
 use crate::model::recipe;
 use crate::model::version::Version;
-use crate::util::report;
+use crate::util::{pattern, report};
 
 /// The wheels whose versions name the CUDA release, most reliable first. nvJitLink is often newer than the rest.
 const RELEASE_WHEELS: [&str; 3] = ["nvidia-cuda-runtime", "nvidia-cuda-nvrtc", "nvidia-cuda-nvcc"];
 
-/// Fails with the recipe that would fit. Packages for another major version may stand beside those that fit.
+/// Fails if the packages are all built for another CUDA version, and names the recipe for that version.
 pub fn check_fit(pins: &[Pin], toolkit: &Version) -> Result<()> {
-    let bringing = |name| pins.iter().filter_map(|pin| Some((pin, series_of(pin, name)?))).collect_vec();
-    let brought = RELEASE_WHEELS.into_iter().map(bringing).find(|found| !found.is_empty());
-    let made_for =
-        brought.unwrap_or_else(|| pins.iter().filter_map(|pin| Some((pin, major_of(pin)?))).collect());
-    let Some((pin, cuda)) = made_for.first() else { return Ok(()) };
-    if made_for.iter().any(|(_, cuda)| toolkit.starts_with(cuda)) {
+    let pins_named = |name| pins.iter().filter_map(|pin| Some((pin, series_of(pin, name)?))).collect_vec();
+    let release_pins = RELEASE_WHEELS.into_iter().map(pins_named).find(|found| !found.is_empty());
+    let built_for =
+        release_pins.unwrap_or_else(|| pins.iter().filter_map(|pin| Some((pin, major_of(pin)?))).collect());
+    let Some((pin, cuda)) = built_for.first() else { return Ok(()) };
+    if built_for.iter().any(|(_, cuda)| toolkit.starts_with(cuda)) {
         warn_of_newer_tools(pins, toolkit);
         return Ok(());
     }
@@ -60,8 +57,7 @@ fn series_of(pin: &Pin, name: &str) -> Option<Version> {
 
 /// 12 for `cupy-cuda12x`, `jax-cuda12-plugin` and `nvidia-cudnn-cu12`.
 fn major_of(pin: &Pin) -> Option<Version> {
-    static MAJOR: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new("-cu(?:da)?(1[0-9])x?(?:-|$)").expect("the pattern is valid"));
+    pattern!(MAJOR = "-cu(?:da)?(1[0-9])x?(?:-|$)");
     MAJOR.captures(&pin.name)?[1].parse().ok()
 }
 

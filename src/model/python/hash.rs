@@ -8,7 +8,7 @@ use sha2::Digest;
 
 use crate::model::lock::Pin;
 
-/// With the number of hex digits of each. pip takes the first two only in an address.
+/// Each algorithm with its number of hex digits. pip accepts the first three only in a URL's fragment.
 const ALGORITHMS: [(&str, usize); 6] =
     [("md5", 32), ("sha1", 40), ("sha224", 56), ("sha256", 64), ("sha384", 96), ("sha512", 128)];
 
@@ -19,7 +19,7 @@ pub struct WheelHash {
 }
 
 impl WheelHash {
-    /// The value of `--hash`.
+    /// Parses the value of `--hash`.
     pub fn of_option(text: &str) -> Result<Self> {
         match text.split_once(':') {
             Some((algorithm @ ("sha256" | "sha384" | "sha512"), digits)) => Self::new(algorithm, digits),
@@ -27,28 +27,28 @@ impl WheelHash {
         }
     }
 
-    /// A pair after an address's `#`; `None` if the key names no algorithm.
+    /// Parses a pair from a URL's fragment. Returns `None` if the key is not an algorithm.
     pub fn of_fragment((key, value): (&str, &str)) -> Option<Result<Self>> {
         ALGORITHMS.iter().any(|(algorithm, _)| *algorithm == key).then(|| Self::new(key, value))
     }
 
     fn new(algorithm: &str, digits: &str) -> Result<Self> {
-        let is_whole = ALGORITHMS.contains(&(algorithm, digits.len())) && hex::decode(digits).is_ok();
-        ensure!(is_whole, "{digits:.140} is not the hex digits of a {algorithm} hash");
+        let is_valid = ALGORITHMS.contains(&(algorithm, digits.len())) && hex::decode(digits).is_ok();
+        ensure!(is_valid, "{digits:.140} is not the hex digits of a {algorithm} hash");
         Ok(Self { algorithm: algorithm.to_owned(), digits: digits.to_lowercase() })
     }
 
     /// Whether the pin alone shows that the wheel has this hash.
-    pub fn is_that_of(&self, pin: &Pin) -> bool {
+    pub fn matches_pin(&self, pin: &Pin) -> bool {
         pin.sha256.is_some_and(|sha256| sha256.to_string() == self.digits)
     }
 
-    /// Whether only the wheel's bytes can tell.
+    /// Whether checking the hash needs the wheel itself. A pin holds only a SHA-256.
     pub fn needs_file(&self) -> bool {
         self.algorithm != "sha256"
     }
 
-    pub fn is_that_of_file(&self, path: &Path) -> Result<bool> {
+    pub fn matches_file(&self, path: &Path) -> Result<bool> {
         let bytes = fs_err::read(path)?;
         let digits = match self.algorithm.as_str() {
             "md5" => hex::encode(md5::Md5::digest(bytes)),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use itertools::{Itertools, chain};
 use url::Url;
 
-/// The addresses may hold logins, so they reach pip and uv only in files.
+/// The URLs may hold logins, so they are passed to pip and uv in files, never as arguments.
 #[derive(Clone, Debug, Default)]
 pub struct Indexes {
     pub index_url: Option<Url>,
@@ -16,7 +16,7 @@ pub struct Indexes {
 }
 
 impl Indexes {
-    /// A requirements file's over pip's configuration. As in pip, the file's index replaces all configured ones.
+    /// Applies these options on top of `configured`. As in pip, an `--index-url` replaces all configured indexes.
     pub fn over(&self, mut configured: Self) -> Self {
         if self.index_url.is_some() {
             configured.index_url = self.index_url.clone();
@@ -29,13 +29,13 @@ impl Indexes {
         configured
     }
 
-    /// As lines of a requirements file.
+    /// Writes the options as lines of a requirements file.
     pub fn lines(&self) -> String {
         let indexes = chain!(
             self.index_url.iter().map(|url| format!("--index-url {url}")),
             self.extra_index_urls.iter().map(|url| format!("--extra-index-url {url}")),
         );
-        // pip passes over a folder that is not there, and uv would stop.
+        // pip ignores a missing folder, but uv would fail.
         let links = self.find_links.iter().filter(|url| path_of(url).is_none_or(|path| path.exists()));
         let mut lines = chain!(
             indexes.filter(|_| !self.no_index),
@@ -47,7 +47,7 @@ impl Indexes {
         lines.join("\n").replace('\'', "%27")
     }
 
-    /// The address with the login that one of these has for its server. uv gives addresses without.
+    /// Adds the login of the index on the same server, because uv strips logins from the URLs that it reports.
     pub fn with_login(&self, mut url: Url) -> Url {
         let mut all = chain!(&self.index_url, &self.extra_index_urls, &self.find_links);
         let known = all.find(|known| known.origin() == url.origin() && !known.username().is_empty());
@@ -58,7 +58,7 @@ impl Indexes {
     }
 }
 
-/// `None` unless the address is a `file:` one.
+/// The path of a `file:` URL.
 pub fn path_of(url: &Url) -> Option<PathBuf> {
     url.to_file_path().ok().filter(|_| url.scheme() == "file")
 }

@@ -1,21 +1,21 @@
 //! One line of a requirements file: a requirement, options, or both.
 
 use std::path::Path;
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow};
 use clap::Parser;
 use clap::error::{ContextKind, ErrorKind};
-use regex::{Captures, Regex};
+use regex::Captures;
 use url::Url;
 
 use super::syntax::{Requirement, requirement};
 use super::wheel_name::{WheelName, file_name};
+use crate::util::pattern;
 
-/// Stands for the name of source code that is given only by its address.
+/// The placeholder name of a source package that is given only by its URL.
 const UNNAMED: &str = "unnamed";
 
-/// pip's options. As in pip, a long one may be cut short.
+/// pip's options. As in pip, a long option may be abbreviated.
 #[derive(Debug, Default, PartialEq, Parser)]
 #[command(no_binary_name = true, infer_long_args = true, args_override_self = true, disable_help_flag = true)]
 pub struct Options {
@@ -49,7 +49,7 @@ pub struct Options {
     pub require_hashes: bool,
     #[arg(long)]
     pub hash: Vec<String>,
-    // The rest change nothing where only wheels are installed.
+    // The remaining options have no effect, because only wheels are installed.
     #[arg(long, alias = "no-require-hashes")]
     prefer_binary: bool,
     #[arg(short = 'C', long, aliases = ["global-option", "install-option", "use-feature"], allow_hyphen_values = true)]
@@ -58,14 +58,14 @@ pub struct Options {
 }
 
 impl Options {
-    /// Whether there are any that pip ignores after a requirement.
-    pub fn are_for_the_file(&self) -> bool {
+    /// Whether any option applies to the whole file. pip ignores such an option after a requirement.
+    pub fn has_global_option(&self) -> bool {
         let (hash, config_settings) = (self.hash.clone(), self.config_settings.clone());
         *self != Self { hash, config_settings, ..Self::default() }
     }
 }
 
-/// The requirement, which may be empty, and the options after it.
+/// Splits a line into its requirement, which may be empty, and its options.
 pub fn split(line: &str) -> Result<(&str, Options)> {
     let (requirement, options) =
         line.split_at(if line.starts_with('-') { 0 } else { line.find(" -").unwrap_or(line.len()) });
@@ -83,20 +83,19 @@ pub fn split(line: &str) -> Result<(&str, Options)> {
     Ok((requirement.trim(), options))
 }
 
-/// A requirement that may also be an address or a path, with or without `NAME @`. `locate` finds those.
-pub fn located(text: &str, locate: impl Fn(&str) -> Result<Url>) -> Result<Requirement> {
-    static PARTS: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"(?s)^(?:(?<name>[\w.-]+\s*(?:\[[^\]]*\])?)\s*@\s*)?(?<place>[^;]*?)(?<extras>\[[^\]]*\])?\s*(?<marker>;.*)?$";
-        Regex::new(pattern).expect("the pattern is valid")
-    });
+/// Parses a requirement that may also be a URL or a path, with or without `NAME @`.
+/// `locate` turns the URL or path into an absolute URL.
+pub fn parse_requirement(text: &str, locate: impl Fn(&str) -> Result<Url>) -> Result<Requirement> {
+    pattern!(PARTS = r"(?s)^(?:(?<name>[\w.-]+\s*(?:\[[^\]]*\])?)\s*@\s*)?"
+        r"(?<location>[^;]*?)(?<extras>\[[^\]]*\])?\s*(?<marker>;.*)?$");
     let found = PARTS.captures(text).context("it is no requirement")?;
     let part = |name| found.name(name).map_or("", |part| part.as_str());
-    let place = part("place");
-    let is_file = [".whl", ".tar.gz", ".zip"].iter().any(|end| place.ends_with(end));
-    if part("name").is_empty() && !is_file && !place.contains('/') && !place.starts_with('.') {
-        return requirement(&format!("{}{} {}", strict(place), part("extras"), part("marker")));
+    let location = part("location");
+    let is_file = [".whl", ".tar.gz", ".zip"].iter().any(|end| location.ends_with(end));
+    if part("name").is_empty() && !is_file && !location.contains('/') && !location.starts_with('.') {
+        return requirement(&format!("{}{} {}", to_pep440(location), part("extras"), part("marker")));
     }
-    let url = locate(place)?;
+    let url = locate(location)?;
     let file = file_name(&url);
     let name = match file.ends_with(".whl") {
         true => WheelName::parse(&file)?.name,
@@ -107,34 +106,33 @@ pub fn located(text: &str, locate: impl Fn(&str) -> Result<Url>) -> Result<Requi
     requirement(&format!("{name}{} @ {url} {}", part("extras"), part("marker")))
 }
 
-/// The pairs after an address's `#`, such as `sha256=…` and `egg=NAME`.
+/// The pairs in a URL's fragment, such as `sha256=…` and `egg=NAME`.
 pub fn fragment(url: &Url) -> impl Iterator<Item = (&str, &str)> {
     url.fragment().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='))
 }
 
-/// An address as it is, or a path below the first of `folders` that has it.
-pub fn locate(place: &str, folders: &[&Path]) -> Result<Url> {
-    if place.contains("://") {
-        return Url::parse(place).context("it is no address");
+/// Parses a URL, or resolves a path against the first of `folders` in which the path exists.
+pub fn locate(location: &str, folders: &[&Path]) -> Result<Url> {
+    if location.contains("://") {
+        return Url::parse(location).context("it is no address");
     }
-    let (place, hash) =
-        place.split_once('#').filter(|(path, _)| path.ends_with(".whl")).unwrap_or((place, ""));
-    let paths = Vec::from_iter(folders.iter().map(|folder| folder.join(place.trim_start_matches("file:"))));
+    let (location, hash) =
+        location.split_once('#').filter(|(path, _)| path.ends_with(".whl")).unwrap_or((location, ""));
+    let paths =
+        Vec::from_iter(folders.iter().map(|folder| folder.join(location.trim_start_matches("file:"))));
     let path = paths.iter().find(|path| path.exists()).or(paths.first()).context("it is no path")?;
     let mut url = Url::from_file_path(std::path::absolute(path)?).map_err(|()| anyhow!("it is no path"))?;
     url.set_fragment(Some(hash).filter(|hash| !hash.is_empty()));
     Ok(url)
 }
 
-/// pip before 24.1 takes `>=1.*` and `>=2.0+cu118`, which PEP 440 forbids.
-fn strict(requirement: &str) -> String {
-    static LOOSE_BOUND: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"([<>]=?\s*\d[\w.]*?)(?:\.?\*|\+[\w.]+)").expect("the pattern is valid")
-    });
+/// Rewrites `>=1.*` and `>=2.0+cu118`, which PEP 440 forbids but pip accepted before 24.1.
+fn to_pep440(requirement: &str) -> String {
+    pattern!(LOOSE_BOUND = r"([<>]=?\s*\d[\w.]*?)(?:\.?\*|\+[\w.]+)");
     LOOSE_BOUND.replace_all(requirement, |found: &Captures| found[1].to_owned()).trim_end_matches(',').into()
 }
 
-/// Continued lines joined and comments dropped, each with the number of the line that it starts on.
+/// Joins continued lines and drops comments. Each line comes with its first line number.
 pub fn logical_lines(text: &str) -> Vec<(usize, String)> {
     let (mut lines, mut is_continued) = (Vec::<(usize, String)>::new(), false);
     let text = text.replace("\r\n", "\n").replace(['\t', '\u{a0}'], " ");
@@ -148,15 +146,14 @@ pub fn logical_lines(text: &str) -> Vec<(usize, String)> {
         }
         is_continued = start.is_some();
     }
-    let bare =
+    let without_comment =
         |(number, line): (_, String)| (number, line.split(" #").next().unwrap_or_default().trim().to_owned());
-    lines.into_iter().map(bare).filter(|(_, line)| !line.is_empty()).collect()
+    lines.into_iter().map(without_comment).filter(|(_, line)| !line.is_empty()).collect()
 }
 
 /// Each `${NAME}` in the text, with its value. As in pip, an empty variable counts as unset.
 pub fn variables(text: &str) -> Vec<(&str, Option<String>)> {
-    static VARIABLE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\$\{([A-Z0-9_]+)\}").expect("the pattern is valid"));
+    pattern!(VARIABLE = r"\$\{([A-Z0-9_]+)\}");
     let found = VARIABLE.captures_iter(text).map(|found| found.extract());
-    found.map(|(whole, [name])| (whole, std::env::var(name).ok().filter(|it| !it.is_empty()))).collect()
+    found.map(|(whole, [name])| (whole, std::env::var(name).ok().filter(|value| !value.is_empty()))).collect()
 }

@@ -9,13 +9,13 @@ use serde::{Deserialize, Serialize};
 use super::syntax::{Requirement, requirement};
 use crate::util::files;
 
-/// A longer `License` field is the licence's text, and a longer author a list.
+/// A longer `License` field holds the licence's full text, and a longer `Author` field holds a list of people.
 const MAX_NAME_BYTES: usize = 100;
 
-/// The fields before the first empty line, as in a mail.
+/// The fields before the first empty line, in the format of email headers.
 pub struct Headers(Vec<(String, String)>);
 
-/// What a package says of itself.
+/// The metadata that the SBOM shows for a package.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PackageFacts {
     pub supplier: Option<String>,
@@ -23,7 +23,7 @@ pub struct PackageFacts {
     pub licence: Option<String>,
 }
 
-/// The facts of all packages, by their names. The image keeps them, so that its SBOM need not read the wheels' layers.
+/// The metadata of all packages, by name. The image stores this list, so the SBOM need not read the wheels' layers.
 #[derive(Default, Serialize, Deserialize)]
 pub struct PackageList {
     format: u32,
@@ -38,7 +38,7 @@ impl PackageList {
         Self { format: Self::FORMAT, packages }
     }
 
-    /// Empty if the text is not such a list.
+    /// Returns an empty list for invalid text or an unknown format.
     pub fn parse(text: &str) -> Self {
         serde_json::from_str(text).ok().filter(|list: &Self| list.format == Self::FORMAT).unwrap_or_default()
     }
@@ -70,23 +70,19 @@ impl Headers {
 
     pub fn facts(&self) -> PackageFacts {
         let is_short = |text: &&str| (1..=MAX_NAME_BYTES).contains(&text.len());
-        // `Name <address>`; an address alone names nobody.
-        let people = ["Author", "Author-email", "Maintainer", "Maintainer-email"]
-            .into_iter()
-            .flat_map(|it| self.all(it));
+        let fields = ["Author", "Author-email", "Maintainer", "Maintainer-email"];
+        let people = fields.into_iter().flat_map(|field| self.all(field));
+        // A field has the form `Name <address>`. An address alone is not used as a supplier.
         let names =
             people.filter_map(|text| text.split('<').next()).map(|name| name.trim_matches([' ', '"']));
         let supplier = names.filter(is_short).find(|name| !name.contains('@'));
 
         let classifiers =
             self.all("Classifier").filter_map(|line| line.strip_prefix("License :: ")?.rsplit(" :: ").next());
-        let classified =
-            Some(classifiers.filter(|name| *name != "OSI Approved").join(", ")).filter(|it| !it.is_empty());
+        let classified = classifiers.filter(|name| *name != "OSI Approved").join(", ");
         let stated = self.all("License-Expression").chain(self.all("License").filter(is_short)).next();
-        PackageFacts {
-            supplier: supplier.map(str::to_owned),
-            licence: stated.map(str::to_owned).or(classified),
-        }
+        let licence = stated.map(str::to_owned).or((!classified.is_empty()).then_some(classified));
+        PackageFacts { supplier: supplier.map(str::to_owned), licence }
     }
 }
 

@@ -19,12 +19,12 @@ pub use line::locate;
 pub use metadata::{Headers, PackageFacts, PackageList};
 pub use needs::{compiling_packages, loaded_components, system_package_of};
 pub use pylock::{OfferedWheel, Pylock};
-pub use request::{LocalWheel, PythonRequest, Wanted};
+pub use request::{LocalWheel, PythonInput, PythonRequest};
 pub use requirements::{Required, Requirements, short_digest};
 pub use syntax::{Requirement, package_name, requirement};
 pub use target::{PythonTarget, machine, markers};
 pub use wheel_name::WheelName;
 
-/// The way out for a package that cannot be had as a wheel.
+/// The advice for a package that has no wheel.
 pub const OWN_WHEEL: &str = "build one with `pip wheel --no-deps`, on the image's platform and Python, and name the .whl \
     file's path among the requirements";

@@ -1,4 +1,4 @@
-//! What Python packages load from outside their wheels, as `recipes/python/needs.toml` lists it.
+//! The libraries that Python packages load from outside their wheels, from `recipes/python/needs.toml`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
@@ -41,10 +41,8 @@ pub fn loaded_components(wheels: &[Pin], toolkit: &Version, with_optional: bool)
 
 /// The packages among `wheels` that run a compiler whenever they use a GPU.
 pub fn compiling_packages(wheels: &[Pin], toolkit: &Version) -> BTreeSet<String> {
-    entries_for(wheels, toolkit)
-        .filter(|(_, entry)| entry.compiles)
-        .map(|(pin, _)| pin.name.clone())
-        .collect()
+    let compiling = entries_for(wheels, toolkit).filter(|(_, entry)| entry.compiles);
+    compiling.map(|(pin, _)| pin.name.clone()).collect()
 }
 
 fn entries_for<'a>(
@@ -63,8 +61,9 @@ fn entries_for<'a>(
     entries.flat_map(move |entry| matching(&entry.name).map(move |pin| (pin, entry)))
 }
 
-/// The package of Debian and Ubuntu that has this library, if it is a well-known one.
+/// The Debian or Ubuntu package that provides a well-known library.
 pub fn system_package_of(library: &str) -> Option<&'static str> {
     let mut packages = NEEDS.system_libraries.iter();
-    packages.find(|(_, libraries)| libraries.iter().any(|it| it == library)).map(|(name, _)| name.as_str())
+    let (package, _) = packages.find(|(_, libraries)| libraries.iter().any(|name| name == library))?;
+    Some(package)
 }

@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use pep508_rs::pep440_rs::VersionSpecifiers;
-use regex::{Captures, Regex};
+use regex::Captures;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -19,7 +18,7 @@ use super::target::PythonTarget;
 use super::wheel_name::{WheelName, file_name};
 use crate::model::digest::Sha256;
 use crate::model::lock::Pin;
-use crate::util::{Address, files};
+use crate::util::{Address, files, pattern};
 
 const MAX_BYTES: u64 = 16 << 20;
 
@@ -65,7 +64,7 @@ struct File {
     hashes: BTreeMap<String, String>,
 }
 
-/// A wheel that suits the image. Its pin may still lack the size or the hash.
+/// A wheel that is compatible with the image. The pin may still lack the size or the hash.
 #[derive(Clone)]
 pub struct OfferedWheel {
     pub pin: Pin,
@@ -76,7 +75,7 @@ impl Pylock {
     pub fn read(path: &Path) -> Result<Self> {
         let text = files::read_text(path, MAX_BYTES)?;
         let lock: Self = toml::from_str(&text).map_err(|error| {
-            // The parser's own report would quote the line, with any login in it.
+            // The parser's own error would quote the line, which may hold a login.
             let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
             anyhow::anyhow!("{}:{line}: it is no pylock.toml: {}", path.display(), error.message())
         })?;
@@ -89,7 +88,7 @@ impl Pylock {
         Ok(Self { folder: std::path::absolute(path)?.with_file_name(""), ..lock })
     }
 
-    /// For each package that `target` gets and that is not in `exclude`: the wheels that suit, best first.
+    /// Returns the compatible wheels, best first, of each package that applies to `target` and is not excluded.
     pub fn wheels(
         &self,
         target: &PythonTarget,
@@ -97,15 +96,15 @@ impl Pylock {
     ) -> Result<Vec<Vec<OfferedWheel>>> {
         check_python(self.requires_python.as_deref(), "it", target)?;
         if let Some(environments) = self.environments.as_ref().filter(|all| !all.is_empty()) {
-            let fits: Vec<_> = environments.iter().map(|it| self.holds(it, target)).try_collect()?;
+            let fits: Vec<_> =
+                environments.iter().map(|marker| self.evaluate(marker, target)).try_collect()?;
             ensure!(fits.contains(&true), "none of its `environments` is {target}; write it again for that");
         }
         let mut chosen = BTreeMap::new();
         for package in &self.packages {
             let name = package_name(&package.name)?;
-            if exclude.contains(&name)
-                || !package.marker.as_ref().map_or(Ok(true), |it| self.holds(it, target))?
-            {
+            let applies = || package.marker.as_ref().map_or(Ok(true), |marker| self.evaluate(marker, target));
+            if exclude.contains(&name) || !applies()? {
                 continue;
             }
             check_python(package.requires_python.as_deref(), &name, target)?;
@@ -115,18 +114,18 @@ impl Pylock {
         Ok(chosen.into_values().collect())
     }
 
-    /// The names of its packages, for any platform.
+    /// The names of all packages, whatever their markers.
     pub fn names(&self) -> BTreeSet<String> {
         self.packages.iter().filter_map(|package| package_name(&package.name).ok()).collect()
     }
 
-    /// The files on this disk that only their content identifies.
+    /// The local files for which the lock lists no hash.
     pub fn unhashed_paths(&self) -> impl Iterator<Item = PathBuf> {
         let files = self.packages.iter().flat_map(Package::files).filter(|file| file.hashes.is_empty());
         files.filter_map(|file| path_of(&self.address_of(file)?))
     }
 
-    /// Where the file of this name is.
+    /// The URL of the file with this name.
     pub fn address(&self, name: &str) -> Option<Url> {
         let mut files = self.packages.iter().flat_map(Package::files);
         self.address_of(files.find(|file| file.name() == name)?)
@@ -162,20 +161,18 @@ impl Pylock {
         on_disk.or_else(|| file.url())
     }
 
-    /// No extra is chosen, and the groups are the default ones.
-    fn holds(&self, text: &str, target: &PythonTarget) -> Result<bool> {
-        // `pep508_rs` is older than these two markers.
-        static IN_SET: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"['"]([\w.-]*)['"]\s*(not\s+)?in\s+(extras|dependency_groups)\b"#)
-                .expect("the pattern is valid")
-        });
-        let decided = IN_SET.replace_all(text, |found: &Captures| {
-            let is_default =
-                self.default_groups.iter().any(|it| package_name(it).ok() == package_name(&found[1]).ok());
+    /// Evaluates a marker with no extras and with the default dependency groups.
+    fn evaluate(&self, text: &str, target: &PythonTarget) -> Result<bool> {
+        // `pep508_rs` does not know `extras` and `dependency_groups`, so each test of those is replaced
+        // by a marker that is always true or always false.
+        pattern!(IN_SET = r#"['"]([\w.-]*)['"]\s*(not\s+)?in\s+(extras|dependency_groups)\b"#);
+        let rewritten = IN_SET.replace_all(text, |found: &Captures| {
+            let group = package_name(&found[1]).ok();
+            let is_default = self.default_groups.iter().any(|default| package_name(default).ok() == group);
             let is_in = &found[3] != "extras" && is_default;
             if is_in == found.get(2).is_none() { "os_name == 'posix'" } else { "os_name != 'posix'" }
         });
-        Ok(marker(&decided)?.evaluate(&target.markers, &[]))
+        Ok(marker(&rewritten)?.evaluate(&target.markers, &[]))
     }
 }
 
@@ -196,16 +193,15 @@ impl File {
     }
 }
 
-fn check_python(required: Option<&str>, who: &str, target: &PythonTarget) -> Result<()> {
+fn check_python(required: Option<&str>, subject: &str, target: &PythonTarget) -> Result<()> {
     let Some(required) = required else { return Ok(()) };
     let versions = required.parse::<VersionSpecifiers>().ok().filter(|_| required.is_ascii());
     let versions = versions.with_context(|| format!("{required:?} is not a range of Python versions"))?;
-    if !versions.contains(&target.markers.python_full_version().version) {
-        bail!(
-            "{who} requires Python {versions}, and the base has {0}; write the lock for Python {0}, or choose another `base`",
-            target.python
-        );
-    }
+    ensure!(
+        versions.contains(&target.markers.python_full_version().version),
+        "{subject} requires Python {versions}, and the base has {0}; write the lock for Python {0}, or choose another `base`",
+        target.python
+    );
     Ok(())
 }
 

@@ -18,18 +18,18 @@ use crate::model::recipe::{LoadedRecipe, OneOrMany, PythonSection};
 
 #[derive(Debug)]
 pub struct PythonRequest {
-    pub wanted: Wanted,
+    pub input: PythonInput,
     pub exclude: BTreeSet<String>,
     /// The recipe's folder, where uv looks for its settings.
     pub folder: PathBuf,
-    /// The wheels on this disk that are named by their path, or lie in a folder of `--find-links`.
+    /// The local wheels that are named by path or lie in a `--find-links` folder.
     pub local_wheels: Vec<LocalWheel>,
-    /// Names the lock's set. Any change to how this is computed makes every user's lock stale.
+    /// The hash in the name of the lock's set. Computing it differently would make every user's lock stale.
     pub fingerprint: Sha256,
 }
 
 #[derive(Debug)]
-pub enum Wanted {
+pub enum PythonInput {
     Requirements(Box<Requirements>),
     Lock(PathBuf, Pylock),
 }
@@ -44,59 +44,53 @@ pub struct LocalWheel {
 impl PythonRequest {
     pub fn read(section: &PythonSection, loaded: &LoadedRecipe) -> Result<Self> {
         let folder = section.folder.clone();
-        let wanted = match (&section.requirements, &section.lock) {
+        let input = match (&section.requirements, &section.lock) {
             (Some(OneOrMany::One(path)), None) if !folder.join(path).exists() => bail!(
                 "there is no requirements file {path:?} in {}; for packages, write a list, as in [\"torch\"]",
                 folder.display()
             ),
             (Some(OneOrMany::One(path)), None) => {
-                Wanted::Requirements(Requirements::read(path, &folder)?.into())
+                PythonInput::Requirements(Requirements::read(path, &folder)?.into())
             }
             (Some(OneOrMany::Many(lines)), None) => {
-                Wanted::Requirements(Requirements::of_lines(lines, &folder)?.into())
+                PythonInput::Requirements(Requirements::of_lines(lines, &folder)?.into())
             }
-            (None, Some(path)) => Wanted::Lock(folder.join(path), Pylock::read(&folder.join(path))?),
+            (None, Some(path)) => PythonInput::Lock(folder.join(path), Pylock::read(&folder.join(path))?),
             _ => bail!("`[python]` in {} takes either `requirements` or `lock`", loaded.name),
         };
-        let exclude: BTreeSet<_> = section
-            .exclude
-            .iter()
-            .map(|name| package_name(name))
-            .try_collect()
-            .context("cannot read `exclude`")?;
-        let (asked, local_wheels) = match &wanted {
-            Wanted::Requirements(requirements) => {
+        let exclude: Result<BTreeSet<_>> = section.exclude.iter().map(|name| package_name(name)).collect();
+        let exclude = exclude.context("cannot read `exclude`")?;
+        let (content_hash, local_wheels) = match &input {
+            PythonInput::Requirements(requirements) => {
                 let named = requirements.all.iter().filter_map(Required::address).filter_map(path_of);
                 let mut wheels = named.filter_map(LocalWheel::at).collect_vec();
                 let hashes = wheels.iter().filter_map(|wheel| Some((wheel.sha256()?, wheel.size()?)));
                 let lines = requirements.written.iter().sorted().collect_vec();
-                let asked = Sha256::of_json(&(lines, hashes.sorted().collect_vec()))?;
+                let content_hash = Sha256::of_json(&(lines, hashes.sorted().collect_vec()))?;
                 let folders = requirements.indexes.find_links.iter().filter_map(path_of);
                 wheels.extend(folders.flat_map(|folder| LocalWheel::all_in(&folder)));
-                (asked, wheels)
+                (content_hash, wheels)
             }
-            Wanted::Lock(_, lock) => {
+            PythonInput::Lock(_, lock) => {
                 (Sha256::of_json(lock)?, lock.unhashed_paths().filter_map(LocalWheel::at).collect())
             }
         };
-        let fingerprint = Sha256::of_json(&(asked, &exclude, loaded.version.series()))?;
-        Ok(Self { wanted, exclude, folder, local_wheels, fingerprint })
+        let fingerprint = Sha256::of_json(&(content_hash, &exclude, loaded.version.series()))?;
+        Ok(Self { input, exclude, folder, local_wheels, fingerprint })
     }
 
     pub fn requirements(&self) -> Option<&Requirements> {
-        if let Wanted::Requirements(requirements) = &self.wanted { Some(requirements) } else { None }
+        if let PythonInput::Requirements(requirements) = &self.input { Some(requirements) } else { None }
     }
 
-    /// Where the user's own files say that a wheel is.
+    /// The URL of a wheel, if the user's requirements or pylock.toml give one.
     pub fn address(&self, file: &str) -> Option<Url> {
-        let named = match &self.wanted {
-            Wanted::Lock(_, lock) => lock.address(file),
-            Wanted::Requirements(requirements) => requirements
-                .all
-                .iter()
-                .filter_map(Required::address)
-                .find(|url| file_name(url) == file)
-                .cloned(),
+        let named = match &self.input {
+            PythonInput::Lock(_, lock) => lock.address(file),
+            PythonInput::Requirements(requirements) => {
+                let mut urls = requirements.all.iter().filter_map(Required::address);
+                urls.find(|url| file_name(url) == file).cloned()
+            }
         };
         let in_folder = || self.local_wheels.iter().find(|wheel| wheel.name.file == file);
         named.or_else(|| Url::from_file_path(&in_folder()?.path).ok())
@@ -118,7 +112,7 @@ impl LocalWheel {
         files.map(|file| file.path()).sorted().filter_map(Self::at).collect()
     }
 
-    /// The file is read once, and only if asked: a folder may hold gigabytes of other wheels.
+    /// The file is hashed on first use, because a folder may hold gigabytes of unneeded wheels.
     pub fn sha256(&self) -> Option<Sha256> {
         *self.sha256.get_or_init(|| Some(Sha256::of_file(&self.path).ok()?.0))
     }

@@ -19,10 +19,10 @@ use crate::util::{files, text, without_secrets};
 
 const MAX_BYTES: u64 = 4 << 20;
 const MAX_FILES: usize = 100;
-/// A variable whose name ends in one of these is part of a login, wherever in an address it stands.
+/// A variable whose name has one of these endings counts as a login, in any part of a URL.
 const LOGIN_NAMES: [&str; 8] = ["TOKEN", "PASS", "PASSWORD", "SECRET", "KEY", "USER", "USERNAME", "AUTH"];
 
-/// A file and all that it includes.
+/// A requirements file and the files that it includes.
 #[derive(Clone, Debug, Default)]
 pub struct Requirements {
     /// Packages and constraints.
@@ -33,13 +33,13 @@ pub struct Requirements {
     /// The packages that pip would build from source.
     pub no_binary: BTreeSet<String>,
     pub require_hashes: bool,
-    /// The included files that are on a server, each with whether it holds constraints. Only locking reads them.
+    /// The included files on a server, each with `true` for a constraints file. Only `lock` downloads them.
     pub remote_files: Vec<(Url, bool)>,
     /// Each line as it is written, with no login.
     pub written: Vec<String>,
-    /// Each option that decides the versions, in the words that a lock keeps, and where it stands.
+    /// The options that affect resolution, each as its summary for the lock and its origin.
     pub options: Vec<(String, String)>,
-    /// Why the files cannot be locked, though a build from an existing lock may go on.
+    /// The reason why the files cannot be locked now. A build from an existing lock still works.
     pub obstacle: Option<String>,
     pub warnings: Vec<String>,
     /// The recipe's folder, which plays the part of pip's working folder.
@@ -54,15 +54,15 @@ pub struct Required {
     pub requirement: Requirement,
     pub is_constraint: bool,
     pub is_editable: bool,
-    /// If there are any, the wheel must have one of them.
+    /// The wheel must match one of these hashes, unless the list is empty.
     pub hashes: Vec<WheelHash>,
-    /// In the words that a lock keeps; `None` while a variable in its address is unset.
+    /// The text that a lock stores for the requirement. `None` if its URL has an unset variable.
     pub summary: Option<String>,
     /// The file, the line and its text, for messages.
     pub origin: String,
 }
 
-/// A line, and what it takes to understand it.
+/// A logical line and its context.
 struct Line<'a> {
     written: &'a str,
     origin: String,
@@ -74,25 +74,25 @@ struct Line<'a> {
 impl Requirements {
     /// Paths are relative to `folder`.
     pub fn read(path: &str, folder: &Path) -> Result<Self> {
-        let mut all = Self { folder: folder.to_owned(), ..Self::default() };
-        all.include(line::locate(path, &[folder])?, false)?;
-        Ok(all)
+        let mut requirements = Self { folder: folder.to_owned(), ..Self::default() };
+        requirements.include(line::locate(path, &[folder])?, false)?;
+        Ok(requirements)
     }
 
     pub fn of_lines(lines: &[String], folder: &Path) -> Result<Self> {
-        let mut all = Self { folder: folder.to_owned(), ..Self::default() };
+        let mut requirements = Self { folder: folder.to_owned(), ..Self::default() };
         for (_, written) in lines.iter().flat_map(|item| logical_lines(item)) {
             if written.ends_with(".txt") && !written.contains(' ') {
-                all.include(line::locate(&written, &[folder])?, false)?;
+                requirements.include(line::locate(&written, &[folder])?, false)?;
             } else {
-                let origin = format!("the requirement `{}`", shown(&written));
-                all.add(&Line { written: &written, origin, file: None, is_constraint: false })?;
+                let origin = format!("the requirement `{}`", excerpt(&written));
+                requirements.add(&Line { written: &written, origin, file: None, is_constraint: false })?;
             }
         }
-        Ok(all)
+        Ok(requirements)
     }
 
-    /// Adds the file at `path`, which is a copy of `url` or the very file.
+    /// Adds the file at `url`, whose content is read from `path`.
     pub fn add_file(&mut self, url: &Url, path: &Path, is_constraint: bool) -> Result<()> {
         let real = fs_err::canonicalize(path).context("cannot read the requirements file")?;
         let name = match path_of(url) {
@@ -104,7 +104,7 @@ impl Requirements {
         ensure!(self.files_read <= MAX_FILES, "it includes more than the limit of {MAX_FILES} files");
         self.open.push(real);
         for (number, written) in logical_lines(&files::read_text(path, MAX_BYTES)?) {
-            let origin = format!("`{}` at {name}:{number}", shown(&written));
+            let origin = format!("`{}` at {name}:{number}", excerpt(&written));
             self.add(&Line { written: &written, origin, file: Some(url), is_constraint })?;
         }
         self.open.pop();
@@ -143,13 +143,13 @@ impl Requirements {
 
     fn add_requirement(&mut self, line: &Line, text: &str, options: &Options) -> Result<()> {
         let is_editable = line.written.starts_with('-');
-        if options.are_for_the_file() && !is_editable {
+        if options.has_global_option() && !is_editable {
             self.warnings.push(format!(
                 "as in pip, the option in {} has no effect; give it a line of its own",
                 line.origin
             ));
         }
-        let requirement = line::located(text, |place| self.locate(line, place))?;
+        let requirement = line::parse_requirement(text, |location| self.locate(line, location))?;
         let mut hashes: Vec<_> = options.hash.iter().map(|hash| WheelHash::of_option(hash)).try_collect()?;
         let mut summary = Some(text.split_whitespace().join(" "));
         if let Some(VersionOrUrl::Url(url)) = &requirement.version_or_url {
@@ -176,13 +176,13 @@ impl Requirements {
 
     fn add_options(&mut self, line: &Line, options: Options) -> Result<()> {
         let mut summaries = Vec::new();
-        let mut locate = |option: &str, places: &[String]| -> Result<Vec<Url>> {
+        let mut locate = |option: &str, locations: &[String]| -> Result<Vec<Url>> {
             let mut urls = Vec::new();
-            for place in places {
-                let url = self.locate(line, place)?;
-                // A file on this disk counts by its content, so a project may move.
-                let is_read = url.scheme() == "file" && !option.ends_with("index-url");
-                let digest = line.digest().filter(|_| !is_read);
+            for location in locations {
+                let url = self.locate(line, location)?;
+                // A local file's path stays out of the summary, so that moving a project keeps its lock valid.
+                let is_local = url.scheme() == "file" && !option.ends_with("index-url");
+                let digest = line.digest().filter(|_| !is_local);
                 summaries.extend(digest.map(|digest| format!("{option}{digest}")));
                 urls.push(url);
             }
@@ -202,7 +202,7 @@ impl Requirements {
         for folder in named.find_links.iter().filter_map(path_of).filter(|folder| !folder.exists()) {
             self.warnings.push(format!("there is no {}, which {} names", folder.display(), line.origin));
         }
-        // pip forgets the extra indexes above an --index-url, and uv does not.
+        // Earlier extra indexes survive an --index-url, as in uv. pip would drop them.
         let extra_index_urls = [&self.indexes.extra_index_urls[..], &named.extra_index_urls].concat();
         self.indexes = Indexes { extra_index_urls, ..named.over(self.indexes.clone()) };
         self.require_hashes |= options.require_hashes;
@@ -217,7 +217,7 @@ impl Requirements {
             ("--only-binary", &options.only_binary),
         ] {
             for name in names.iter().filter(|name| !name.is_empty()) {
-                self.choose_kind(option, name)?;
+                self.apply_package_option(option, name)?;
                 summaries.push(format!("{option} {name}"));
             }
         }
@@ -226,7 +226,7 @@ impl Requirements {
     }
 
     /// Applies an option that takes a package's name, `:all:` or `:none:`.
-    fn choose_kind(&mut self, option: &str, name: &str) -> Result<()> {
+    fn apply_package_option(&mut self, option: &str, name: &str) -> Result<()> {
         let name = if [":all:", ":none:"].contains(&name) { name.to_owned() } else { package_name(name)? };
         let allows = option == "--all-releases";
         match (option, name.as_str()) {
@@ -240,12 +240,12 @@ impl Requirements {
         Ok(())
     }
 
-    /// A path is relative to the line's file or, where nothing is there, to the recipe's folder.
-    fn locate(&self, line: &Line, place: &str) -> Result<Url> {
+    /// Resolves a path against the line's file or, if nothing exists there, against the recipe's folder.
+    fn locate(&self, line: &Line, location: &str) -> Result<Url> {
         match line.file.map(|url| (url, path_of(url))) {
-            Some((url, None)) => url.join(place).context("it is no address"),
-            Some((_, Some(path))) => line::locate(place, &[&path.with_file_name(""), &self.folder]),
-            None => line::locate(place, &[&self.folder]),
+            Some((url, None)) => url.join(location).context("it is no address"),
+            Some((_, Some(path))) => line::locate(location, &[&path.with_file_name(""), &self.folder]),
+            None => line::locate(location, &[&self.folder]),
         }
     }
 }
@@ -261,7 +261,8 @@ impl Required {
 }
 
 impl Line<'_> {
-    /// Stands for the line's addresses in a lock, which names no host. No login counts. `None` while a variable is unset.
+    /// A hash of the line without its logins. A lock stores the hash, because locks name no host.
+    /// Returns `None` if a variable is unset.
     fn digest(&self) -> Option<String> {
         let mut text = self.written.to_owned();
         for (variable, value) in variables(self.written) {
@@ -278,7 +279,7 @@ pub fn short_digest(text: &str) -> String {
     format!(" #{:.8}", Sha256::of(text).to_string())
 }
 
-fn shown(line: &str) -> String {
+fn excerpt(line: &str) -> String {
     format!("{:.100}", text::printable(&without_secrets(&line.split_whitespace().join(" "))))
 }
 
@@ -313,7 +314,7 @@ mod tests {
         let (one, two) = (Sha256::of("1"), Sha256::of("2"));
         let text =
             format!("a==1 \\\r\n  --hash=sha256:{one} \\\r\n  --hash sha256:{two}\r\n  # via b \\\r\nb\r\n");
-        let hashes = parsed(&text).unwrap().all.iter().map(|it| it.hashes.iter().join(" ")).collect_vec();
+        let hashes = parsed(&text).unwrap().all.iter().map(|line| line.hashes.iter().join(" ")).collect_vec();
         assert_eq!(hashes, [format!("sha256:{one} sha256:{two}"), String::new()]);
     }
 

@@ -1,31 +1,29 @@
-//! Names, requirements and markers, by `pep508_rs`, within limits that keep its parser safe.
-
-use std::sync::LazyLock;
+//! Parses names, requirements and markers with `pep508_rs`, and first rejects input that would crash it.
 
 use anyhow::{Context, Result, anyhow, ensure};
 use pep508_rs::{MarkerTree, PackageName};
-use regex::Regex;
 use url::Url;
+
+use crate::util::pattern;
 
 pub type Requirement = pep508_rs::Requirement<Url>;
 
 const MAX_BYTES: usize = 8192;
-/// The parser calls itself for each bracket.
+/// The parser recurses for each bracket, and could overflow the stack.
 const MAX_BRACKETS: usize = 200;
 
-/// In small letters, with `-` between its words.
+/// Normalises a name to lower case, with `-` as the separator.
 pub fn package_name(text: &str) -> Result<String> {
     let name = text.parse::<PackageName>().ok().filter(|_| !text.is_empty());
     Ok(name.with_context(|| format!("{text:?} is not a package's name"))?.to_string())
 }
 
 pub fn requirement(text: &str) -> Result<Requirement> {
-    static NAMES: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"^\s*[\w.-]*\s*(\[[^\]]*)?").expect("the pattern is valid"));
+    pattern!(NAMES = r"^\s*[\w.-]*\s*(\[[^\]]*)?");
     check_size(text)?;
-    // The parser panics on a name or an extra that ends in a sign.
+    // The parser panics on a name or an extra that ends in punctuation.
     let names = NAMES.find(text).map_or("", |found| found.as_str());
-    for name in names.split(|sign: char| !sign.is_ascii_alphanumeric() && !"._-".contains(sign)) {
+    for name in names.split(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)) {
         if !name.is_empty() {
             package_name(name)?;
         }
@@ -44,7 +42,7 @@ fn check_size(text: &str) -> Result<()> {
         text.len() <= MAX_BYTES && text.matches('(').count() <= MAX_BRACKETS,
         "it is over the limit of {MAX_BYTES} bytes or {MAX_BRACKETS} brackets"
     );
-    // The parser counts characters where it cuts bytes.
+    // The parser uses character counts as byte offsets, and would panic on other text.
     ensure!(text.is_ascii(), "it has a character that is not ASCII, such as a typographic quote or dash");
     Ok(())
 }

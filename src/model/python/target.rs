@@ -12,7 +12,7 @@ use crate::model::platform::Platform;
 use crate::model::version::Version;
 
 pub struct PythonTarget {
-    /// With its third number, where that is known.
+    /// The interpreter's version, with the patch number if that is known.
     pub python: Version,
     pub glibc: Version,
     pub platform: Platform,
@@ -28,17 +28,15 @@ impl PythonTarget {
             Platform::I386 => bail!("`[python]` is for linux/amd64 and linux/arm64, not {platform}"),
         };
         let os = Os::Manylinux { major: glibc.major().try_into()?, minor: glibc.minor().try_into()? };
-        let (system, series) = (
-            uv_platform_tags::Platform::new(os, arch),
-            (python.major().try_into()?, python.minor().try_into()?),
-        );
+        let system = uv_platform_tags::Platform::new(os, arch);
+        let series = (python.major().try_into()?, python.minor().try_into()?);
         let options = TagsOptions { manylinux_compatible: true, ..TagsOptions::default() };
         let tags = Tags::from_env(system, series, "cpython", series, options)?;
         let markers = markers(&python, platform)?;
         Ok(Self { python, glibc, platform, markers, tags })
     }
 
-    /// How well a wheel suits; `None` if it cannot be installed.
+    /// A wheel's priority, where higher is better. Returns `None` for an incompatible wheel.
     pub fn rank(&self, wheel: &WheelName) -> Option<(TagPriority, u64)> {
         fn known<T: FromStr>(tags: &str) -> Vec<T> {
             tags.split('.').filter_map(|tag| tag.parse().ok()).collect()
@@ -57,7 +55,7 @@ impl fmt::Display for PythonTarget {
     }
 }
 
-/// What markers see in an image.
+/// The environment in which an image's markers are evaluated.
 pub fn markers(python: &Version, platform: Platform) -> Result<MarkerEnvironment> {
     let full_version = python.to_string();
     Ok(MarkerEnvironment::try_from(MarkerEnvironmentBuilder {

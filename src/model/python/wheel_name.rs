@@ -1,4 +1,4 @@
-//! What a wheel's file name says.
+//! Parses a wheel's file name.
 
 use anyhow::{Context, Result, bail, ensure};
 use pep508_rs::pep440_rs::Version;
@@ -12,9 +12,9 @@ pub struct WheelName {
     pub file: String,
     pub name: String,
     pub version: Version,
-    /// The number that its build tag starts with; the highest wins among equals.
+    /// The leading number of the build tag. Among otherwise equal wheels, the highest wins.
     pub build: u64,
-    /// Each of the three may be several, joined by dots.
+    /// `python`, `abi` and `platform` may each hold several tags, joined by dots.
     pub python: String,
     pub abi: String,
     pub platform: String,
@@ -24,17 +24,14 @@ impl WheelName {
     pub fn parse(file: &str) -> Result<Self> {
         let read = || {
             let stem = file.strip_suffix(".whl").context("it does not end in .whl")?;
-            let is_plain = stem.chars().all(|sign| sign.is_ascii_alphanumeric() || "-_.+!".contains(sign));
+            let is_plain = stem.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+!".contains(c));
             ensure!(is_plain, "it has a sign that no such name has");
-            let (name, version, build, python, abi, platform) = match stem.split('-').collect::<Vec<_>>()[..]
-            {
-                [name, version, python, abi, platform] => (name, version, "", python, abi, platform),
-                [name, version, build, python, abi, platform] => {
-                    (name, version, build, python, abi, platform)
-                }
-                _ => bail!("it is not NAME-VERSION-PYTHON-ABI-PLATFORM.whl"),
+            let mut parts: Vec<_> = stem.split('-').collect();
+            let build = if parts.len() == 6 { parts.remove(2) } else { "" };
+            let [name, version, python, abi, platform] = parts[..] else {
+                bail!("it is not NAME-VERSION-PYTHON-ABI-PLATFORM.whl");
             };
-            let digits = build.split(|sign: char| !sign.is_ascii_digit()).next().unwrap_or_default();
+            let digits = build.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default();
             Ok(Self {
                 file: file.to_owned(),
                 name: package_name(name)?,
@@ -49,7 +46,7 @@ impl WheelName {
     }
 }
 
-/// The last part of an address, with its escapes undone.
+/// The last part of a URL's path, percent-decoded.
 pub fn file_name(url: &Url) -> String {
     percent_decode_str(url.path().rsplit('/').next().unwrap_or_default()).decode_utf8_lossy().into_owned()
 }

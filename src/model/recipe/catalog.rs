@@ -32,18 +32,18 @@ pub fn find(name: &str) -> Result<Document> {
     if let Some(document) = open(name) {
         return document;
     }
-    let asked = name.parse::<Version>().ok();
+    let requested = name.parse::<Version>().ok();
     for series in versions().iter().rev() {
         let Some(document) = open(&series.to_string()).transpose()? else { continue };
         let is_alias = document.own.aliases.iter().any(|alias| alias.eq_ignore_ascii_case(name));
-        if is_alias || (name.contains('.') && asked.is_some() && document.own.version == asked) {
+        if is_alias || (name.contains('.') && requested.is_some() && document.own.version == requested) {
             return Ok(document);
         }
     }
-    match asked {
-        Some(asked) => bail!(
+    match requested {
+        Some(requested) => bail!(
             "there is no recipe for CUDA {name}; the nearest are {}. `cudaimg list` shows all",
-            nearest(&asked)?
+            nearest(&requested)?
         ),
         None => bail!(
             "`{name}` is no recipe: give a version such as 9.1, `current`, or the path of a .toml file. `cudaimg list` shows the versions"
@@ -56,14 +56,14 @@ fn open(name: &str) -> Option<Result<Document>> {
     Some(Document::parse(&file, SHIPPED.get_file(&file)?.contents_utf8()?.into(), None))
 }
 
-fn nearest(asked: &Version) -> Result<String> {
+fn nearest(requested: &Version) -> Result<String> {
     let all = versions();
-    let first = all.partition_point(|other| other < asked).saturating_sub(NEAR_VERSIONS / 2);
+    let first = all.partition_point(|other| other < requested).saturating_sub(NEAR_VERSIONS / 2);
     let first = first.min(all.len().saturating_sub(NEAR_VERSIONS));
     let near = all.into_iter().skip(first).take(NEAR_VERSIONS);
     let described = near.map(|series| {
         let pinned = find(&series.to_string())?.own.version;
-        let update = pinned.filter(|pinned| pinned.series() == asked.series());
+        let update = pinned.filter(|pinned| pinned.series() == requested.series());
         anyhow::Ok(update.unwrap_or(series))
     });
     described.process_results(|mut versions| versions.join(", "))

@@ -9,31 +9,31 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::schema::Recipe;
-use crate::util::nearest::unknown_name;
-use crate::util::{files, secrets, without_secrets};
+use crate::util::{files, secrets, unknown_name, without_secrets};
 
 const FORMAT: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
-/// The keys that describe a toolkit. A user's recipe seldom has them, so only a near miss is told of one.
+/// The keys that describe a toolkit. Users seldom need these keys, so an error suggests one only for a typo
+/// of one letter.
 const TOOLKIT_KEYS: &str =
     "aliases support tried tried_repacked component bases host redist wheels runfile folder archive";
 
 pub struct Document {
     /// The file's name in messages.
     pub name: String,
-    /// Where a user's file really lies; a shipped one has none.
+    /// The canonical path of a user's file. `None` for a shipped file.
     pub path: Option<PathBuf>,
     /// The file's own values, before merging.
     pub own: Recipe,
     pub table: toml::Table,
-    pub mentions: Mentions,
+    pub spans: Spans,
     text: String,
 }
 
 /// The values that can be checked only after parsing, with their places in the text.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Mentions {
+pub struct Spans {
     pub extends: Option<Spanned<toml::Value>>,
     pub version: Option<Spanned<String>>,
     pub components: Vec<Spanned<String>>,
@@ -49,8 +49,9 @@ impl Document {
     }
 
     pub fn parse(name: &str, text: String, path: Option<PathBuf>) -> Result<Self> {
-        let explain =
-            |error: toml::de::Error| located(name, &text, error.span(), &friendlier(error.message()));
+        let explain = |error: toml::de::Error| {
+            error_with_excerpt(name, &text, error.span(), &with_suggestion(error.message()))
+        };
         let mut parsed = DeTable::parse(&text).map_err(explain)?;
         if let Some(format) = parsed.get_ref().get("format")
             && format.get_ref().is_integer()
@@ -59,16 +60,16 @@ impl Document {
             let message = format!(
                 "this cudaimg reads recipes of format {FORMAT}; a later format needs a later cudaimg"
             );
-            return Err(located(name, &text, Some(format.span()), &message));
+            return Err(error_with_excerpt(name, &text, Some(format.span()), &message));
         }
         for (key, value) in parsed.get_mut().iter_mut() {
             numbers_as_text(key.get_ref(), value, &text);
         }
         upgrade(parsed.get_mut());
         let own = Recipe::deserialize(Deserializer::from(parsed.clone())).map_err(explain)?;
-        let mentions = Mentions::deserialize(Deserializer::from(parsed.clone())).map_err(explain)?;
+        let spans = Spans::deserialize(Deserializer::from(parsed.clone())).map_err(explain)?;
         let table = toml::Table::deserialize(Deserializer::from(parsed)).map_err(explain)?;
-        Ok(Self { name: name.to_owned(), path, own, table, mentions, text })
+        Ok(Self { name: name.to_owned(), path, own, table, spans, text })
     }
 
     pub fn named(self, name: &str) -> Self {
@@ -77,11 +78,11 @@ impl Document {
 
     /// An error that shows a place in this file.
     pub fn error_at(&self, span: Option<Range<usize>>, message: impl std::fmt::Display) -> anyhow::Error {
-        located(&self.name, &self.text, span, &format!("{message:#}"))
+        error_with_excerpt(&self.name, &self.text, span, &format!("{message:#}"))
     }
 }
 
-/// Reads the keys that only cudaimg 0.1.0 had: `wheels.on_request` and a base's `added_later`.
+/// Converts the keys of cudaimg 0.1.0: `wheels.on_request` and a base's `added_later`.
 fn upgrade(recipe: &mut DeTable) {
     if let Some(DeValue::Table(wheels)) = recipe.get_mut("wheels").map(Spanned::get_mut)
         && let Some(platforms) = wheels.remove("on_request")
@@ -97,7 +98,7 @@ fn upgrade(recipe: &mut DeTable) {
     }
 }
 
-/// A recipe has no use for numbers: `12.10` is a version, and `1000` a user, just as they are written.
+/// Turns each number into its source text, so that the version `12.10` is not read as 12.1.
 fn numbers_as_text(key: &str, value: &mut Spanned<DeValue>, text: &str) {
     let span = value.span();
     match value.get_mut() {
@@ -110,8 +111,8 @@ fn numbers_as_text(key: &str, value: &mut Spanned<DeValue>, text: &str) {
     }
 }
 
-/// Turns serde's list of every valid name into the nearest one.
-fn friendlier(message: &str) -> String {
+/// Replaces serde's list of every valid name with the most similar name.
+fn with_suggestion(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     match (message.split(" `").next(), quoted.next()) {
         (Some("unknown field"), Some(name)) => {
@@ -128,7 +129,7 @@ fn friendlier(message: &str) -> String {
     }
 }
 
-fn located(name: &str, text: &str, span: Option<Range<usize>>, message: &str) -> anyhow::Error {
+fn error_with_excerpt(name: &str, text: &str, span: Option<Range<usize>>, message: &str) -> anyhow::Error {
     let Some(before) = span.and_then(|span| text.get(..span.start)) else {
         return anyhow!("{name}: {message}");
     };
@@ -136,18 +137,12 @@ fn located(name: &str, text: &str, span: Option<Range<usize>>, message: &str) ->
     let column = before.rsplit('\n').next().unwrap_or_default().chars().count();
     let shown = without_secrets(text.lines().nth(line).unwrap_or_default());
     let (key, value) = shown.split_once('=').unwrap_or_default();
-    let is_secret = secrets::holds_secret(&format!(
-        "{}={}",
-        key.trim_end(),
-        value.trim_start().replace(['"', '\'', ',', '[', ']'], " ").trim()
-    ));
-    let shown: String = if is_secret { format!("{key}= ...") } else { shown.to_string() }
-        .replace(char::is_control, " ")
-        .chars()
-        .take(160)
-        .collect();
+    let bare_value = value.trim_start().replace(['"', '\'', ',', '[', ']'], " ");
+    let is_secret = secrets::holds_secret(&format!("{}={}", key.trim_end(), bare_value.trim()));
+    let shown = if is_secret { format!("{key}= ...") } else { shown.to_string() };
+    let shown = shown.replace(char::is_control, " ");
     let caret = " ".repeat(column.min(160));
-    anyhow!("{name}:{}:{}: {message}\n  {shown}\n  {caret}^", line + 1, column + 1)
+    anyhow!("{name}:{}:{}: {message}\n  {shown:.160}\n  {caret}^", line + 1, column + 1)
 }
 
 #[cfg(test)]

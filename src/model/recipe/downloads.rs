@@ -70,11 +70,9 @@ impl RunfileUrls {
         role::ALL.into_iter().zip(urls).flat_map(|(role, urls)| urls.iter().map(move |url| (role, url)))
     }
 
-    /// The address of the file of this name. Locks of 0.1.0 kept the query in it.
+    /// The address of the file with this name. In a lock of cudaimg 0.1.0, the name may end in a query.
     pub fn of_file(&self, name: &str) -> Option<Address> {
-        self.by_role()
-            .map(|(_, url)| url)
-            .find(|url| url.file_name() == name.split('?').next().unwrap_or(name))
-            .cloned()
+        let name = name.split('?').next().unwrap_or(name);
+        self.by_role().map(|(_, url)| url).find(|url| url.file_name() == name).cloned()
     }
 }

@@ -2,20 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// How much of the toolkit an image holds.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    clap::ValueEnum,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Flavor {
     /// The CUDA runtime library
@@ -28,6 +15,10 @@ pub enum Flavor {
 
 impl Flavor {
     pub const ALL: [Self; 3] = [Self::Base, Self::Runtime, Self::Devel];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|flavor| flavor.name() == name)
+    }
 
     pub fn name(self) -> &'static str {
         match self {

@@ -4,6 +4,7 @@ mod bases;
 mod catalog;
 mod document;
 mod downloads;
+mod extends;
 pub mod filter;
 mod flavor;
 mod layout;

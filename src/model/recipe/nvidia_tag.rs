@@ -1,6 +1,5 @@
 //! Translates the names that NVIDIA's images and other tools give a toolkit into a `cudaimg build` command.
 
-use clap::ValueEnum;
 use itertools::Itertools;
 
 use super::catalog;
@@ -14,7 +13,7 @@ const REPOSITORIES: [&str; 5] = ["cuda", "cudagl", "cuda-arm64", "l4t-cuda", "cu
 /// A parsed name such as `nvidia/cuda:12.4.1-cudnn-devel-ubuntu22.04`, `cuda-12.4`, `cu124` or `12`.
 pub struct NvidiaTag {
     /// `None` for the newest.
-    version: Option<Version>,
+    pub version: Option<Version>,
     /// The words after the version.
     words: Vec<String>,
     has_gl: bool,
@@ -42,24 +41,20 @@ impl NvidiaTag {
     /// The matching shipped version; for a major version alone, the newest.
     pub fn series(&self) -> Option<Version> {
         catalog::versions().into_iter().rfind(|series| match &self.version {
-            Some(asked) if self.has_minor() => series.series() == asked.series(),
-            asked => asked.as_ref().is_none_or(|asked| asked.major() == series.major()),
+            Some(requested) if self.has_minor() => series.series() == requested.series(),
+            requested => requested.as_ref().is_none_or(|requested| requested.major() == series.major()),
         })
     }
 
-    pub fn asked(&self) -> Option<&Version> {
-        self.version.as_ref()
-    }
-
-    /// How to build the same image. `recipe` is the shipped recipe of `series`.
+    /// Says how to build the same image. `recipe` is the shipped recipe of `series`.
     pub fn advice(&self, series: &Version, recipe: &Recipe) -> String {
         let mut advice = match (&self.version, &recipe.version) {
             (Some(major), _) if !self.has_minor() => {
                 let all = catalog::versions().into_iter().filter(|other| other.major() == major.major());
                 format!("CUDA {major} has the recipes {}", all.format(", "))
             }
-            (Some(asked), Some(pinned)) if !pinned.starts_with(asked) => {
-                format!("The recipe is {series}, which holds {pinned} and not {asked}")
+            (Some(requested), Some(pinned)) if !pinned.starts_with(requested) => {
+                format!("The recipe is {series}, which holds {pinned} and not {requested}")
             }
             _ => format!("The recipe is {series}"),
         };
@@ -75,7 +70,7 @@ impl NvidiaTag {
     }
 
     fn options(&self, series: &Version, recipe: &Recipe) -> Vec<String> {
-        let named = self.words.iter().find_map(|word| Flavor::from_str(word, true).ok());
+        let named = self.words.iter().find_map(|word| Flavor::named(word));
         let flavor = named.unwrap_or(Flavor::Devel);
         let offers = |name: &str| {
             let addon = recipe.component.get(name);

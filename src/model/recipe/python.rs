@@ -19,7 +19,7 @@ pub struct PythonSection {
     pub exclude: Vec<String>,
     /// Compile .pyc files, by running the image's own Python in the sandbox.
     pub bytecode: bool,
-    /// What the paths are relative to: the folder of the recipe that has them.
+    /// The folder of the recipe that names the files. Relative paths start there.
     #[serde(skip)]
     pub folder: PathBuf,
 }

@@ -113,7 +113,7 @@ impl Recipe {
         self.wheels.flavor.filter(|_| source == SourceKind::Wheels).unwrap_or(Flavor::Devel)
     }
 
-    /// The source that gives a compiler for the least download and work.
+    /// The source with the smallest download that includes a compiler.
     pub fn best_source(&self) -> SourceKind {
         let has_compiler = |source: &SourceKind| {
             !self.platforms_of(*source).is_empty() && self.fullest_flavor(*source) == Flavor::Devel
@@ -126,10 +126,10 @@ impl Recipe {
         self.source_for(self.flavor.unwrap_or(Flavor::Devel), Platform::host(), &[])
     }
 
-    /// The recipe's `source`, or else the best one that gives the flavour. One of `pinned` goes first.
+    /// The recipe's `source`, or else the best source that has the flavour. A source in `pinned` is preferred.
     pub fn source_for(&self, flavor: Flavor, platform: Platform, pinned: &[SourceKind]) -> SourceKind {
-        // Toolkits from before the wheels were tried as runfiles. Beside Python packages,
-        // which bring the libraries, a runfile would be gigabytes for the rest.
+        // For a toolkit with no wheels, the runfile is the proven source. With Python packages, which bring
+        // their own libraries, the runfile comes last because most of its gigabytes would go unused.
         let mut sources = if self.wheels.platforms.is_empty() && self.python.is_none() {
             [SourceKind::Runfile, SourceKind::Redist, SourceKind::Wheels]
         } else {
@@ -215,7 +215,7 @@ impl Component {
         self.flavor.is_none()
     }
 
-    /// Whether a toolkit from `source` can have it.
+    /// Whether a toolkit from `source` can have this component.
     pub fn is_in(&self, source: SourceKind) -> bool {
         self.is_addon()
             || match source {

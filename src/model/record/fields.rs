@@ -1,4 +1,4 @@
-//! The record, but for its toolkit. A change to what these types write needs a new `RECORD_FORMAT`.
+//! The fields of a record. Any change to their JSON needs a new `RECORD_FORMAT`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,20 +15,20 @@ use crate::model::selection::Compression;
 use crate::model::version::Version;
 
 pub const RECORD_FORMAT: u32 = 2;
-/// Goes up whenever the same record would give other bytes. cudaimg 0.1.0 wrote formats 1 and 2.
+/// Raise this number whenever the same record would give other bytes. cudaimg 0.1.0 wrote formats 1 and 2.
 pub const LAYER_FORMAT: u32 = 3;
 
 /// The time of every file unless `SOURCE_DATE_EPOCH` gives one: 1980-01-02 00:00 UTC.
-/// A zip file holds local times from 1980 on, and this is in 1980 in every time zone.
+/// A zip file cannot hold a local time before 1980, and this date is in 1980 in every time zone.
 pub const DEFAULT_EPOCH: u64 = 315_619_200;
 /// The last second of the year 9999, after which no time can be written in RFC 3339.
 pub const MAX_EPOCH: u64 = 253_402_300_799;
 
-/// The top-level field of an image's configuration that holds its record. Unlike a label,
-/// it is not passed on to images built on top, which the record would not describe.
+/// The top-level field of an image's configuration that holds its record. A label would be
+/// inherited by derived images, which the record does not describe.
 pub const RECORD_FIELD: &str = "cudaimg.plan";
 
-/// The image of one platform. It holds no description, no download address and no path of the host.
+/// Describes the image of one platform. A record holds no prose, no download address and no path of the host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Record {
@@ -47,7 +47,7 @@ pub struct Record {
     pub python: Option<Python>,
     pub files: Vec<PlannedFile>,
     pub settings: Settings,
-    /// With `--app`: the program, which replaces all but the libraries that it loads.
+    /// The program of `--app`. The image then holds only the program and the libraries that it loads.
     pub app: Option<App>,
 }
 
@@ -56,7 +56,7 @@ pub struct Record {
 pub struct App {
     pub from: Local,
     pub to: ImagePath,
-    /// The components whose libraries the program is taken to open at run time.
+    /// The components whose libraries the program is assumed to `dlopen`.
     pub opens: BTreeSet<String>,
     /// The libraries that each library opens at run time, as globs of file names.
     pub loads: Vec<(String, Vec<String>)>,
@@ -68,15 +68,15 @@ pub struct App {
     pub packages: BTreeSet<String>,
 }
 
-/// What the toolkit stands on. Scratch has neither an image nor packages.
+/// The base system. Scratch has neither an image nor packages.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct System {
     pub name: BaseName,
     pub image: Option<BaseImage>,
-    /// The suites that the packages belong to, by which a copy of their archive is found.
+    /// The suites of the packages, which identify their archive.
     pub suites: Vec<String>,
-    /// One layer each, lowest first. No package is in two groups.
+    /// Each group is one layer, lowest first. No package is in two groups.
     pub package_groups: Vec<PackageGroup>,
     /// Links to make, by their absolute path, wherever the target exists and the path does not.
     pub links: BTreeMap<String, String>,
@@ -122,7 +122,7 @@ impl Record {
         self.toolkit_pins().chain(self.system.pins()).chain(self.python_pins())
     }
 
-    /// Less those that are Python packages.
+    /// The toolkit's pins, except the wheels that are installed as Python packages.
     pub fn toolkit_pins(&self) -> impl Iterator<Item = &Pin> {
         self.toolkit.pins().filter(|pin| self.installing(pin).is_none())
     }
@@ -131,7 +131,7 @@ impl Record {
         self.python.iter().flat_map(|python| &python.wheels)
     }
 
-    /// The environment that has this wheel installed, in which case the toolkit only links to its files.
+    /// The Python environment, if this wheel is installed there. The toolkit then only links to the wheel's files.
     pub fn installing(&self, pin: &Pin) -> Option<&Python> {
         self.python.as_ref().filter(|python| python.wheels.contains(pin))
     }

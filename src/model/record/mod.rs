@@ -1,4 +1,4 @@
-//! What decides the bytes of an image, and nothing else. The image carries it.
+//! A record holds exactly the values that decide an image's bytes. Each image carries its record.
 
 mod fields;
 mod python;

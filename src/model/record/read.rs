@@ -1,4 +1,4 @@
-//! Reads the record of an image, in any format. Whoever made the image wrote it, so it is checked like any input.
+//! Reads the record of an image, in any format. A record is untrusted input, so it is validated.
 
 use std::collections::BTreeMap;
 
@@ -21,12 +21,8 @@ impl Record {
             Some(format) => bail!("it has format {format}, and this cudaimg reads up to {RECORD_FORMAT}"),
         };
         let Toolkit { source, inputs, layouts, .. } = &record.toolkit;
-        let has_layouts = inputs
-            .iter()
-            .map(|input| &input.source)
-            .chain([source])
-            .all(|source| layouts.contains_key(source));
-        ensure!(has_layouts, "it lacks the layout of a source");
+        let mut sources = inputs.iter().map(|input| &input.source).chain([source]);
+        ensure!(sources.all(|source| layouts.contains_key(source)), "it lacks the layout of a source");
         Ok(record)
     }
 }
@@ -39,7 +35,7 @@ struct Toolkit1 {
     layout: Layout,
     wheel_layout: Layout,
     components: BTreeMap<String, Component>,
-    /// Each with its wheels.
+    /// The selected components, each with its wheels.
     selected: BTreeMap<String, Vec<Pin>>,
 }
 
@@ -61,7 +57,7 @@ fn from_format_1(mut json: Value) -> Result<Record> {
     if let Some(name) = old.selected.keys().find(|name| !old.components.contains_key(*name)) {
         bail!("the component {name:?} is selected but not described");
     }
-    let whole = match old.source {
+    let shared_input = match old.source {
         Source1::Wheels => None,
         Source1::Runfiles(files) => {
             Some(Input::new(SourceKind::Runfile, None, files.into_iter().map(|file| file.pin).collect()))
@@ -70,19 +66,16 @@ fn from_format_1(mut json: Value) -> Result<Record> {
             Some(Input { folder: Some(folder), ..Input::new(SourceKind::Folder, None, Vec::new()) })
         }
     };
-    let source = whole.as_ref().map_or(SourceKind::Wheels, |input| input.source);
+    let source = shared_input.as_ref().map_or(SourceKind::Wheels, |input| input.source);
     let wheels = old.selected.iter().filter(|(_, pins)| !pins.is_empty());
-    let inputs =
-        wheels.map(|(name, pins)| Input::new(SourceKind::Wheels, Some(name), pins.clone())).chain(whole);
+    let inputs = wheels
+        .map(|(name, pins)| Input::new(SourceKind::Wheels, Some(name), pins.clone()))
+        .chain(shared_input);
     let layouts = [(SourceKind::Wheels, old.wheel_layout), (source, old.layout)].into();
     let selected = old.selected.keys().cloned().collect();
-    json["toolkit"] = json!(Toolkit::new(
-        source,
-        inputs.collect(),
-        layouts,
-        &old.components,
-        (&selected, &Default::default())
-    ));
+    let toolkit =
+        Toolkit::new(source, inputs.collect(), layouts, &old.components, (&selected, &Default::default()));
+    json["toolkit"] = json!(toolkit);
 
     let system = json["system"].as_object_mut().context("it has no system")?;
     system.remove("security_updates");
@@ -90,7 +83,8 @@ fn from_format_1(mut json: Value) -> Result<Record> {
         serde_json::from_value(system.remove("archive").unwrap_or_default())?;
     system.insert("suites".into(), archive.unwrap_or_default().suites.into());
     if let Some(app) = json["app"].as_object_mut() {
-        app.insert("loads".into(), json!(Vec::from_iter(old.components.values().flat_map(|it| &it.loads))));
+        let loads: Vec<_> = old.components.values().flat_map(|component| &component.loads).collect();
+        app.insert("loads".into(), json!(loads));
     }
     json["format"] = RECORD_FORMAT.into();
     Ok(serde_json::from_value(json)?)

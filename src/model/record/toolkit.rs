@@ -10,9 +10,9 @@ use crate::model::lock::Pin;
 use crate::model::recipe::{Component, Flavor, Layout};
 use crate::model::source_kind::SourceKind;
 
-/// The component of the paths that no other claims.
+/// The component that gets the paths that no other component claims.
 pub const FALLBACK_COMPONENT: &str = "misc";
-/// A glob's braces are expanded this many times; what follows counts as matching anything.
+/// At most this many pairs of braces in a glob are expanded. The rest of the glob is treated as a wildcard.
 const MAX_BRACES: usize = 4;
 
 /// Globs of paths below the toolkit's root, by the component that claims them.
@@ -27,7 +27,7 @@ pub struct Toolkit {
     /// The layouts of the sources in use, with their placeholders filled in.
     pub layouts: BTreeMap<SourceKind, Layout>,
     pub selected: BTreeMap<String, Selected>,
-    /// Where one input holds many components: the claims that decide what the selected ones get.
+    /// The claims that divide an input that holds many components.
     pub claims: Claims,
 }
 
@@ -36,25 +36,26 @@ pub struct Toolkit {
 #[serde(deny_unknown_fields)]
 pub struct Input {
     pub source: SourceKind,
-    /// The component that gets all of it. With none, it holds all that have no input of their own.
+    /// The component that gets the whole input. With `None`, the input is shared by the components that have
+    /// no input of their own.
     pub component: Option<String>,
     pub pins: Vec<Pin>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub folder: Option<Local>,
-    /// Whether it gives only the component's run-time layer, and leaves the rest to the toolkit's source.
+    /// Whether the input gives only the component's run-time layer. The toolkit's source gives the rest.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub libraries_only: bool,
 }
 
-/// What splits a component into its run-time and development layers.
+/// The settings that split a component into its run-time and development layers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Selected {
-    /// An add-on has none.
+    /// `None` for an add-on.
     pub flavor: Option<Flavor>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub runtime_files: Vec<String>,
-    /// Whether its development layer is needed at run time too.
+    /// Whether the development layer is needed at run time too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_run_time_headers: bool,
 }
@@ -66,7 +67,7 @@ impl Input {
 }
 
 impl Toolkit {
-    /// Keeps, of the recipe's `layouts` and `components`, only what can change a file.
+    /// Keeps only the parts of `layouts` and `components` that can change a file.
     pub fn new(
         source: SourceKind,
         mut inputs: Vec<Input>,
@@ -80,19 +81,13 @@ impl Toolkit {
             layout.rules.iter_mut().flat_map(|rule| &mut rule.drop).for_each(String::clear);
             layout.edits.iter_mut().for_each(|edit| edit.why.clear());
         }
-        let selected =
-            components.iter().filter(|(name, _)| selected.contains(*name)).map(|(name, component)| {
-                (
-                    name.clone(),
-                    Selected {
-                        flavor: component.flavor,
-                        runtime_files: component.runtime_files.clone(),
-                        has_run_time_headers: headers.contains(name),
-                    },
-                )
-            });
-        let all =
-            Self { source, inputs, layouts, selected: selected.collect(), claims: claims_of(components) };
+        let mut described = BTreeMap::new();
+        for (name, component) in components.iter().filter(|(name, _)| selected.contains(*name)) {
+            let (flavor, runtime_files) = (component.flavor, component.runtime_files.clone());
+            let has_run_time_headers = headers.contains(name);
+            described.insert(name.clone(), Selected { flavor, runtime_files, has_run_time_headers });
+        }
+        let all = Self { source, inputs, layouts, selected: described, claims: claims_of(components) };
         let shared = all.inputs.iter().filter(|input| input.component.is_none());
         Self { claims: all.claims_on(shared.flat_map(|input| all.components_of(input))), ..all }
     }
@@ -116,7 +111,7 @@ impl Toolkit {
             .find(|input| input.component.as_deref() == Some(component) && !input.libraries_only)
     }
 
-    /// The input that gives a component's run-time layer in place of the one that gives the rest.
+    /// The input that gives only a component's run-time layer, if there is one.
     pub fn libraries_input(&self, component: &str) -> Option<&Input> {
         self.inputs.iter().find(|input| input.component.as_deref() == Some(component) && input.libraries_only)
     }
@@ -129,7 +124,7 @@ impl Toolkit {
         })
     }
 
-    /// The claims of these components, and those that could take a path from them: the longest glob wins.
+    /// The claims of these components, and the overlapping claims that could win. The longest glob wins a path.
     pub fn claims_on<'a>(&self, components: impl IntoIterator<Item = &'a String>) -> Claims {
         let components = components.into_iter().collect_vec();
         let own = components.iter().filter_map(|name| self.claims.get(*name)).flatten();
@@ -146,7 +141,7 @@ impl Toolkit {
         claims
     }
 
-    /// Texts with one of which each real path that `glob` claims must start.
+    /// Every path that `glob` claims starts with one of these prefixes, before or after links are followed.
     fn prefixes(&self, glob: &str) -> Vec<String> {
         let written = literal_prefixes(glob, MAX_BRACES);
         let linked = written.iter().cartesian_product(self.links()).filter_map(|(prefix, (link, target))| {

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::ValueEnum;
 use itertools::Itertools;
 
 use super::first_use::is_for_want_of_network;
@@ -51,9 +50,7 @@ impl Relock {
                 choices.extend(addon.older_releases.iter().map(|release| vec![format!("{name}={release}")]));
                 choices[0].push(name);
             }
-            for (source, with) in
-                SourceKind::value_variants().iter().rev().copied().cartesian_product(choices)
-            {
+            for (source, with) in SourceKind::SELECTABLE.into_iter().rev().cartesian_product(choices) {
                 for platform in loaded.recipe.platforms_of(source) {
                     let (flavor, with) = (Some(loaded.recipe.fullest_flavor(source)), with.clone());
                     let selection = Selection {

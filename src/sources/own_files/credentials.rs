@@ -7,8 +7,7 @@ use anyhow::Result;
 use globset::{GlobBuilder, GlobSet};
 use serde::{Deserialize, Serialize};
 
-use crate::util::files;
-use crate::util::secrets::{self, pattern};
+use crate::util::{files, pattern, secrets};
 
 /// A larger file is taken for data, and is not searched.
 const MAX_SEARCHED_BYTES: u64 = 1 << 20;

@@ -52,7 +52,7 @@ pub fn check_pin(
     for line in lines.iter().filter(|line| !has_listed_hash(pin, line)) {
         let mut is_listed = false;
         for hash in line.hashes.iter().filter(|hash| hash.needs_file()) {
-            is_listed = is_listed || hash.is_that_of_file(&download()?)?;
+            is_listed = is_listed || hash.matches_file(&download()?)?;
         }
         ensure!(
             is_listed,
@@ -72,7 +72,7 @@ pub fn check_pin(
 
 /// Also true if the line lists none.
 pub fn has_listed_hash(pin: &Pin, line: &Required) -> bool {
-    line.hashes.is_empty() || line.hashes.iter().any(|hash| hash.is_that_of(pin))
+    line.hashes.is_empty() || line.hashes.iter().any(|hash| hash.matches_pin(pin))
 }
 
 fn is_exact(line: &Required) -> bool {

@@ -9,7 +9,7 @@ use super::origin::PythonWheel;
 use super::resolver::Resolver;
 use super::staleness::{self, interpreter_of};
 use super::{checks, preferences};
-use crate::model::python::{OfferedWheel, PythonTarget, Requirements, Wanted, check_fit};
+use crate::model::python::{OfferedWheel, PythonInput, PythonTarget, Requirements, check_fit};
 use crate::model::{ImagePath, ImageRequest, Lock, Pin, PinSet, Python, Table, Version};
 use crate::net::{Download, Fetcher, Network};
 use crate::oci::layer;
@@ -47,14 +47,14 @@ pub fn resolve(request: &ImageRequest, lock: &Lock, network: Network, update: bo
     let python = request.python.as_deref().context("the recipe has no `[python]`")?;
     let target = target(request, lock, network)?;
     let pinner = WheelPinner { request, target: &target, fetcher: network.fetcher };
-    let pins = match &python.wanted {
-        Wanted::Lock(path, pylock) => {
+    let pins = match &python.input {
+        PythonInput::Lock(path, pylock) => {
             checks::check_exclude(&python.exclude, &pylock.names())?;
             let offered = pylock.wheels(&target, &python.exclude);
             let offered = offered.with_context(|| format!("cannot use {}", path.display()))?;
             pinner.pin(&offered.into_iter().filter_map(|wheels| wheels.into_iter().next()).collect_vec())?
         }
-        Wanted::Requirements(requirements) => {
+        PythonInput::Requirements(requirements) => {
             let mut preferred = preferences::of_toolkit(request, lock);
             preferred.extend(preferences::of_earlier_lock(request, lock).into_iter().filter(|_| !update));
             preferred.extend(preferences::of_addons(request, lock));

@@ -3,66 +3,66 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
-use clap::ValueEnum;
 use itertools::Itertools;
 
 use super::program::Program;
 use super::recipe::{Component, Flavor, LoadedRecipe};
 use super::source_kind::SourceKind;
 
-pub struct Choice<'a> {
+pub struct ComponentRequest<'a> {
     pub loaded: &'a LoadedRecipe,
     pub flavor: Flavor,
     pub source: SourceKind,
     /// The components that were asked for by name.
     pub named: &'a BTreeSet<String>,
-    /// Whether all of the flavour is wanted beside those.
+    /// Whether the image also gets every component of the flavour.
     pub is_whole: bool,
     pub app: Option<&'a Program>,
 }
 
-pub struct Chosen {
-    /// With all that they need, add-ons included.
+pub struct ComponentSet {
+    /// The components and add-ons, with their dependencies.
     pub components: BTreeSet<String>,
     /// The components whose headers are read at run time.
     pub headers: BTreeSet<String>,
 }
 
-impl Choice<'_> {
-    pub fn resolve(&self) -> Result<Chosen> {
+impl ComponentRequest<'_> {
+    pub fn resolve(&self) -> Result<ComponentSet> {
         let known = self.loaded.components();
         let read_at_run_time: BTreeSet<_> = known.values().flat_map(|component| &component.headers).collect();
         let is_offered = |name: &str| known.get(name).is_some_and(|component| component.is_in(self.source));
-        let is_for_building =
+        let is_devel_only =
             |name: &str| self.flavor != Flavor::Devel && known[name].flavor == Some(Flavor::Devel);
         for name in self.named {
             if !is_offered(name) {
                 bail!(self.not_offered(name, &known[name]));
             }
             ensure!(
-                !is_for_building(name) || read_at_run_time.contains(name) && self.app.is_none(),
+                !is_devel_only(name) || read_at_run_time.contains(name) && self.app.is_none(),
                 "`{name}` is only in the devel flavour; add --flavor devel"
             );
         }
 
-        let (mut waiting, mut components) = (self.starting_points(&known)?, BTreeSet::new());
-        let more_needs = Some(&self.loaded.recipe.redist.needs).filter(|_| self.source == SourceKind::Redist);
-        while let Some(name) = waiting.pop() {
-            if is_offered(&name) && !is_for_building(&name) && components.insert(name.clone()) {
-                waiting.extend(known[&name].needs.clone());
-                waiting.extend(more_needs.and_then(|needs| needs.get(&name)).cloned().unwrap_or_default());
+        let (mut pending, mut components) = (self.roots(&known)?, BTreeSet::new());
+        let redist_needs =
+            Some(&self.loaded.recipe.redist.needs).filter(|_| self.source == SourceKind::Redist);
+        while let Some(name) = pending.pop() {
+            if is_offered(&name) && !is_devel_only(&name) && components.insert(name.clone()) {
+                pending.extend(known[&name].needs.clone());
+                pending.extend(redist_needs.and_then(|needs| needs.get(&name)).cloned().unwrap_or_default());
             }
         }
-        let of_readers =
+        let needed_headers =
             components.iter().filter(|_| self.app.is_none()).flat_map(|name| &known[name].headers);
-        let asked_for = self.named.iter().filter(|name| is_for_building(name));
+        let named_headers = self.named.iter().filter(|name| is_devel_only(name));
         let headers: BTreeSet<_> =
-            of_readers.chain(asked_for).filter(|name| is_offered(name)).cloned().collect();
+            needed_headers.chain(named_headers).filter(|name| is_offered(name)).cloned().collect();
         components.extend(headers.clone());
-        Ok(Chosen { components, headers })
+        Ok(ComponentSet { components, headers })
     }
 
-    fn starting_points(&self, known: &BTreeMap<String, Component>) -> Result<Vec<String>> {
+    fn roots(&self, known: &BTreeMap<String, Component>) -> Result<Vec<String>> {
         let mut names = self.named.iter().cloned().collect_vec();
         if let Some(app) = self.app {
             names.extend(app.components(known)?);
@@ -85,10 +85,15 @@ impl Choice<'_> {
     }
 }
 
-/// "--source redist or --source runfile": those beside `source` that the recipe has, and that `suit`.
-pub fn other_sources(loaded: &LoadedRecipe, source: SourceKind, suit: impl Fn(SourceKind) -> bool) -> String {
-    let others = SourceKind::value_variants().iter().rev().copied();
-    let others = others
-        .filter(|&other| other != source && !loaded.recipe.platforms_of(other).is_empty() && suit(other));
+/// Lists the recipe's suitable sources other than `source`, as in "--source redist or --source runfile".
+pub fn other_sources(
+    loaded: &LoadedRecipe,
+    source: SourceKind,
+    is_suitable: impl Fn(SourceKind) -> bool,
+) -> String {
+    let others = SourceKind::SELECTABLE.into_iter().rev();
+    let others = others.filter(|&other| {
+        other != source && !loaded.recipe.platforms_of(other).is_empty() && is_suitable(other)
+    });
     others.map(|other| format!("--source {}", other.name())).join(" or ")
 }
