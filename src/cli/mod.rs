@@ -136,7 +136,7 @@ fn dispatch(command: Command, globals: &Globals) -> Result<ExitCode> {
         Command::Fetch(args) => fetch::run(args, globals),
         Command::Cache(args) => cache::run(args, globals),
         Command::Completions(args) => completions::run(args, globals, Cli::command()),
-        // These commands choose their own exit status.
+        // The remaining commands choose their own exit status.
         Command::Test(args) => return test::run(args, globals),
         Command::Run(args) => return run::run(args, globals),
         Command::Each(args) => return each::run(args, globals),

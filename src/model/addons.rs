@@ -4,16 +4,14 @@ use std::fmt;
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
-use serde::Serialize;
 
-use super::lock;
-use super::lock::{Lock, Pin, Table};
+use super::lock::{self, Lock, Pin, Table};
 use super::recipe::{Component, Support};
 use super::request::ImageRequest;
 use super::version::Version;
 
 /// An add-on that needs a higher compute capability than its toolkit does.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Narrowing {
     pub addon: String,
     pub release: Version,
@@ -28,9 +26,10 @@ impl fmt::Display for Narrowing {
         let Self { addon, release, cc_min, toolkit_cc_min, wider } = self;
         write!(f, "{addon} {release} leaves out cards below capability {cc_min}, ")?;
         write!(f, "which the toolkit serves from {toolkit_cc_min} on")?;
-        wider
-            .iter()
-            .try_for_each(|(release, cc_min)| write!(f, "; --with {addon}={release} starts at {cc_min}"))
+        match wider {
+            Some((release, cc_min)) => write!(f, "; --with {addon}={release} starts at {cc_min}"),
+            None => Ok(()),
+        }
     }
 }
 
@@ -47,19 +46,14 @@ impl ImageRequest {
     /// The pin of an add-on that comes as an archive: the newest that matches the requested release.
     pub fn archive<'a>(&self, addon: &str, lock: &'a Lock) -> Result<&'a Pin> {
         let (pinned, requested) = (self.archives(addon, lock), self.releases.get(addon));
-        let matching = pinned
-            .iter()
-            .rev()
-            .find(|(release, _)| requested.is_none_or(|requested| release.starts_with(requested)));
-        matching.map(|(_, pin)| *pin).with_context(|| {
+        let matches = |release: &Version| requested.is_none_or(|requested| release.starts_with(requested));
+        pinned.iter().rfind(|(release, _)| matches(release)).map(|(_, pin)| *pin).with_context(|| {
             let (series, platform) = (self.loaded.version.series(), self.platform);
             let others = pinned.iter().map(|(release, _)| release).join(", ");
             match requested {
-                Some(requested) if !pinned.is_empty() => {
-                    format!(
-                        "no {addon} {requested} is pinned for CUDA {series}; the pinned releases are {others}"
-                    )
-                }
+                Some(requested) if !pinned.is_empty() => format!(
+                    "no {addon} {requested} is pinned for CUDA {series}; the pinned releases are {others}"
+                ),
                 _ => format!(
                     "no {addon} is pinned for CUDA {series} on {platform}; add your copy with `files`"
                 ),

@@ -22,7 +22,7 @@ pub const APP_USER: u64 = 65532;
 #[derive(Clone, Debug)]
 pub struct Program {
     pub path: PathBuf,
-    /// Where `path` lands in the image.
+    /// The destination of `path` in the image.
     pub to: ImagePath,
     /// The libraries outside `path` that are found through RPATH or RUNPATH, by their `DT_NEEDED` names.
     pub libraries: BTreeMap<String, PathBuf>,

@@ -39,14 +39,11 @@ pub struct Lock {
 
 impl Lock {
     /// Merges `other` into this lock. A set of `other` replaces the whole set of the same name.
-    pub fn overlay(&mut self, other: Self) {
-        self.images.extend(other.images);
-        self.runfiles.extend(other.runfiles);
-        self.wheels.extend(other.wheels);
-        self.redist.extend(other.redist);
-        self.archives.extend(other.archives);
-        self.debs.extend(other.debs);
-        self.python.extend(other.python);
+    pub fn overlay(&mut self, mut other: Self) {
+        self.images.append(&mut other.images);
+        for table in Table::ALL {
+            self.table_mut(table).append(other.table_mut(table));
+        }
     }
 
     pub fn table(&self, table: Table) -> &PinSets {
@@ -73,8 +70,7 @@ impl Lock {
 
     /// The tables of sets, under the names that they have in the file.
     pub fn tables(&self) -> [(&'static str, &PinSets); 6] {
-        [Table::Runfiles, Table::Wheels, Table::Redist, Table::Archives, Table::Debs, Table::Python]
-            .map(|table| (table.name(), self.table(table)))
+        Table::ALL.map(|table| (table.name(), self.table(table)))
     }
 
     /// Returns an empty set if the lock has no set of this name.
@@ -94,6 +90,8 @@ pub enum Table {
 }
 
 impl Table {
+    const ALL: [Self; 6] =
+        [Self::Runfiles, Self::Wheels, Self::Redist, Self::Archives, Self::Debs, Self::Python];
     pub fn name(self) -> &'static str {
         match self {
             Self::Runfiles => "runfiles",

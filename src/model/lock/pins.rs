@@ -1,7 +1,6 @@
 //! Pins, and the sets that a lock keeps them in.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use itertools::Itertools;
 use serde::de::Error;
@@ -130,16 +129,6 @@ impl Strength {
             (None, None) => Self::None,
         };
         pins.into_iter().map(of_pin).min().unwrap_or(Self::None)
-    }
-}
-
-impl fmt::Display for Strength {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::None => "none",
-            Self::Md5 => "md5",
-            Self::Sha256 => "sha256",
-        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Where pip and uv look for packages.
+//! The places where pip and uv look for packages.
 
 use std::path::PathBuf;
 

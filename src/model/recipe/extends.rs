@@ -15,7 +15,7 @@ use crate::util::text;
 
 const MAX_DEPTH: usize = 16;
 const MAX_DOCUMENTS: usize = 64;
-/// These lists, and `files`, are appended to the extended recipe's lists. Any other list replaces the old one.
+/// The lists named here, and `files`, are appended to the extended recipe's lists. Any other list replaces the old one.
 const APPENDED_LISTS: [&str; 6] = ["packages", "with", "edits", "stubs", "write", "nested"];
 
 /// Returns the merged recipe and its documents, with `top` last.

@@ -1,6 +1,6 @@
 //! Reads the record of an image, in any format. A record is untrusted input, so it is validated.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -21,8 +21,8 @@ impl Record {
             Some(format) => bail!("it has format {format}, and this cudaimg reads up to {RECORD_FORMAT}"),
         };
         let Toolkit { source, inputs, layouts, .. } = &record.toolkit;
-        let mut sources = inputs.iter().map(|input| &input.source).chain([source]);
-        ensure!(sources.all(|source| layouts.contains_key(source)), "it lacks the layout of a source");
+        let has_input_layouts = inputs.iter().all(|input| layouts.contains_key(&input.source));
+        ensure!(has_input_layouts && layouts.contains_key(source), "it lacks the layout of a source");
         Ok(record)
     }
 }
@@ -68,14 +68,12 @@ fn from_format_1(mut json: Value) -> Result<Record> {
     };
     let source = shared_input.as_ref().map_or(SourceKind::Wheels, |input| input.source);
     let wheels = old.selected.iter().filter(|(_, pins)| !pins.is_empty());
-    let inputs = wheels
-        .map(|(name, pins)| Input::new(SourceKind::Wheels, Some(name), pins.clone()))
-        .chain(shared_input);
+    let wheels = wheels.map(|(name, pins)| Input::new(SourceKind::Wheels, Some(name), pins.clone()));
+    let inputs = wheels.chain(shared_input).collect();
     let layouts = [(SourceKind::Wheels, old.wheel_layout), (source, old.layout)].into();
     let selected = old.selected.keys().cloned().collect();
-    let toolkit =
-        Toolkit::new(source, inputs.collect(), layouts, &old.components, (&selected, &Default::default()));
-    json["toolkit"] = json!(toolkit);
+    json["toolkit"] =
+        json!(Toolkit::new(source, inputs, layouts, &old.components, &selected, &BTreeSet::new()));
 
     let system = json["system"].as_object_mut().context("it has no system")?;
     system.remove("security_updates");

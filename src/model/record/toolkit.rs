@@ -73,7 +73,8 @@ impl Toolkit {
         mut inputs: Vec<Input>,
         mut layouts: BTreeMap<SourceKind, Layout>,
         components: &BTreeMap<String, Component>,
-        (selected, headers): (&BTreeSet<String>, &BTreeSet<String>),
+        selected: &BTreeSet<String>,
+        headers: &BTreeSet<String>,
     ) -> Self {
         inputs.sort_by(|a, b| a.component.cmp(&b.component));
         layouts.retain(|kind, _| *kind == source || inputs.iter().any(|input| input.source == *kind));
