@@ -1,14 +1,12 @@
 //! Add-ons that come as one tar archive each, as cuDNN did before CUDA 11.
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
 use super::expansion;
-use super::source::{Components, Content, Inputs, Pinner, Reason, SetNeed, Sink, Source};
+use super::source::{Components, Content, FetchedInput, Inputs, Pinner, Reason, SetNeed, Sink, Source};
 use crate::cache::Store;
-use crate::model::{ImageRequest, Input, Lock, Pin, PinSet, Plan, Platform, Recipe, SourceKind, Table, lock};
+use crate::model::{ImageRequest, Input, Lock, Pin, PinSet, Platform, Recipe, SourceKind, Table, lock};
 use crate::net::Fetcher;
 use crate::oci::tarball;
 use crate::util::Address;
@@ -20,20 +18,13 @@ impl Source for Archives {
         Some(self)
     }
 
-    fn inputs(
-        &self,
-        request: &ImageRequest,
-        components: &Components,
-        lock: &Lock,
-        _: &Store,
-    ) -> Result<Inputs> {
-        let input = |name: &str| {
-            Ok(Input::new(SourceKind::Archive, Some(name), vec![request.archive(name, lock)?.clone()]))
-        };
-        Ok(Inputs {
-            inputs: components.iter().map(|(name, _)| input(name)).collect::<Result<_>>()?,
-            ..Inputs::default()
-        })
+    fn inputs(&self, request: &ImageRequest, chosen: &Components, lock: &Lock, _: &Store) -> Result<Inputs> {
+        let mut inputs = Vec::new();
+        for (name, _) in chosen {
+            let pin = request.archive(name, lock)?.clone();
+            inputs.push(Input::new(SourceKind::Archive, Some(name), vec![pin]));
+        }
+        Ok(Inputs { inputs, ..Inputs::default() })
     }
 
     fn address(&self, pin: &Pin, recipe: &Recipe, _: Platform) -> Option<Address> {
@@ -41,20 +32,14 @@ impl Source for Archives {
         Some(folder.join(&pin.file))
     }
 
-    fn read<'a>(
-        &self,
-        _: &Plan,
-        input: &'a Input,
-        files: &[PathBuf],
-        _: &Store,
-        sink: &mut dyn Sink<'a>,
-    ) -> Result<()> {
-        read_archives(input, files, sink)
+    fn read<'a>(&self, fetched: FetchedInput<'a>, sink: &mut dyn Sink<'a>) -> Result<()> {
+        read_archives(fetched, sink)
     }
 }
 
 /// Reads the tar files of one component.
-pub fn read_archives<'a>(input: &'a Input, files: &[PathBuf], sink: &mut dyn Sink<'a>) -> Result<()> {
+pub fn read_archives<'a>(fetched: FetchedInput<'a>, sink: &mut dyn Sink<'a>) -> Result<()> {
+    let FetchedInput { input, files, .. } = fetched;
     let name = input.component.as_deref().context("the record has archives of no component")?;
     for (pin, file) in input.pins.iter().zip(files) {
         sink.begin(Content::Component { name, package: &pin.name })?;

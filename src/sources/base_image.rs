@@ -1,4 +1,4 @@
-//! Base images, brought into the cache with their layers byte for byte.
+//! Fetches base images into the cache, with their layers unchanged.
 
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
@@ -17,18 +17,21 @@ use crate::util::{files, locked, report};
 
 /// The OCI layout inside a mirror folder.
 const MIRROR_LAYOUT: &str = "images";
-/// What users see each of its layers called.
+/// The name shown for each layer of a base image.
 pub const NAME: &str = "base image";
+const OCI_LAYER_TYPES: [MediaType; 3] =
+    [MediaType::ImageLayer, MediaType::ImageLayerGzip, MediaType::ImageLayerZstd];
 
 pub struct Pulled {
     pub config: ImageConfiguration,
     pub layers: Vec<Layer>,
-    /// The pinned manifest or index, and the manifest of the platform.
+    /// The digest of the pinned manifest or index.
     root: Sha256,
+    /// The manifest for the platform.
     manifest: Descriptor,
 }
 
-/// `None` for a tag that the lock has no digest for.
+/// The image with its digest; `None` for a tag that the lock does not pin.
 pub fn pinned(image: &ImageName, lock: &Lock) -> Result<Option<BaseImage>> {
     let text = match image {
         ImageName::Layout(place) => {
@@ -46,12 +49,12 @@ pub fn pinned(image: &ImageName, lock: &Lock) -> Result<Option<BaseImage>> {
     text.map(|text| text.parse().map(BaseImage::Registry)).transpose()
 }
 
-/// Where a base on the user's disk lies.
+/// The path of a base image that is on the user's disk.
 pub fn path_of(image: &Option<ImageName>) -> Option<&Path> {
     if let Some(ImageName::Layout(place)) = image { Some(Path::new(place)) } else { None }
 }
 
-/// The base image of a plan, if it has one. A layer that `--cache-from` has is left there.
+/// The base image of a plan, if any. Layers that `--cache-from` has are not downloaded.
 pub fn of_plan(plan: &Plan, network: Network, check: Check) -> Result<Option<Pulled>> {
     let on_disk = |base: &BaseImage| plan.locations.local.get(&base.digest()).map(PathBuf::as_path);
     let get = |base| get(base, on_disk(base), plan.platform, network, check);
@@ -68,7 +71,7 @@ pub fn fetch(
     get(base, on_disk, platform, Network { cache: &BuildCache::new(network.store), ..network }, Check::Hash)
 }
 
-/// Takes each blob from the first place that has it: the cache, a mirror folder, or the image's own.
+/// Takes each blob from the cache, else from a mirror folder, else from the image's origin.
 fn get(
     base: &BaseImage,
     on_disk: Option<&Path>,
@@ -76,7 +79,7 @@ fn get(
     network: Network,
     check: Check,
 ) -> Result<Pulled> {
-    let places = Arc::new(Places {
+    let blobs = Arc::new(BlobSources {
         store: network.store.clone(),
         cache: network.cache.clone(),
         check,
@@ -86,15 +89,14 @@ fn get(
         registry: network.registry.clone(),
         origin: Mutex::default(),
     });
-    let pulled = places.pull(base.digest(), platform).with_context(|| match base {
+    let pulled = blobs.pull(base.digest(), platform).with_context(|| match base {
         BaseImage::Registry(pinned) => format!("cannot get the base image {pinned}"),
         BaseImage::Layout(local) => format!("cannot read the base image {}", local.sha256.prefixed()),
     })?;
     if let BaseImage::Registry(pinned) = base {
-        pulled
-            .layers
-            .iter()
-            .for_each(|layer| registry::remember(network.store, layer.digest, &pinned.reference));
+        for layer in &pulled.layers {
+            registry::remember(network.store, layer.digest, &pinned.reference);
+        }
     }
     Ok(pulled)
 }
@@ -104,7 +106,7 @@ impl Pulled {
     pub fn save_in_mirror(&self, store: &Arc<Store>, folder: &Path) -> Result<()> {
         let image = Image { root: self.manifest.clone(), blobs: store.clone() };
         oci::write_layout(&image, &folder.join(MIRROR_LAYOUT), &[])?;
-        // The index is what the lock pins, though its other platforms are not copied.
+        // The lock pins the index, so the mirror needs the index too.
         let index = fs_err::read(store.blob_path(self.root))?;
         files::replace(&blob_folder(folder).join(self.root.to_string()), &index)
     }
@@ -114,8 +116,8 @@ fn blob_folder(mirror: &Path) -> PathBuf {
     mirror.join(MIRROR_LAYOUT).join("blobs/sha256")
 }
 
-/// An image's blobs, each of which comes into the cache when it is first opened.
-struct Places {
+/// An image's blobs. Each is copied into the cache when first opened.
+struct BlobSources {
     store: Arc<Store>,
     cache: BuildCache,
     check: Check,
@@ -123,30 +125,29 @@ struct Places {
     base: BaseImage,
     on_disk: Option<PathBuf>,
     registry: registry::Client,
-    /// Opened only when a blob is nowhere else.
+    /// The image in its registry or layout, opened only if a blob is nowhere else.
     origin: Mutex<Option<Image>>,
 }
 
-impl Blobs for Places {
+impl Blobs for BlobSources {
     fn open(&self, blob: &Descriptor) -> Result<Box<dyn Read + Send>> {
         self.ensure_cached(blob)?;
         Blobs::open(&*self.store, blob)
     }
 }
 
-impl Places {
+impl BlobSources {
     fn pull(self: &Arc<Self>, root: Sha256, platform: Platform) -> Result<Pulled> {
         let image = Image { root: self.describe_root(root)?, blobs: self.clone() };
-        let (variant, refusal) = match (image.for_platform(platform), &image.manifests()?[..]) {
-            (Ok(variant), _) => (variant, None),
+        let may_be_mislabelled = image.manifests()?.len() == 1 && platform == Platform::I386;
+        let (Variant { descriptor, manifest, config }, wrong_platform) = match image.for_platform(platform) {
+            Ok(variant) => (variant, None),
             // Old 32-bit images were built on 64-bit machines, and their configuration says amd64.
-            (Err(refusal), [_]) if platform == Platform::I386 => match image.for_platform(Platform::Amd64) {
-                Ok(variant) => (variant, Some(refusal)),
-                Err(_) => return Err(refusal),
-            },
-            (Err(refusal), _) => return Err(refusal),
+            Err(error) if may_be_mislabelled && let Ok(variant) = image.for_platform(Platform::Amd64) => {
+                (variant, Some(error))
+            }
+            Err(error) => return Err(error),
         };
-        let Variant { descriptor, manifest, config } = variant;
         ensure!(*config.os() == Os::Linux, "it is an image of {}, not of Linux", config.os());
         let diff_ids = config.rootfs().diff_ids();
         ensure!(
@@ -154,9 +155,9 @@ impl Places {
             "its manifest and configuration list different layers"
         );
         let layers = manifest.layers().par_iter().zip(diff_ids).map(|(blob, diff_id)| {
-            let in_oci_terms =
+            let oci_blob =
                 Descriptor::new(layer_type(blob.media_type())?, blob.size(), blob.digest().clone());
-            let layer = self.layer(&in_oci_terms)?;
+            let layer = self.layer(&oci_blob)?;
             ensure!(
                 layer.diff_id.prefixed() == *diff_id,
                 "its layer {} does not unpack to what its configuration says",
@@ -165,18 +166,18 @@ impl Places {
             Ok(layer)
         });
         let layers: Vec<_> = layers.collect::<Result<_>>()?;
-        match refusal {
-            Some(refusal) if platform_of_shell(&layers) != Some(platform) => Err(refusal),
+        match wrong_platform {
+            Some(error) if platform_of_shell(&layers) != Some(platform) => Err(error),
             _ => Ok(Pulled { layers, config, root, manifest: descriptor }),
         }
     }
 
     fn layer(&self, blob: &Descriptor) -> Result<Layer> {
         let key = layer::index_key(blob)?;
-        let is_held =
+        let is_cached =
             |layer: &Layer| layer.descriptor() == *blob && self.cache.holds(layer, NAME, self.check);
-        if let Some(known) = self.cache.record(RecordKind::Index, key).filter(is_held) {
-            return Ok(known);
+        if let Some(layer) = self.cache.record(RecordKind::Index, key).filter(is_cached) {
+            return Ok(layer);
         }
         self.ensure_cached(&oci::titled(blob.clone(), NAME))?;
         layer::index(&self.store, blob).inspect(|layer| self.cache.collect(RecordKind::Index, key, layer))
@@ -224,7 +225,7 @@ impl Places {
         Ok(())
     }
 
-    /// Keeps what `source` yields if that is `blob`, and tells whether it was.
+    /// Copies `source` into the cache, and returns whether the content matches `blob`.
     fn copy_in(&self, source: impl Read, blob: &Descriptor, verb: &str) -> Result<bool> {
         let mut source = registry::progress(verb, blob).wrap_read(source.take(blob.size().saturating_add(1)));
         let mut writer = self.store.blob_writer()?;
@@ -259,17 +260,13 @@ fn platform_of_shell(layers: &[Layer]) -> Option<Platform> {
     layer::stack(layers).open(&ImagePath::lexical("bin/sh"))?.1.elf.as_deref()?.platform()
 }
 
-/// The same bytes under OCI's name for them: one manifest must not mix the two families.
+/// Converts Docker's media types to OCI's, because one manifest must not mix the two.
 fn layer_type(media_type: &MediaType) -> Result<MediaType> {
-    Ok(match (media_type, media_type.as_ref()) {
-        (MediaType::ImageLayer | MediaType::ImageLayerGzip | MediaType::ImageLayerZstd, _) => {
-            media_type.clone()
-        }
-        (_, "application/vnd.docker.image.rootfs.diff.tar.gzip") => MediaType::ImageLayerGzip,
-        (_, "application/vnd.docker.image.rootfs.diff.tar.zstd") => MediaType::ImageLayerZstd,
-        (_, "application/vnd.docker.image.rootfs.diff.tar") => MediaType::ImageLayer,
-        (_, other) => {
-            bail!("it has a layer of type {other:?}, which cannot be built on; choose another base")
-        }
+    Ok(match media_type.as_ref() {
+        "application/vnd.docker.image.rootfs.diff.tar.gzip" => MediaType::ImageLayerGzip,
+        "application/vnd.docker.image.rootfs.diff.tar.zstd" => MediaType::ImageLayerZstd,
+        "application/vnd.docker.image.rootfs.diff.tar" => MediaType::ImageLayer,
+        _ if OCI_LAYER_TYPES.contains(media_type) => media_type.clone(),
+        other => bail!("it has a layer of type {other:?}, which cannot be built on; choose another base"),
     })
 }

@@ -1,4 +1,4 @@
-//! Everything that some plans are built from.
+//! Fetches everything that a list of plans is built from.
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -12,12 +12,12 @@ use crate::net::{Checked, Download, Missing, Network};
 /// The inputs of some plans, checked and on disk.
 pub struct Fetched {
     pub downloads: Vec<Download>,
-    /// One for each download.
+    /// The file of each download.
     pub files: Vec<Checked>,
     pub bases: Vec<base_image::Pulled>,
 }
 
-/// Offline, the error lists all that is missing.
+/// Fetches the inputs. Offline, the error lists every missing one.
 pub fn fetch_inputs(plans: &[Plan], network: Network) -> Result<Fetched> {
     let (mut bases, mut missing) = (Vec::new(), Missing::default());
     for plan in plans {

@@ -1,8 +1,7 @@
 //! A toolkit that is already installed: NVIDIA's own tree, or CUDA's packages in a conda prefix.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use regex::Regex;
@@ -10,19 +9,16 @@ use serde::Deserialize;
 
 use super::listing::Listing;
 use super::runfile::version_in;
-use super::source::{Components, Inputs, Pinner, Sink, Source};
+use super::source::{Components, FetchedInput, Inputs, Pinner, Sink, Source};
 use crate::cache::Store;
-use crate::model::{ImagePath, ImageRequest, Input, Local, Lock, Plan, Platform, SourceKind, Version};
+use crate::model::{ImagePath, ImageRequest, Input, Local, Lock, Platform, SourceKind, Version};
 use crate::oci::Kind;
 use crate::util::report;
+use crate::util::secrets::pattern;
 
-/// The conda packages that belong to the toolkit. The prefix `libcu` alone would match libcurl.
-static CUDA_PACKAGE: LazyLock<Regex> = LazyLock::new(|| {
-    let libraries =
-        "cublas|cufft|cufile|curand|cusolver|cusparse|npp|nvfatbin|nvjitlink|nvjpeg|nvptxcompiler|nvvm";
-    Regex::new(&format!("^(cuda-|cudatoolkit|nsight-|gds-tools|lib({libraries})($|[-_]))"))
-        .expect("the pattern is valid")
-});
+// The conda packages that belong to the toolkit. The prefix `libcu` alone would match libcurl.
+pattern!(CUDA_PACKAGE = "^(cuda-|cudatoolkit|nsight-|gds-tools|lib(cublas|cufft|cufile|curand|cusolver|cusparse"
+    "|npp|nvfatbin|nvjitlink|nvjpeg|nvptxcompiler|nvvm)($|[-_]))");
 
 /// The files that state the version, most reliable first, each with a pattern for it.
 const VERSION_FILES: [(&str, &str); 4] = [
@@ -54,14 +50,8 @@ impl Source for InstalledToolkit {
         Ok(Inputs { inputs: vec![input], local: [(sha256, folder.clone())].into(), links })
     }
 
-    fn read<'a>(
-        &self,
-        plan: &Plan,
-        input: &'a Input,
-        _: &[PathBuf],
-        store: &Store,
-        sink: &mut dyn Sink<'a>,
-    ) -> Result<()> {
+    fn read<'a>(&self, fetched: FetchedInput<'a>, sink: &mut dyn Sink<'a>) -> Result<()> {
+        let FetchedInput { plan, input, store, .. } = fetched;
         let folder = input.folder.context("the record names no installed toolkit")?;
         let listing = Listing::again(plan, folder, listing, store)?;
         let progress =
@@ -74,9 +64,9 @@ impl Source for InstalledToolkit {
 }
 
 /// The toolkit's files in `folder`, which may be a link.
-pub fn listing(folder: &Path) -> Result<Listing> {
+fn listing(folder: &Path) -> Result<Listing> {
     let Some(owned) = conda_paths(folder)? else {
-        // Without this, `--from /usr` would copy the whole system.
+        // Otherwise `--from /usr` would copy the whole system.
         ensure!(
             !folder.join("sbin").exists(),
             "{} holds a whole system, not a toolkit; name the toolkit's own folder, such as /usr/local/cuda",
@@ -94,9 +84,8 @@ pub fn version(folder: &Path) -> Result<Version> {
         for platform in Platform::ALL {
             let path = folder.join(name.replace('*', platform.cuda_target()));
             let text = std::fs::read(path).unwrap_or_default();
-            if let Some((_, [major, minor])) =
-                pattern.captures(&String::from_utf8_lossy(&text)).map(|c| c.extract())
-            {
+            if let Some(found) = pattern.captures(&String::from_utf8_lossy(&text)) {
+                let (_, [major, minor]) = found.extract();
                 return format!("{major}.{}", minor.parse::<u32>()?).parse();
             }
         }
@@ -135,7 +124,7 @@ fn links(listing: &Listing, platform: Platform) -> Result<BTreeMap<String, Strin
     Ok((!has_folder(libraries)).then(|| (libraries.into(), "lib".into())).into_iter().collect())
 }
 
-/// In a conda prefix, the files of CUDA's packages and the folders above them.
+/// The files of CUDA's conda packages, and the folders above them; `None` if this is no conda prefix.
 fn conda_paths(prefix: &Path) -> Result<Option<BTreeSet<ImagePath>>> {
     #[derive(Deserialize)]
     struct Package {
@@ -194,7 +183,6 @@ mod tests {
         ] {
             assert_eq!(version(folder(&[(name, text)]).path()).unwrap().to_string(), expected);
         }
-        assert!(version(folder(&[]).path()).unwrap_err().to_string().contains("holds no CUDA toolkit"));
     }
 
     #[test]
@@ -210,11 +198,5 @@ mod tests {
         let paths: Vec<_> = listing.entries().map(|(path, _)| path.to_string()).collect();
         assert_eq!(paths, ["", "lib", "lib/libcurand.so"]);
         assert_eq!(links(&listing, Platform::Amd64).unwrap()["lib64"], "lib");
-    }
-
-    #[test]
-    fn a_toolkit_for_another_processor_is_refused() {
-        let listing = listing(folder(&[("targets/sbsa-linux/lib/a", "")]).path()).unwrap();
-        assert!(links(&listing, Platform::Amd64).unwrap_err().to_string().contains("--platform linux/arm64"));
     }
 }

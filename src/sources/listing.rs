@@ -28,16 +28,16 @@ struct Item {
     meta: Meta,
     /// The inode, mtime and ctime: any edit changes at least one.
     stamp: (u64, [i64; 4]),
-    /// Whether the item stands for what a link at its path leads to.
+    /// Whether the item describes the target of the link at its path.
     #[serde(skip)]
     is_followed: bool,
 }
 
-/// What a walk does with one path.
-pub enum Step {
+/// The action of a walk for one path.
+pub enum WalkAction {
     Skip,
     Keep,
-    /// Lists what this link leads to in its place.
+    /// Lists the link's target in place of the link.
     Follow,
     /// Lists this link with another target.
     Relink(LinkTarget),
@@ -52,21 +52,24 @@ impl Listing {
 
     /// Lists the paths that `keep` accepts, and does not enter a folder that it refuses.
     pub fn filtered(path: &Path, keep: impl Fn(&ImagePath) -> bool) -> Result<Self> {
-        Self::walk(path, |path, _| Ok(if keep(path) { Step::Keep } else { Step::Skip }))
+        Self::walk(path, |path, _| Ok(if keep(path) { WalkAction::Keep } else { WalkAction::Skip }))
     }
 
-    /// Lists each path below the root as `step` says.
-    pub fn walk(path: &Path, mut step: impl FnMut(&ImagePath, FileType) -> Result<Step>) -> Result<Self> {
+    /// Lists each path below the root as `choose` says.
+    pub fn walk(
+        path: &Path,
+        mut choose: impl FnMut(&ImagePath, FileType) -> Result<WalkAction>,
+    ) -> Result<Self> {
         let root = fs_err::canonicalize(path)?;
         let mut items = Vec::new();
-        let mut pending = vec![(ImagePath::default(), Step::Keep)];
-        while let Some((path, chosen)) = pending.pop() {
+        let mut pending = vec![(ImagePath::default(), WalkAction::Keep)];
+        while let Some((path, action)) = pending.pop() {
             let on_disk = disk_path(&root, &path);
-            let item = match chosen {
-                Step::Skip => continue,
-                Step::Keep => Item::of(path, &on_disk, false)?,
-                Step::Follow => Item::of(path, &on_disk, true)?,
-                Step::Relink(target) => {
+            let item = match action {
+                WalkAction::Skip => continue,
+                WalkAction::Keep => Item::of(path, &on_disk, false)?,
+                WalkAction::Follow => Item::of(path, &on_disk, true)?,
+                WalkAction::Relink(target) => {
                     Item { meta: Meta::symlink(target), ..Item::of(path, &on_disk, false)? }
                 }
             };
@@ -74,8 +77,8 @@ impl Listing {
                 for child in fs_err::read_dir(&on_disk)? {
                     let child = child?;
                     let path = item.path.join(child.file_name().as_bytes())?;
-                    let chosen = step(&path, child.file_type()?)?;
-                    pending.push((path, chosen));
+                    let action = choose(&path, child.file_type()?)?;
+                    pending.push((path, action));
                 }
             }
             items.push(item);
@@ -147,7 +150,7 @@ impl Listing {
                 visit(Entry { path, meta, body: Body::Empty })?;
                 continue;
             };
-            let mut content = fs_err::File::open(disk_path(&self.root, &path))?.take(size);
+            let mut content = fs_err::File::open(self.on_disk(&path))?.take(size);
             visit(Entry { path, meta, body: Body::Plain(&mut content) })?;
             self.check_unchanged(item)?;
         }
@@ -156,21 +159,21 @@ impl Listing {
 
     /// A hash of the names, modes, links and contents.
     pub fn fingerprint(&self, store: &Store) -> Result<Sha256> {
-        self.remembered("fingerprints", store, || {
+        self.cached("fingerprints", store, || {
             let hashed =
                 self.items.par_iter().map(|item| Ok((&item.path, &item.meta, self.content_hash(item)?)));
             Sha256::of_json(&hashed.collect::<Result<Vec<_>>>()?)
         })
     }
 
-    /// The files in which `find` finds something. `kind` names the search in the cache.
+    /// Runs `find` on every file, and returns the findings. `kind` names the search in the cache.
     pub fn search<T: Serialize + DeserializeOwned + Send>(
         &self,
         kind: &str,
         store: &Store,
         find: fn(&Path) -> Result<Option<T>>,
     ) -> Result<Vec<(ImagePath, T)>> {
-        self.remembered(kind, store, || {
+        self.cached(kind, store, || {
             let files = self.items.par_iter().filter(|item| matches!(item.meta.kind, Kind::File { .. }));
             let found = files
                 .map(|item| Ok(find(&self.on_disk(&item.path))?.map(|found| (item.path.clone(), found))));
@@ -178,32 +181,32 @@ impl Listing {
         })
     }
 
-    /// A result of reading the files, which the cache keeps until a size, a time or cudaimg's version changes.
-    fn remembered<T: Serialize + DeserializeOwned>(
+    /// Caches a result of reading the files, until a size, a time or cudaimg's version changes.
+    fn cached<T: Serialize + DeserializeOwned>(
         &self,
         kind: &str,
         store: &Store,
-        make: impl FnOnce() -> Result<T>,
+        compute: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let key =
             Sha256::of_json(&(env!("CARGO_PKG_VERSION"), self.root.as_os_str().as_bytes(), &self.items))?;
-        if let Some(known) = store.record(kind, key) {
-            return Ok(known);
+        if let Some(result) = store.record(kind, key) {
+            return Ok(result);
         }
-        let made = make()?;
-        store.put_record(kind, key, &made)?;
-        Ok(made)
+        let result = compute()?;
+        store.put_record(kind, key, &result)?;
+        Ok(result)
     }
 
     fn content_hash(&self, item: &Item) -> Result<Option<Sha256>> {
         let Kind::File { .. } = item.meta.kind else { return Ok(None) };
-        let (hash, _) = Sha256::of_file(&disk_path(&self.root, &item.path))?;
+        let (hash, _) = Sha256::of_file(&self.on_disk(&item.path))?;
         self.check_unchanged(item)?;
         Ok(Some(hash))
     }
 
     fn check_unchanged(&self, listed: &Item) -> Result<()> {
-        let on_disk = disk_path(&self.root, &listed.path);
+        let on_disk = self.on_disk(&listed.path);
         let now = Item::of(listed.path.clone(), &on_disk, listed.is_followed)?;
         let same = now.stamp == listed.stamp && now.meta == listed.meta;
         ensure!(same, "{} changed while it was being read; try again", on_disk.display());
@@ -229,7 +232,7 @@ impl Item {
     }
 }
 
-/// For a single file, `join` would add a trailing slash.
+/// Joins the paths. If the root is a single file, `join` alone would add a trailing slash.
 fn disk_path(root: &Path, path: &ImagePath) -> PathBuf {
     if path.is_root() { root.to_owned() } else { root.join(path.as_path()) }
 }

@@ -32,4 +32,4 @@ pub use python::PythonPackages;
 #[cfg(any(test, fuzzing))]
 pub use runfile::PatchManifest;
 pub use runfile::{Runfile, UnusablePatch, has_own_runfiles, pin_own_runfiles};
-pub use source::{Content, Pinner, Reason, SetNeed, Sink};
+pub use source::{Content, FetchedInput, Pinner, Reason, SetNeed, Sink};

@@ -1,4 +1,4 @@
-//! The seam for package ecosystems: names resolve to pins, and pins install as entries.
+//! The interface of a package ecosystem: names resolve to pins, and pins install as entries.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -19,7 +19,7 @@ pub trait PackageResolver: Sync {
     /// The name of the request's set in that table, if the request has such packages.
     fn set_name(&self, request: &ImageRequest) -> Option<String>;
 
-    /// What `set` lacks, in words that follow "the lock lacks".
+    /// Describes the pins that `set` lacks, as a phrase to follow "the lock lacks".
     fn missing(&self, need: &PackageNeed, set: &PinSet, lock: &Lock) -> Option<(String, Reason)>;
 
     /// Completes `set`. With `update`, packages that are pinned already may move too.
@@ -38,7 +38,7 @@ pub trait PackageResolver: Sync {
     }
 }
 
-/// What one set of packages in a lock has to cover.
+/// The packages that one set of a lock must pin.
 #[derive(Clone)]
 pub struct PackageNeed {
     pub set: String,
@@ -52,7 +52,7 @@ pub struct PackageNeed {
 
 /// Installs pinned packages into layers.
 pub trait PackageSet: PackageResolver {
-    /// What later layers need to know about an installed layer. The cache keeps it.
+    /// The facts about an installed layer that later layers need. The cache keeps them.
     type Installed: Serialize + DeserializeOwned + Send;
 
     /// Whether each layer is installed onto the ones before it. Otherwise the layers are made in parallel,
@@ -66,7 +66,7 @@ pub trait PackageSet: PackageResolver {
 
     fn download(plan: &Plan, pin: &Pin) -> Result<Download>;
 
-    /// All that decides a layer's files, apart from its pins and the layers below it.
+    /// Everything that decides a layer's files, apart from its pins and the layers below it.
     fn cache_key(plan: &Plan) -> impl Serialize;
 
     /// Gives the layer's entries to `writer`. `files` are the downloads of its pins.

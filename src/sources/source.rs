@@ -14,19 +14,19 @@ use crate::net::{Download, Fetcher};
 use crate::oci::Entry;
 use crate::util::Address;
 
-/// Components by their names.
+/// Components with their names.
 pub type Components = [(String, Component)];
 
 /// One of the forms in which NVIDIA ships a toolkit.
 pub trait Source: Sync {
-    /// Pins the source's downloads; `None` if it has no downloads.
+    /// The source's pinner; `None` if the source has no downloads.
     fn pinner(&self) -> Option<&dyn Pinner>;
 
-    /// The inputs that supply `components`, using only pins that `lock` already has.
+    /// The inputs that supply the `chosen` components, using only pins that `lock` already has.
     fn inputs(
         &self,
         request: &ImageRequest,
-        components: &Components,
+        chosen: &Components,
         lock: &Lock,
         store: &Store,
     ) -> Result<Inputs>;
@@ -46,30 +46,34 @@ pub trait Source: Sync {
         true
     }
 
-    /// Passes the entries of `input` to `sink`. `files` are the verified downloads of its pins.
-    fn read<'a>(
-        &self,
-        plan: &Plan,
-        input: &'a Input,
-        files: &[PathBuf],
-        store: &Store,
-        sink: &mut dyn Sink<'a>,
-    ) -> Result<()>;
+    /// Passes the input's entries to `sink`.
+    fn read<'a>(&self, fetched: FetchedInput<'a>, sink: &mut dyn Sink<'a>) -> Result<()>;
 }
 
+/// An input of a plan, ready to be read.
+#[derive(Clone, Copy)]
+pub struct FetchedInput<'a> {
+    pub plan: &'a Plan,
+    pub input: &'a Input,
+    /// The verified download of each of the input's pins.
+    pub files: &'a [PathBuf],
+    pub store: &'a Store,
+}
+
+/// Adds a source's downloads to a lock.
 pub trait Pinner: Sync {
     fn table(&self) -> Table;
 
     /// The pin sets that `components` need from that table.
     fn needs(&self, request: &ImageRequest, components: &Components) -> Vec<SetNeed>;
 
-    /// What `set` lacks, as a phrase to follow "the lock lacks".
+    /// Describes the pins that `set` lacks, as a phrase to follow "the lock lacks".
     fn missing(&self, need: &SetNeed, set: &PinSet) -> Option<(String, Reason)>;
 
     /// Returns `set` with the missing pins added.
     fn resolve(&self, need: &SetNeed, set: &PinSet, fetcher: &Fetcher) -> Result<PinSet>;
 
-    /// Where a pin made on first use comes from, as a phrase to follow the pin's name.
+    /// The origin of a pin made on first use, as a phrase to follow the pin's name.
     fn pin_origin(&self) -> &'static str {
         ""
     }
@@ -102,13 +106,13 @@ impl SetNeed {
     }
 }
 
-/// Why a lock lacks a pin.
+/// The reason why a lock lacks a pin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {
     /// The recipe and the lock disagree.
     Missing,
-    /// By design, the first build pins it.
+    /// The first build pins the file, by design.
     FirstUse,
     /// No checksum is public, and only `cudaimg lock RECIPE` records one.
     Unpublished,
@@ -129,7 +133,7 @@ pub fn pins_named(request: &ImageRequest, set: &PinSet, kind: &str, names: &[Str
     Ok(names.iter().filter_map(|name| set.get(name)).cloned().collect())
 }
 
-/// What a source adds to a plan.
+/// A source's part of a plan.
 #[derive(Default)]
 pub struct Inputs {
     pub inputs: Vec<Input>,
@@ -141,7 +145,7 @@ pub struct Inputs {
 
 /// Receives entries, with their paths in the download. Of two entries for one path, the first wins.
 pub trait Sink<'a> {
-    /// Says what the next entries are, which at first is `Content::Toolkit`.
+    /// Declares the content of the next entries. The default is `Content::Toolkit`.
     fn begin(&mut self, content: Content<'a>) -> Result<()>;
     fn add(&mut self, entry: Entry) -> Result<()>;
     /// Warns now, and in every later build that reuses these layers.

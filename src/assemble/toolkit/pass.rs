@@ -11,7 +11,7 @@ use super::patches::Patches;
 use crate::cache::Store;
 use crate::model::{ImagePath, Input, Pin, Plan, Python, Sha256};
 use crate::oci::{Encoding, Entry, Kind, Layer, Meta, Tree};
-use crate::sources::{Content, Sink, UnusablePatch, source_of};
+use crate::sources::{Content, FetchedInput, Sink, UnusablePatch, source_of};
 
 /// One input, and the parts that the image takes from it.
 pub struct Pass<'a> {
@@ -70,7 +70,8 @@ impl<'a> Pass<'a> {
             input: self.input,
             content: Content::Toolkit,
         };
-        source_of(self.input.source).read(self.plan, self.input, files, store, &mut sink)?;
+        let fetched = FetchedInput { plan: self.plan, input: self.input, files, store };
+        source_of(self.input.source).read(fetched, &mut sink)?;
         sink.begin(Content::Toolkit)?;
         sink.patches.finish(&mut sink.packer)?;
         sink.packer.finish()

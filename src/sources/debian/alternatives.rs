@@ -1,16 +1,16 @@
-//! The links of `update-alternatives`, from reading the packages' scripts instead of running them.
+//! Creates the links of `update-alternatives`, by reading the packages' scripts instead of running them.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 use anyhow::Result;
-use regex::{Captures, Regex};
+use regex::Captures;
 use serde::{Deserialize, Serialize};
 
 use crate::model::ImagePath;
 use crate::oci::{Kind, LayerWriter, RootFs};
+use crate::util::secrets::pattern;
 
-/// Keeps a script whose variables double each other from filling the memory.
+/// This limit keeps a script whose variables double each other from filling the memory.
 const MAX_VARIABLE_BYTES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub struct Alternative {
     followers: Vec<Link>,
 }
 
-/// `path` leads to `/etc/alternatives/<name>`, and that to `target`.
+/// `path` links to `/etc/alternatives/<name>`, which links to `target`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Link {
     path: String,
@@ -29,8 +29,7 @@ struct Link {
 }
 
 impl Alternative {
-    /// The file by which `update-alternatives` knows that no user made the link, so that
-    /// a better choice may replace it later.
+    /// The state file of `update-alternatives`. Its `auto` mode lets a better choice replace the link later.
     fn record(&self) -> String {
         let Self { priority, main, followers } = self;
         let links: String = followers.iter().map(|link| format!("{}\n{}\n", link.name, link.path)).collect();
@@ -41,10 +40,9 @@ impl Alternative {
 
 /// The `--install` calls whose arguments are plain words, or variables set to plain words.
 pub fn declared_in(script: &str) -> Vec<Alternative> {
-    static VARIABLE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?-u)\$(?:(\w+)|\{(\w+)\})").expect("the pattern is valid"));
+    pattern!(VARIABLE = r"(?-u)\$(?:(\w+)|\{(\w+)\})");
     let mut variables = BTreeMap::new();
-    let mut found = Vec::new();
+    let mut alternatives = Vec::new();
     for line in script.replace("\\\n", " ").lines() {
         let line = VARIABLE.replace_all(line, |used: &Captures| {
             let name = used.get(1).or(used.get(2)).map_or("", |name| name.as_str());
@@ -56,9 +54,9 @@ pub fn declared_in(script: &str) -> Vec<Alternative> {
         {
             variables.insert(name.to_owned(), value.to_owned());
         }
-        found.extend(install_call(&words));
+        alternatives.extend(install_call(&words));
     }
-    found
+    alternatives
 }
 
 fn install_call(words: &[String]) -> Option<Alternative> {
@@ -73,11 +71,8 @@ fn link(words: &[&str]) -> Option<Link> {
     let &[path, name, target] = words.first_chunk()?;
     let is_plain =
         [path, name, target].iter().all(|word| !word.contains(['$', '`']) && ImagePath::new(word).is_ok());
-    (is_plain && path.starts_with('/') && target.starts_with('/') && !name.contains('/')).then(|| Link {
-        path: path.into(),
-        name: name.into(),
-        target: target.into(),
-    })
+    let is_valid = is_plain && path.starts_with('/') && target.starts_with('/') && !name.contains('/');
+    is_valid.then(|| Link { path: path.into(), name: name.into(), target: target.into() })
 }
 
 /// Links each name to its choice of highest priority, unless the base image has a better one.
@@ -88,9 +83,9 @@ pub fn install<'a>(
 ) -> Result<()> {
     let mut best = BTreeMap::<&str, &Alternative>::new();
     for choice in declared.filter(|choice| root.exists(&choice.main.target)) {
-        let held = best.entry(&choice.main.name).or_insert(choice);
-        if choice.priority > held.priority {
-            *held = choice;
+        let current = best.entry(&choice.main.name).or_insert(choice);
+        if choice.priority > current.priority {
+            *current = choice;
         }
     }
     for (name, choice) in best {
@@ -105,11 +100,11 @@ pub fn install<'a>(
             root.write(writer, &record_path, choice.record())?;
         }
         for Link { path, name, target } in std::iter::once(&choice.main).chain(&choice.followers) {
-            let there = root.tree.get(&writer.real_path(&ImagePath::new(path)?)?);
-            if root.exists(target) && there.is_none_or(|node| matches!(node.meta.kind, Kind::Symlink(_))) {
-                let between = format!("/etc/alternatives/{name}");
-                root.link(writer, &between, target)?;
-                root.link(writer, path, &between)?;
+            let existing = root.tree.get(&writer.real_path(&ImagePath::new(path)?)?);
+            if root.exists(target) && existing.is_none_or(|node| matches!(node.meta.kind, Kind::Symlink(_))) {
+                let indirection = format!("/etc/alternatives/{name}");
+                root.link(writer, &indirection, target)?;
+                root.link(writer, path, &indirection)?;
             }
         }
     }
@@ -135,11 +130,7 @@ mod tests {
             update-alternatives --install /usr/bin/$1 $1 /usr/bin/vim 30
             update-alternatives --install /../x x /y 30
             update-alternatives --remove w /usr/bin/w.procps"#;
-        let link = |path: &str, name: &str, target: &str| Link {
-            path: path.into(),
-            name: name.into(),
-            target: target.into(),
-        };
+        let link = |path, name, target| link(&[path, name, target]).unwrap();
         let awk = Alternative {
             priority: 5,
             main: link("/usr/bin/awk", "awk", "/usr/bin/mawk"),

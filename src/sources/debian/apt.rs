@@ -1,5 +1,5 @@
-//! Files of a package archive through the machine's apt, which knows the site's mirror,
-//! proxy and credentials.
+//! Downloads from a package archive through the machine's apt, which knows the site's mirror, proxy and
+//! credentials.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -15,17 +15,17 @@ use crate::net::download::client;
 use crate::net::{Download, DownloadProgress, Origin, PackageClient, Place, http, url_below};
 use crate::util::Address;
 
-/// The suites that apt is set up for, each with its archive's address. Empty where there is no apt.
+/// The suites that apt is set up for, each with its archive's address. The list is empty without apt.
 static SOURCES: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
     // Without the first option, apt lists nothing until `apt-get update` has run.
     let options = ["--no-release-info", "--format", "$(RELEASE) $(REPO_URI)", "Created-By: Packages"];
-    let listed = Command::new("apt-get").arg("indextargets").args(options).output();
-    let listed = listed.map(|output| output.stdout).unwrap_or_default();
+    let output = Command::new("apt-get").arg("indextargets").args(options).output();
+    let output = output.map(|output| output.stdout).unwrap_or_default();
     let source = |(suite, uri): (&str, &str)| (suite.to_owned(), uri.trim_end_matches('/').to_owned());
-    String::from_utf8_lossy(&listed).lines().filter_map(|line| line.split_once(' ')).map(source).collect()
+    String::from_utf8_lossy(&output).lines().filter_map(|line| line.split_once(' ')).map(source).collect()
 });
 
-/// A package, or an index under `dists/`: through apt, and then from the makers' own copies.
+/// The places of a package or an index: the machine's apt first, then the distribution's own servers.
 struct ArchiveOrigin {
     archive: PackageArchive,
     is_index: bool,
@@ -63,7 +63,8 @@ impl Origin for ArchiveOrigin {
     }
 }
 
-/// A machine on another release has another suite of the same archive, known by its folder's name.
+/// The addresses of apt's sources for this archive. A machine on another release has other suites, so the
+/// archive's folder name counts as a match too.
 fn matching(sources: &[(String, String)], suites: &[String], urls: &[Address]) -> Vec<String> {
     let folders = urls.iter().flat_map(|url| url.expose().split('/').skip(3)).collect_vec();
     let by_suite = sources.iter().filter(|(suite, _)| suites.contains(suite));
@@ -72,7 +73,7 @@ fn matching(sources: &[(String, String)], suites: &[String], urls: &[Address]) -
     by_suite.chain(by_folder).map(|(_, uri)| uri.clone()).unique().collect()
 }
 
-/// apt, and the address of the file that it is to download.
+/// Downloads the file at this address with apt.
 struct Apt(String);
 
 impl PackageClient for Apt {
@@ -81,14 +82,14 @@ impl PackageClient for Apt {
         url.map_or("apt".into(), |url| format!("apt ({})", http::server(&url)))
     }
 
-    /// The source may be a third party's of the same name.
+    /// The source may be a third party's archive of the same name.
     fn tolerates_mismatch(&self) -> bool {
         true
     }
 
-    fn download(&self, folder: &Path, meter: &DownloadProgress) -> Result<PathBuf> {
-        let searched = env::var_os("PATH").into_iter().flat_map(|path| env::split_paths(&path).collect_vec());
-        let path = env::join_paths(searched.chain(["/usr/lib/apt".into()]))?;
+    fn download(&self, folder: &Path, progress: &DownloadProgress) -> Result<PathBuf> {
+        let folders = env::var_os("PATH").into_iter().flat_map(|path| env::split_paths(&path).collect_vec());
+        let path = env::join_paths(folders.chain(["/usr/lib/apt".into()]))?;
         let file = folder.join("file");
         let mut helper = Command::new("apt-helper");
         helper.env("PATH", path).args(["-o", "Acquire::Retries=3"]);
@@ -104,7 +105,7 @@ impl PackageClient for Apt {
             address = url.into();
         }
         helper.arg("download-file").arg(address).arg(&file);
-        client::run(&mut helper, folder, meter)?;
+        client::run(&mut helper, folder, progress)?;
         // For a `file:` source apt leaves a link, and the cache must hold the bytes.
         if file.is_symlink() {
             let copy = folder.join("copy");

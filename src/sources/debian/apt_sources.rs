@@ -1,4 +1,4 @@
-//! The archive that an image's own apt takes its system from.
+//! Finds a base image's package archive in its apt sources.
 
 use deb822_fast::Deb822;
 use itertools::Itertools;
@@ -6,7 +6,7 @@ use itertools::Itertools;
 use crate::model::PackageArchive;
 use crate::util::Address;
 
-/// Other files there name third parties.
+/// The files that name the system's archive. Other files in that folder name third parties.
 pub const FILES: [&str; 3] = [
     "etc/apt/sources.list.d/debian.sources",
     "etc/apt/sources.list.d/ubuntu.sources",
@@ -14,7 +14,6 @@ pub const FILES: [&str; 3] = [
 ];
 
 /// One suite of one archive.
-#[derive(Debug)]
 pub struct Source {
     url: String,
     suite: String,
@@ -22,7 +21,7 @@ pub struct Source {
     keyrings: Vec<String>,
 }
 
-/// Reads either of apt's forms, as the name of `file` says.
+/// Parses the deb822 form for a `.sources` file, and otherwise the one-line form.
 pub fn parse(file: &str, text: &str) -> Vec<Source> {
     if file.ends_with(".sources") { stanzas(text) } else { text.lines().filter_map(line).collect() }
 }
@@ -45,31 +44,29 @@ fn stanzas(text: &str) -> Vec<Source> {
             words.filter(|word| !word.is_empty()).map(str::to_owned).collect_vec()
         };
         if words("Types").contains(&"deb".into()) && words("Enabled") != ["no"] {
-            sources.extend(words("URIs").into_iter().cartesian_product(words("Suites")).map(
-                |(url, suite)| Source {
+            for (url, suite) in words("URIs").into_iter().cartesian_product(words("Suites")) {
+                sources.push(Source {
                     url,
                     suite,
                     sections: words("Components"),
                     keyrings: words("Signed-By"),
-                },
-            ));
+                });
+            }
         }
     }
     sources
 }
 
-/// The first archive, with its updates and its security archive. `trusted` are the keyrings for a source that names none.
+/// The first archive, with its updates and its security archive. `trusted` are the keyrings for a source with
+/// no `Signed-By`.
 pub fn archive(mut sources: Vec<Source>, trusted: &[String]) -> Option<PackageArchive> {
     let is_security = |source: &Source| source.suite.ends_with("-security");
-    // apt takes nothing from backports unasked, and a flat folder is no system's archive.
+    // apt installs backports only on request, and a flat repository is never the system's archive.
     let is_plain = |suite: &str| suite.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-');
-    sources.retain(|source| {
-        is_plain(&source.suite)
-            && !source.suite.ends_with("-backports")
-            && !source.suite.ends_with("-proposed")
-    });
+    let is_optional = |suite: &str| suite.ends_with("-backports") || suite.ends_with("-proposed");
+    sources.retain(|source| is_plain(&source.suite) && !is_optional(&source.suite));
     let first = sources.iter().find(|source| !is_security(source))?;
-    let own = sources.iter().filter(|source| source.url == first.url && !is_security(source)).collect_vec();
+    let main = sources.iter().filter(|source| source.url == first.url && !is_security(source)).collect_vec();
     let security =
         sources.iter().filter(|source| source.suite == format!("{}-security", first.suite)).collect_vec();
     let urls = |sources: &[&Source]| {
@@ -77,12 +74,12 @@ pub fn archive(mut sources: Vec<Source>, trusted: &[String]) -> Option<PackageAr
         urls.map(|url| Address::from(url.clone())).collect()
     };
     let suites = |sources: &[&Source]| sources.iter().map(|source| source.suite.clone()).unique().collect();
-    let all = [&own[..], &security[..]].concat();
+    let all = [&main[..], &security[..]].concat();
     let keyrings =
         all.iter().flat_map(|source| if source.keyrings.is_empty() { trusted } else { &source.keyrings });
-    let of_release = own.iter().filter(|source| source.suite == first.suite);
+    let of_release = main.iter().filter(|source| source.suite == first.suite);
     Some(PackageArchive {
-        urls: urls(&own),
+        urls: urls(&main),
         // The image may have security updates installed, which its new packages must match.
         suites: suites(&all),
         sections: of_release.flat_map(|source| source.sections.clone()).unique().collect(),

@@ -1,10 +1,11 @@
-//! What `update-ca-certificates` makes: the bundle, and the links by which OpenSSL finds a root.
+//! Does the work of `update-ca-certificates`: the bundle, and the links by which OpenSSL finds a root.
 
 use anyhow::{Context, Result};
 use base64::Engine;
 use bstr::ByteSlice;
 use der::asn1::AnyRef;
 use der::{Decode, Encode, Reader, SliceReader, Tag, Tagged};
+use itertools::Itertools;
 use sha1::{Digest, Sha1};
 
 use super::deb::SmallFiles;
@@ -23,9 +24,9 @@ pub fn is_certificate(path: &ImagePath) -> bool {
 }
 
 /// Trusts the roots that a group of packages ships.
-pub fn install(writer: &mut LayerWriter, kept: &SmallFiles) -> Result<()> {
+pub fn install(writer: &mut LayerWriter, small_files: &SmallFiles) -> Result<()> {
     let (mut bundle, mut list) = (Vec::new(), Vec::new());
-    for (path, pem) in kept.iter().filter(|(path, _)| is_certificate(path)) {
+    for (path, pem) in small_files.iter().filter(|(path, _)| is_certificate(path)) {
         link(writer, &Tree::default(), path, pem)?;
         bundle.extend([pem.trim_end(), b"\n"].concat());
         list.extend([&path.as_bytes()[LISTED_FROM.len()..], b"\n"].concat());
@@ -37,7 +38,7 @@ pub fn install(writer: &mut LayerWriter, kept: &SmallFiles) -> Result<()> {
     Ok(())
 }
 
-/// Trusts the roots that `files` or a package put where an administrator would.
+/// Trusts the roots that `files` or a package put into the folder for local certificates.
 pub fn install_local(writer: &mut LayerWriter, root: &mut RootFs) -> Result<()> {
     let local = ImagePath::new(LOCAL)?;
     let is_file = |path| root.tree.open(path).is_some_and(|(_, node)| node.meta.kind != Kind::Dir);
@@ -52,7 +53,7 @@ pub fn install_local(writer: &mut LayerWriter, root: &mut RootFs) -> Result<()> 
         let pem = root.read_path(path)?;
         let pem = files::decode(pem.as_bytes());
         let pem = pem.trim_end();
-        // A base image has its own in the bundle already.
+        // A base image's own roots are in the bundle already.
         if pem.is_empty() || !bundle.contains(pem) {
             link(writer, &root.tree, path, pem.as_bytes())?;
             added.extend([pem, "\n"]);
@@ -61,7 +62,7 @@ pub fn install_local(writer: &mut LayerWriter, root: &mut RootFs) -> Result<()> 
     if added.is_empty() { Ok(()) } else { root.write(writer, BUNDLE, bundle + &added) }
 }
 
-/// Links a root by its name, and by its hash with the first number that is free.
+/// Links a root by its name, and by its hash with the first free number.
 fn link(writer: &mut LayerWriter, lower: &Tree, path: &ImagePath, pem: &[u8]) -> Result<()> {
     let hash = subject_hash(pem).with_context(|| {
         format!("/{path} is not a certificate in PEM form; `openssl x509 -inform der` converts a binary one")
@@ -78,7 +79,7 @@ fn link(writer: &mut LayerWriter, lower: &Tree, path: &ImagePath, pem: &[u8]) ->
     writer.add_bodiless(free.expect("the numbers do not end"), Meta::symlink(LinkTarget(name)))
 }
 
-/// `openssl x509 -hash`: SHA-1 of the subject's parts, their text in a canonical form.
+/// Computes `openssl x509 -hash`: the SHA-1 of the subject in its canonical form.
 fn subject_hash(pem: &[u8]) -> Option<u32> {
     let lines = pem.lines().skip_while(|line| !line.starts_with(b"-----BEGIN")).skip(1);
     let base64 = bstr::concat(lines.take_while(|line| !line.starts_with(b"-----")).map(<[u8]>::trim));
@@ -109,11 +110,13 @@ fn canonical_attribute(attribute: AnyRef) -> Option<Vec<u8>> {
             .collect(),
         _ => None,
     };
-    let value =
-        match text.map(|text| Vec::from_iter(text.to_ascii_lowercase().split_ascii_whitespace()).join(" ")) {
-            Some(text) => encode(Tag::Utf8String, text.as_bytes())?,
-            None => value.to_der().ok()?,
-        };
+    let value = match text {
+        Some(text) => {
+            let canonical = text.to_ascii_lowercase().split_ascii_whitespace().join(" ");
+            encode(Tag::Utf8String, canonical.as_bytes())?
+        }
+        None => value.to_der().ok()?,
+    };
     encode(Tag::Sequence, &[name.to_der().ok()?, value].concat())
 }
 

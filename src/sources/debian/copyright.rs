@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 
-/// The short names whose text Debian's copyright format fixes, in SPDX's terms. Others, such as
-/// `MIT` and `Artistic`, stand for several texts.
+/// Debian's short names that stand for one text, with their SPDX names. Others, such as `MIT` and `Artistic`,
+/// are ambiguous.
 const SPDX_NAMES: [(&str, &str); 8] = [
     ("apache-2", "Apache-2.0"),
     ("bsd-2-clause", "BSD-2-Clause"),
@@ -17,8 +17,8 @@ const SPDX_NAMES: [(&str, &str); 8] = [
 const GNU_LICENCES: [&str; 8] =
     ["GPL-1.0", "GPL-2.0", "GPL-3.0", "LGPL-2.0", "LGPL-2.1", "LGPL-3.0", "GFDL-1.2", "GFDL-1.3"];
 
-/// The short licence of each `Files` paragraph, once. A file in free form gives none.
-/// Real files break the rules of their format too often for a strict parser.
+/// The distinct licences of the `Files` paragraphs; none for a free-form file. The parser is lenient, because
+/// real files often break the format.
 pub fn licences(copyright: &str) -> Vec<String> {
     fn field<'a>(lines: &[&'a str], name: &str) -> Option<&'a str> {
         let mut fields = lines.iter().filter_map(|line| line.split_once(':'));
@@ -35,7 +35,7 @@ pub fn licences(copyright: &str) -> Vec<String> {
     names.map(|name| name.split_whitespace().join(" ")).unique().collect()
 }
 
-/// All of `licences` as one SPDX expression. `custom` names what SPDX has no sure name for.
+/// Joins `licences` into one SPDX expression. `custom` names a licence that has no certain SPDX name.
 pub fn expression(licences: &[String], mut custom: impl FnMut(&str) -> String) -> Option<String> {
     let terms = licences.iter().map(|licence| {
         // A comma changes which operator binds first.
@@ -54,10 +54,13 @@ pub fn expression(licences: &[String], mut custom: impl FnMut(&str) -> String) -
 
 fn spdx_name(short: &str) -> Option<String> {
     let (short, suffix) = short.strip_suffix('+').map_or((short, "only"), |short| (short, "or-later"));
-    let is = |name: &str| name.trim_end_matches(".0").eq_ignore_ascii_case(short.trim_end_matches(".0"));
-    let gnu = GNU_LICENCES.into_iter().find(|name| is(name)).map(|name| format!("{name}-{suffix}"));
+    let matches = |name: &str| name.trim_end_matches(".0").eq_ignore_ascii_case(short.trim_end_matches(".0"));
+    let gnu = GNU_LICENCES.into_iter().find(|name| matches(name)).map(|name| format!("{name}-{suffix}"));
     gnu.or_else(|| {
-        SPDX_NAMES.into_iter().find(|(name, _)| is(name) && suffix == "only").map(|(_, spdx)| spdx.into())
+        SPDX_NAMES
+            .into_iter()
+            .find(|(name, _)| matches(name) && suffix == "only")
+            .map(|(_, spdx)| spdx.into())
     })
 }
 
@@ -75,22 +78,15 @@ mod tests {
 
     #[test]
     fn a_name_is_translated_only_where_it_is_sure() {
-        let spdx = |names: &[&str]| {
-            expression(&names.iter().map(|name| name.to_string()).collect_vec(), |name| format!("<{name}>"))
-        };
-        assert_eq!(
-            spdx(&["GPL-2+ or Artistic", "Expat"]).unwrap(),
-            "(GPL-2.0-or-later OR <Artistic>) AND MIT"
-        );
-        assert_eq!(
-            spdx(&["lgpl-2.1", "Apache-2.0", "GPL-3.0+"]).unwrap(),
-            "Apache-2.0 AND GPL-3.0-or-later AND LGPL-2.1-only"
-        );
-        assert_eq!(
-            spdx(&["GPL-3+ with Bison exception", "MIT"]).unwrap(),
-            "<GPL-3+ with Bison exception> AND <MIT>"
-        );
-        assert_eq!(spdx(&["GPL-2 or ISC, and Zlib"]).unwrap(), "<GPL-2 or ISC, and Zlib>");
-        assert_eq!(spdx(&[]), None);
+        for (names, expected) in [
+            ("GPL-2+ or Artistic; Expat", "(GPL-2.0-or-later OR <Artistic>) AND MIT"),
+            ("lgpl-2.1; Apache-2.0; GPL-3.0+", "Apache-2.0 AND GPL-3.0-or-later AND LGPL-2.1-only"),
+            ("GPL-3+ with Bison exception; MIT", "<GPL-3+ with Bison exception> AND <MIT>"),
+            ("GPL-2 or ISC, and Zlib", "<GPL-2 or ISC, and Zlib>"),
+        ] {
+            let names = names.split("; ").map(String::from).collect_vec();
+            assert_eq!(expression(&names, |name| format!("<{name}>")).unwrap(), expected);
+        }
+        assert_eq!(expression(&[], str::to_owned), None);
     }
 }

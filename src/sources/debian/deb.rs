@@ -11,7 +11,7 @@ use crate::oci::{Kind, tarball};
 
 const MAX_CONTROL_BYTES: u64 = 32 << 20;
 
-/// Small files of the packages that other files are made from.
+/// The packaged files from which others are generated, such as templates and certificates.
 pub type SmallFiles = BTreeMap<ImagePath, Vec<u8>>;
 
 /// The files of the control tarball, by name.
@@ -50,7 +50,7 @@ fn member(deb: &Path, stem: &str) -> Result<Box<dyn Read>> {
         let entry = entry.context("it is not a Debian package")?;
         if entry.header().identifier().starts_with(stem.as_bytes()) {
             let header = entry.header().clone();
-            // Dropping the entry would read through it; the file stands at its first byte now.
+            // Dropping the entry would skip its content, and the file must stay at the member's first byte.
             std::mem::forget(entry);
             break header;
         }
@@ -58,7 +58,7 @@ fn member(deb: &Path, stem: &str) -> Result<Box<dyn Read>> {
     let left = file.metadata()?.len().saturating_sub(file.stream_position()?);
     ensure!(left >= header.size(), "it is cut short inside its {stem}");
     let stream = file.take(header.size());
-    // Packages of Ubuntu 12.04's time use xz's forerunner, which has no magic number.
+    // Packages from around Ubuntu 12.04 use raw LZMA, which has no magic number.
     if header.identifier().ends_with(b".lzma") {
         let lzma = liblzma::stream::Stream::new_lzma_decoder(tarball::MAX_XZ_MEMORY)?;
         return Ok(Box::new(liblzma::bufread::XzDecoder::new_stream(BufReader::new(stream), lzma)));

@@ -10,25 +10,25 @@ use deb822_fast::Paragraph;
 use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 
-use super::alternatives;
-use super::alternatives::Alternative;
+use super::alternatives::{self, Alternative};
 use super::deb::ControlFiles;
-use crate::model::ImagePath;
+use super::index::Index;
+use crate::model::{ImagePath, Platform};
 use crate::oci::{LayerWriter, RootFs};
 
 pub const STATUS: &str = "var/lib/dpkg/status";
 const UNPACKED: &str = "\nStatus: install ok unpacked\n";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct UnpackedPackage {
     pub name: String,
     architecture: String,
-    /// Its paragraph in `status`.
-    pub(super) stanza: String,
-    /// Lines of the files under `triggers/`, with the file of each.
+    /// The package's paragraph in `status`.
+    stanza: String,
+    /// The package's trigger interests: a file under `triggers/`, and the line for that file.
     interests: Vec<(String, String)>,
-    pub alternatives: Vec<Alternative>,
-    /// The real paths of its shared libraries.
+    pub(super) alternatives: Vec<Alternative>,
+    /// The real paths of the package's shared libraries.
     pub libraries: Vec<ImagePath>,
     #[serde(default)]
     pub(super) has_script: bool,
@@ -39,17 +39,29 @@ impl UnpackedPackage {
         self.stanza = self.stanza.replace(UNPACKED, "\nStatus: install ok installed\n");
     }
 
-    /// For an image that has some of its files and no dpkg: scanners read `status.d`.
+    /// Lists the package in `status.d`, which scanners read in an image without dpkg.
     pub fn record_for_scanners(&self, writer: &mut LayerWriter) -> Result<()> {
         writer.add_file(ImagePath::new(format!("{STATUS}.d/{}", self.name))?, self.stanza.as_bytes(), false)
     }
+}
+
+/// The packages with their relations, for finding dependencies and conflicts.
+pub fn index_of<'a>(
+    packages: impl Iterator<Item = &'a UnpackedPackage>,
+    platform: Platform,
+) -> Result<Index> {
+    let mut index = Index::default();
+    for package in packages {
+        index.add_status(&package.stanza, platform.debian_arch())?;
+    }
+    Ok(index)
 }
 
 /// A package that is being unpacked.
 pub struct Control {
     files: ControlFiles,
     fields: Paragraph,
-    /// Its configuration files, with the MD5 by which dpkg will know that they are unchanged.
+    /// The configuration files, each with the MD5 by which dpkg detects changes.
     conffiles: BTreeMap<ImagePath, Option<String>>,
     list: Vec<u8>,
 }
@@ -96,7 +108,7 @@ impl Control {
         for (kind, file) in self.files.iter().filter(|(kind, _)| *kind != "control") {
             writer.add_file(info(kind)?, &file.content, file.executable)?;
         }
-        // `dpkg --audit` wants one of every package.
+        // `dpkg --audit` expects this file for every package. The package's own file comes first, and wins.
         writer.add_file(info("md5sums")?, b"", false)?;
 
         let stanza = self.stanza();
@@ -129,7 +141,7 @@ fn text_of(files: &ControlFiles, name: &str) -> String {
     files.get(name).map(|file| file.content.to_str_lossy().into_owned()).unwrap_or_default()
 }
 
-/// dpkg notes these while it unpacks. Without them, later installs would not run `ldconfig`.
+/// Parses a trigger interest. Without these records, later installs would not run `ldconfig`.
 fn interest(line: &str, package: &str) -> Option<(String, String)> {
     let (directive, trigger) = line.trim().split_once(char::is_whitespace)?;
     let package = match directive {
@@ -144,15 +156,12 @@ fn interest(line: &str, package: &str) -> Option<(String, String)> {
 }
 
 /// Writes `status` and the triggers: the base image's, and those of `packages`.
-pub fn write_database(writer: &mut LayerWriter, root: &RootFs, packages: &[&UnpackedPackage]) -> Result<()> {
+pub fn write_database(writer: &mut LayerWriter, root: &RootFs, packages: &[UnpackedPackage]) -> Result<()> {
     if packages.is_empty() {
         return Ok(());
     }
-    writer.add_file(
-        ImagePath::new(STATUS)?,
-        merged_status(&root.read(STATUS)?, packages).as_bytes(),
-        false,
-    )?;
+    let status = merged_status(&root.read(STATUS)?, packages);
+    writer.add_file(ImagePath::new(STATUS)?, status.as_bytes(), false)?;
 
     let mut triggers = BTreeMap::<&str, Vec<&str>>::new();
     for (file, line) in packages.iter().flat_map(|package| &package.interests) {
@@ -171,7 +180,7 @@ pub fn write_database(writer: &mut LayerWriter, root: &RootFs, packages: &[&Unpa
     Ok(())
 }
 
-fn merged_status(base: &str, packages: &[&UnpackedPackage]) -> String {
+fn merged_status(base: &str, packages: &[UnpackedPackage]) -> String {
     fn field<'a>(stanza: &'a str, name: &str) -> &'a str {
         stanza.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap_or_default().trim()
     }
@@ -185,11 +194,11 @@ fn merged_status(base: &str, packages: &[&UnpackedPackage]) -> String {
             key.0 == name && (key.1 == architecture || key.1 == "all" || architecture == "all")
         };
         let mut stanza = stanza.clone();
-        let replaced = stanzas.extract_if(.., is_replaced).last();
-        if let Some((_, old)) = replaced
-            .filter(|(_, old)| field(old, "Status").ends_with(" installed") && stanza.contains(UNPACKED))
+        if let Some((_, old)) = stanzas.extract_if(.., is_replaced).last()
+            && field(&old, "Status").ends_with(" installed")
+            && stanza.contains(UNPACKED)
         {
-            // Its script will then see an upgrade, not a first installation.
+            // This field makes the package's script see an upgrade, not a first installation.
             stanza += &format!("Config-Version: {}\n", field(&old, "Version"));
         }
         stanzas.insert((name, architecture), stanza);
@@ -212,10 +221,7 @@ mod tests {
             name: control.fields.get("Package").unwrap().into(),
             architecture: control.fields.get("Architecture").unwrap().into(),
             stanza: control.stanza(),
-            interests: Vec::new(),
-            alternatives: Vec::new(),
-            libraries: Vec::new(),
-            has_script: false,
+            ..UnpackedPackage::default()
         })
     }
 
@@ -224,14 +230,13 @@ mod tests {
 
         #[test]
         fn a_control_file_is_refused_or_makes_one_stanza(
-            lines in prop::collection::vec("(Description: ä|Status: x|Package: (b|\\.\\.|)| more| \\.|\t|#|:|)\r?", 0..5),
+            mut lines in prop::collection::vec("(Description: ä|Status: x|Package: (b|\\.\\.|)| more| \\.|\t|#|:|)\r?", 0..5),
             at in 0..5usize,
         ) {
-            let mut lines = lines;
             lines.insert(at.min(lines.len()), "Package: a\nArchitecture: all".into());
             if let Ok(package) = package(&lines.join("\n")) {
                 prop_assert!(["a", "b"].contains(&&*package.name));
-                let status: deb822_fast::Deb822 = merged_status("", &[&package]).parse().unwrap();
+                let status: deb822_fast::Deb822 = merged_status("", std::slice::from_ref(&package)).parse().unwrap();
                 let stanzas = status.iter().map(|stanza| (stanza.get("Package"), stanza.get("Status")));
                 prop_assert_eq!(Vec::from_iter(stanzas), [(Some(&*package.name), Some("install ok unpacked"))]);
             }
@@ -245,7 +250,7 @@ mod tests {
             let named = |name: &String| package(&format!("Package: {name}\nArchitecture: all")).unwrap();
             let base: String = in_base.iter().rev().map(|name| named(name).stanza + "\n").collect();
             let packages = Vec::from_iter(added.iter().rev().map(named));
-            let status = merged_status(&base, &Vec::from_iter(&packages));
+            let status = merged_status(&base, &packages);
             let names = status.lines().filter_map(|line| line.strip_prefix("Package: "));
             prop_assert_eq!(Vec::from_iter(names), Vec::from_iter(in_base.union(&added)));
         }
@@ -253,18 +258,14 @@ mod tests {
 
     #[test]
     fn an_added_package_replaces_only_its_own_older_version() {
-        let stanza = |architecture| {
-            format!(
-                "Package: libc6\nStatus: install ok installed\nArchitecture: {architecture}\nVersion: 1\n"
-            )
+        let stanza = |arch| {
+            format!("Package: libc6\nStatus: install ok installed\nArchitecture: {arch}\nVersion: 1\n")
         };
         let newer = package("Package: libc6\nArchitecture: amd64\nVersion: 2").unwrap();
         let foreign = stanza("i386");
         let base = format!("{foreign}\n{}\n", stanza("amd64"));
-        assert_eq!(
-            merged_status(&base, &[&newer]),
-            format!("{}Config-Version: 1\n\n{foreign}\n", newer.stanza)
-        );
+        let expected = format!("{}Config-Version: 1\n\n{foreign}\n", newer.stanza);
+        assert_eq!(merged_status(&base, &[newer]), expected);
     }
 
     #[test]

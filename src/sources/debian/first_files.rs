@@ -16,12 +16,6 @@ const UTMP: u64 = 43;
 pub const USERS: &str = "usr/share/base-passwd/passwd.master";
 pub const GROUPS: &str = "usr/share/base-passwd/group.master";
 
-/// Files that a script copies into place, by the path that their package ships them under.
-pub const TEMPLATES: [(&str, &str); 2] = [
-    ("usr/share/base-files/motd", "etc/motd"),
-    ("usr/share/doc/apt/examples/debian.sources", "etc/apt/sources.list.d/debian.sources"),
-];
-
 const SHELLS: &str =
     "/bin/sh\n/usr/bin/sh\n/bin/bash\n/usr/bin/bash\n/bin/rbash\n/usr/bin/rbash\n/bin/dash\n/usr/bin/dash\n";
 
@@ -42,18 +36,18 @@ const FILES: [(&str, &str, u32, u64); 13] = [
     ("var/log/wtmp", "", 0o664, UTMP),
 ];
 
-/// Does nothing for a group of packages that lacks `base-passwd`.
-pub fn write(writer: &mut LayerWriter, kept: &SmallFiles) -> Result<()> {
-    let text = |path| anyhow::Ok(kept.get(&ImagePath::new(path)?).map(|text| text.to_str_lossy()));
+/// Writes the files, if the group of packages has `base-passwd`.
+pub fn write(writer: &mut LayerWriter, small_files: &SmallFiles) -> Result<()> {
+    let text = |path| anyhow::Ok(small_files.get(&ImagePath::new(path)?).map(|text| text.to_str_lossy()));
     let (Some(users), Some(groups)) = (text(USERS)?, text(GROUPS)?) else { return Ok(()) };
-    let for_each = |list: &str, rest: &str| {
+    let line_per_account = |list: &str, rest: &str| {
         list.lines().map(|line| format!("{}:{rest}\n", line.split(':').next().unwrap_or_default())).join("")
     };
     let accounts = [
         ("etc/passwd", users.replace(":*:", ":x:"), 0o644, 0),
         ("etc/group", groups.replace(":*:", ":x:"), 0o644, 0),
-        ("etc/shadow", for_each(&users, "*::0:99999:7:::"), 0o640, SHADOW),
-        ("etc/gshadow", for_each(&groups, "*::"), 0o640, SHADOW),
+        ("etc/shadow", line_per_account(&users, "*::0:99999:7:::"), 0o640, SHADOW),
+        ("etc/gshadow", line_per_account(&groups, "*::"), 0o640, SHADOW),
     ];
     let others = FILES.map(|(path, text, mode, gid)| (path, text.to_owned(), mode, gid));
     for (path, text, mode, gid) in accounts.into_iter().chain(others) {

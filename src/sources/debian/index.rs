@@ -17,14 +17,14 @@ pub struct IndexEntry {
     pub essential: bool,
     /// Lower is more important.
     pub priority: usize,
-    /// Parsed only for the few packages that are chosen.
+    /// `Pre-Depends` and `Depends`, which are parsed only for the few chosen packages.
     depends: String,
-    /// Its `Conflicts` and `Breaks`.
-    excludes: String,
+    /// `Conflicts` and `Breaks`.
+    conflicts: String,
     provides: Vec<Relation>,
 }
 
-/// A package's name, and the versions of it that will do.
+/// A package's name, with an optional bound on its version.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Relation {
     pub name: String,
@@ -55,8 +55,8 @@ impl Index {
         for fields in iter_paragraphs_borrowed(text) {
             let fields = fields?;
             let status = field(&fields, "Status");
-            let is_there = !status.ends_with("not-installed") && !status.ends_with("config-files");
-            if is_there && ["", "all", architecture].contains(&field(&fields, "Architecture").as_str()) {
+            let is_present = !status.ends_with("not-installed") && !status.ends_with("config-files");
+            if is_present && ["", "all", architecture].contains(&field(&fields, "Architecture").as_str()) {
                 self.add(IndexEntry::parse(&fields)?);
             }
         }
@@ -78,18 +78,18 @@ impl Index {
         self.by_name.get(&pin.name)?.iter().find(|package| package.pin.version == pin.version)
     }
 
-    /// The highest version of the package of that very name that will do.
-    pub fn best(&self, wanted: &Relation) -> Option<&IndexEntry> {
-        let versions = self.by_name.get(&wanted.name)?.iter();
+    /// The highest version that meets the relation. Providers do not count.
+    pub fn best(&self, relation: &Relation) -> Option<&IndexEntry> {
+        let versions = self.by_name.get(&relation.name)?.iter();
         versions
-            .filter(|package| wanted.accepts(&package.pin.version))
+            .filter(|package| relation.accepts(&package.pin.version))
             .max_by(|one, other| compare_versions(&one.pin.version, &other.pin.version))
     }
 
-    /// The packages that stand in for `wanted`, by name.
-    pub fn providers(&self, wanted: &Relation) -> Vec<&IndexEntry> {
-        let names = self.providers.get(&wanted.name).into_iter().flatten();
-        names.filter_map(|name| self.best(&Relation::any(name))).filter(|p| p.provides(wanted)).collect()
+    /// The packages that provide `relation`, sorted by name.
+    pub fn providers(&self, relation: &Relation) -> Vec<&IndexEntry> {
+        let names = self.providers.get(&relation.name).into_iter().flatten();
+        names.filter_map(|name| self.best(&Relation::any(name))).filter(|p| p.provides(relation)).collect()
     }
 }
 
@@ -102,45 +102,43 @@ impl IndexEntry {
             essential: field(fields, "Essential") == "yes",
             priority: PRIORITIES.iter().position(|known| *known == priority).unwrap_or(PRIORITIES.len()),
             depends: format!("{},{}", field(fields, "Pre-Depends"), field(fields, "Depends")),
-            excludes: format!("{},{}", field(fields, "Conflicts"), field(fields, "Breaks")),
-            // One odd entry must not spoil a whole archive.
+            conflicts: format!("{},{}", field(fields, "Conflicts"), field(fields, "Breaks")),
+            // One malformed entry must not make the whole archive unusable.
             provides: relations(&field(fields, "Provides")).unwrap_or_default().concat(),
             pin: Pin { name, version, ..Pin::default() },
         })
     }
 
-    /// Each dependency, as its alternatives.
+    /// The dependencies, each as a list of alternatives.
     pub fn depends(&self) -> Result<Vec<Vec<Relation>>> {
         relations(&self.depends).with_context(|| format!("cannot read the dependencies of {}", self.pin.name))
     }
 
     /// Whether dpkg refuses to have both installed.
     pub fn conflicts_with(&self, other: &Self) -> bool {
-        let excludes = |one: &Self, other: &Self| {
-            let is_other = |relation: &Relation| {
-                relation.name == other.pin.name && relation.accepts(&other.pin.version)
-                    || other.provides(relation)
-            };
-            let may_name = |name: &String| one.excludes.contains(name);
-            // `libc6:i386` is a package of another architecture, which no image of ours holds.
-            let native = || {
-                one.excludes.split(',').filter(|relation| {
-                    !relation.split('(').next().unwrap_or_default().contains(':') || relation.contains(":any")
-                })
-            };
-            (may_name(&other.pin.name) || other.provides.iter().any(|provided| may_name(&provided.name)))
-                && native()
-                    .filter_map(|relation| Relation::parse(relation).ok())
-                    .any(|relation| is_other(&relation))
-        };
-        self.pin.name != other.pin.name && (excludes(self, other) || excludes(other, self))
+        self.pin.name != other.pin.name && (self.excludes(other) || other.excludes(self))
     }
 
-    /// A `Provides` with no version meets only a dependency with none.
-    fn provides(&self, wanted: &Relation) -> bool {
-        self.provides.iter().filter(|provided| provided.name == wanted.name).any(|provided| {
-            wanted.bound.is_none()
-                || provided.bound.as_ref().is_some_and(|(_, version)| wanted.accepts(version))
+    fn excludes(&self, other: &Self) -> bool {
+        // Searching the text first saves parsing it for nearly every pair of packages.
+        let mut names = other.provides.iter().map(|provided| &provided.name).chain([&other.pin.name]);
+        if !names.any(|name| self.conflicts.contains(name)) {
+            return false;
+        }
+        // A relation such as `libc6:i386` names another architecture, which the image never holds.
+        let is_native =
+            |text: &&str| !text.split('(').next().unwrap_or_default().contains(':') || text.contains(":any");
+        self.conflicts.split(',').filter(is_native).flat_map(Relation::parse).any(|relation| {
+            relation.name == other.pin.name && relation.accepts(&other.pin.version)
+                || other.provides(&relation)
+        })
+    }
+
+    /// An unversioned `Provides` meets only an unversioned dependency.
+    fn provides(&self, relation: &Relation) -> bool {
+        self.provides.iter().filter(|provided| provided.name == relation.name).any(|provided| {
+            relation.bound.is_none()
+                || provided.bound.as_ref().is_some_and(|(_, version)| relation.accepts(version))
         })
     }
 }
@@ -183,17 +181,14 @@ impl Relation {
     }
 }
 
-/// Names the first conflict of one of `added` with another, or with one of `installed` that they do not replace.
+/// Describes the first conflict among `added`, or with an installed package that `added` does not replace.
 pub fn first_conflict(added: &[&IndexEntry], installed: &Index) -> Option<String> {
     let staying = installed.all().filter(|old| added.iter().all(|new| new.pin.name != old.pin.name));
     let others = added.iter().copied().chain(staying.sorted_by_key(|old| &old.pin.name)).collect_vec();
     let (one, other) =
         added.iter().cartesian_product(&others).find(|(one, other)| one.conflicts_with(other))?;
-    let (one, other) = (&one.pin, &other.pin);
-    Some(format!(
-        "{} {} and {} {} cannot be installed together",
-        one.name, one.version, other.name, other.version
-    ))
+    let [one, other] = [one, other].map(|package| format!("{} {}", package.pin.name, package.pin.version));
+    Some(format!("{one} and {other} cannot be installed together"))
 }
 
 impl std::fmt::Display for Relation {
@@ -260,9 +255,9 @@ mod tests {
         ) {
             let mut index = Index::default();
             let _ = index.add_packages(&format!("Package: a\nVersion: {version}\n{rest}"));
-            for wanted in index.all().flat_map(IndexEntry::depends).flatten().flatten() {
-                wanted.accepts(&version);
-                index.providers(&wanted);
+            for relation in index.all().flat_map(IndexEntry::depends).flatten().flatten() {
+                relation.accepts(&version);
+                index.providers(&relation);
             }
         }
     }

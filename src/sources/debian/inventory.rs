@@ -1,5 +1,5 @@
-//! The Debian packages of an image, from its own files: the plan knows neither their licences
-//! nor those that came with a base image.
+//! Reads an image's Debian packages from its files, because the plan has neither their licences nor the base
+//! image's packages.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -18,7 +18,7 @@ use crate::net::{BuildCache, RecordKind};
 use crate::oci::{self, Image, Kind, Node, Tree, tarball};
 use crate::util::files;
 
-/// Where an image with no dpkg, such as an `--app` one, has a file for each package.
+/// An image without dpkg, such as an `--app` one, has a file for each package in this folder.
 const STATUS_FOLDER: &str = "var/lib/dpkg/status.d";
 const OS_RELEASE: &str = "etc/os-release";
 const DOCS: &str = "usr/share/doc";
@@ -35,26 +35,27 @@ pub struct InstalledPackage {
     pub name: String,
     pub version: String,
     pub architecture: String,
-    /// `NAME` or `NAME@VERSION`, where the source package has its own. Advisories name that.
+    /// The source package as `NAME` or `NAME@VERSION`, if it differs. Security advisories use this name.
     pub source: String,
 }
 
 impl InstalledPackage {
-    /// Reads a paragraph of dpkg's `status`. `None` for a package that has been removed.
+    /// Parses a paragraph of dpkg's `status`; `None` for a removed package.
     pub fn parse(stanza: &str) -> Option<Self> {
         let field = |name| value(stanza, name, ':').to_owned();
-        let is_there = !["not-installed", "config-files"].iter().any(|gone| field("Status").ends_with(gone));
+        let is_present =
+            !["not-installed", "config-files"].iter().any(|gone| field("Status").ends_with(gone));
         let package = Self {
             name: field("Package"),
             version: field("Version"),
             architecture: field("Architecture"),
             source: field("Source").replace(" (", "@").replace(')', ""),
         };
-        (is_there && !package.name.is_empty()).then_some(package)
+        (is_present && !package.name.is_empty()).then_some(package)
     }
 }
 
-/// What one layer adds to an `Inventory`. A copyright file is reduced to its licences, one a line.
+/// One layer's part of an `Inventory`. A copyright file is reduced to its licences, one a line.
 #[derive(Default, Serialize, Deserialize)]
 struct Excerpt {
     nodes: Vec<(ImagePath, Node)>,
@@ -65,31 +66,32 @@ impl Inventory {
     pub fn of(image: &Image, layers: &[&Descriptor], cache: &BuildCache) -> Result<Self> {
         let excerpts: Result<Vec<_>> =
             layers.par_iter().map(|layer| Excerpt::of(image, layer, cache)).collect();
-        let mut system = Self::default();
+        let mut inventory = Self::default();
         for excerpt in excerpts? {
-            system.tree.apply(&excerpt.nodes);
-            system.texts.extend(excerpt.texts);
+            inventory.tree.apply(&excerpt.nodes);
+            inventory.texts.extend(excerpt.texts);
         }
-        Ok(system)
+        Ok(inventory)
     }
 
     pub fn packages(&self) -> impl Iterator<Item = InstalledPackage> {
-        let apart = self.tree.iter().map(|(path, _)| path).filter(|path| is_in_status_folder(path));
-        let apart = apart.map(|path| self.read(&path.to_string()));
-        self.read(STATUS).split("\n\n").chain(apart).filter_map(InstalledPackage::parse)
+        let separate = self.tree.iter().map(|(path, _)| path).filter(|path| is_in_status_folder(path));
+        let separate = separate.map(|path| self.read(&path.to_string()));
+        self.read(STATUS).split("\n\n").chain(separate).filter_map(InstalledPackage::parse)
     }
 
-    /// The distribution's name and release, as far as the image tells: `debian` and `12`.
+    /// The distribution's name and release, such as `debian` and `12`.
     pub fn distribution(&self) -> (String, &str) {
-        let first = |places: [(&str, &str); 2]| {
-            places
-                .into_iter()
-                .map(|(path, name)| value(self.read(path), name, '='))
-                .find(|found| !found.is_empty())
+        // Ubuntu has had os-release only since 12.04, so lsb-release is read too.
+        let lookup = |os_key, lsb_key| {
+            let values = [
+                value(self.read(OS_RELEASE), os_key, '='),
+                value(self.read("etc/lsb-release"), lsb_key, '='),
+            ];
+            values.into_iter().find(|value| !value.is_empty())
         };
-        // Ubuntu has had os-release only since 12.04.
-        let name = first([(OS_RELEASE, "ID"), ("etc/lsb-release", "DISTRIB_ID")]).unwrap_or("debian");
-        let release = first([(OS_RELEASE, "VERSION_ID"), ("etc/lsb-release", "DISTRIB_RELEASE")]);
+        let name = lookup("ID", "DISTRIB_ID").unwrap_or("debian");
+        let release = lookup("VERSION_ID", "DISTRIB_RELEASE");
         (name.to_lowercase(), release.unwrap_or_default())
     }
 
@@ -100,7 +102,7 @@ impl Inventory {
         Some((real, self.read(&path).lines().map(str::to_owned).collect()))
     }
 
-    /// Empty for any file but those that describe the system or list the Python packages.
+    /// The text of a file that describes the system or lists the Python packages; empty for any other.
     pub fn read(&self, path: &str) -> &str {
         let text = self.tree.open(&ImagePath::lexical(path)).and_then(|(real, node)| match &node.meta.kind {
             Kind::Hardlink(first) => self.texts.get(first),
@@ -131,7 +133,7 @@ impl Excerpt {
                 layer.digest()
             )
         })?;
-        // A read-only cache costs only time.
+        // The excerpt can be read again, so a read-only cache is no error.
         let _ = cache.put_record(RecordKind::Excerpts, key, &excerpt);
         Ok(excerpt)
     }
@@ -151,8 +153,8 @@ impl Excerpt {
             if is_text && matches!(meta.kind, Kind::File { .. }) {
                 let content = files::first_bytes(entry.body.reader(), MAX_FILE_BYTES)?;
                 let text = content.to_str_lossy();
-                let kept = if is_copyright { copyright::licences(&text).join("\n") } else { text.into() };
-                excerpt.texts.push((path.clone(), kept));
+                let text = if is_copyright { copyright::licences(&text).join("\n") } else { text.into() };
+                excerpt.texts.push((path.clone(), text));
             }
             if is_text || in_docs || oci::layer::is_whiteout(&path) {
                 excerpt.nodes.push((path, meta.into()));

@@ -1,8 +1,9 @@
-//! All that is known of Debian and Ubuntu: archives, packages and dpkg.
+//! Debian's and Ubuntu's archives and packages, and dpkg's database.
 
 mod alternatives;
 mod apt;
-pub mod apt_sources;
+mod apt_sources;
+mod archive_index;
 mod bootstrap;
 mod certificates;
 pub mod copyright;

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use serde::Serialize;
 
 use super::apt::package_download;
 use super::pins::Packages;
 use super::unpack::{UnpackedGroup, unpack_group};
-use crate::model::{ImageRequest, Lock, PackageGroup, Pin, PinSet, Plan, Table};
+use crate::model::{ImageName, ImageRequest, Lock, PackageGroup, Pin, PinSet, Plan, Table};
 use crate::net::{Download, Network, Offline};
 use crate::oci::LayerWriter;
 use crate::sources::base_image;
@@ -39,17 +39,12 @@ impl PackageResolver for DebianPackages {
         update: bool,
     ) -> Result<PinSet> {
         let packages = Packages::of_need(need, set);
-        let image = match &packages.image {
-            Some(tag) => match base_image::pinned(tag, lock)? {
-                // Offline, the tag may have stayed without a digest.
-                None => bail!(Offline(tag.to_string())),
-                pinned => pinned,
-            },
-            None => None,
-        };
-        packages
-            .resolve(network, image.as_ref(), set, update)
-            .with_context(|| format!("cannot resolve the packages of {}", need.set))
+        // Offline, the tag may have stayed without a digest.
+        let pinned =
+            |tag: &ImageName| base_image::pinned(tag, lock)?.ok_or_else(|| anyhow!(Offline(tag.to_string())));
+        let image = packages.image.as_ref().map(pinned).transpose()?;
+        let resolved = packages.resolve(network, image.as_ref(), set, update);
+        resolved.with_context(|| format!("cannot resolve the packages of {}", need.set))
     }
 
     fn pruned(&self, need: &PackageNeed, set: &PinSet) -> PinSet {
@@ -61,7 +56,7 @@ impl PackageSet for DebianPackages {
     type Installed = UnpackedGroup;
 
     const IS_STACKED: bool = true;
-    /// Debian compresses with xz, and a wheel's deflate streams are only copied.
+    /// Debian's packages must be decompressed from xz, while a wheel's deflate streams are only copied.
     const COST: u64 = 10;
 
     fn layers(plan: &Plan) -> Vec<PackageLayer> {

@@ -1,52 +1,45 @@
-//! Packages of a Debian or Ubuntu archive, from indexes whose signature has been checked.
+//! Chooses the Debian or Ubuntu packages that a lock pins.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
-use super::apt::index_download;
 use super::index::{Index, first_conflict};
-use super::release::{Keyring, Release};
 use super::system::ImageSystem;
-use super::{dpkg, solver};
+use super::{archive_index, dpkg, solver};
 use crate::model::{
     BaseImage, Flavor, ImageName, ImagePath, ImageRequest, Lock, OWN_PACKAGES, PYTHON_HEADERS,
-    PackageArchive, PackageGroup, Pin, PinSet, Platform, Table, recipe,
+    PackageArchive, PackageGroup, Pin, PinSet, Platform, Table,
 };
-use crate::net::{Fetcher, Network, NotFound, Signed};
-use crate::oci::{layer, tarball};
+use crate::net::Network;
+use crate::oci::layer;
 use crate::sources::base_image;
 use crate::sources::package_set::PackageNeed;
 use crate::sources::source::Reason;
-use crate::util::{files, report};
 
-/// Debian's largest index unpacks to a fifth of this.
-const MAX_INDEX_BYTES: u64 = 256 << 20;
-/// Marks a set that got security updates by default, so that packages added later get them too.
+/// This name marks a set that got security updates by default, so that packages added later get them too.
 const SECURITY: &str = "?security";
 
-/// What one set of packages has to cover.
-#[derive(Clone, Debug)]
+/// The packages that one set of a lock must pin.
 pub struct Packages {
-    /// `None` where only the image can tell.
-    pub archive: Option<PackageArchive>,
-    /// The recipe's choice. With none, a new or updated set takes them, and any other stays as it is.
-    pub security_updates: Option<bool>,
-    pub platform: Platform,
-    pub image: Option<ImageName>,
-    /// Lowest layer first.
-    pub groups: Vec<Group>,
+    /// The base's archive; `None` if it must be read from the base image.
+    archive: Option<PackageArchive>,
+    /// The recipe's choice. By default a new or updated set takes security updates, and others do not change.
+    security_updates: Option<bool>,
+    platform: Platform,
+    pub(super) image: Option<ImageName>,
+    /// The groups, lowest layer first.
+    groups: Vec<Group>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Group {
-    pub names: Vec<String>,
-    /// A group that is not wanted now stays in a set that has it.
-    pub wanted: bool,
-    /// The recipe's own `packages`, which only `cudaimg lock` resolves.
-    pub own: bool,
+#[derive(PartialEq)]
+struct Group {
+    names: Vec<String>,
+    /// Whether this build needs the group. Any other group stays in a set that already has it.
+    is_selected: bool,
+    /// Whether these are the recipe's own `packages`, which only `cudaimg lock` resolves.
+    is_own: bool,
 }
 
 impl Packages {
@@ -77,24 +70,23 @@ impl Packages {
         let groups = groups.map(|(name, names)| Group {
             names: names.clone(),
             // `test` compiles its samples in the devel flavour of the same recipe and lock.
-            wanted: name == PYTHON_HEADERS.0 && request.python.is_some()
+            is_selected: name == PYTHON_HEADERS.0 && request.python.is_some()
                 || base.package_groups.iter().any(|(chosen, _)| chosen == name),
-            own: name == OWN_PACKAGES,
+            is_own: name == OWN_PACKAGES,
         });
         let (security_updates, image) = (loaded.recipe.security_updates, base.image.clone());
         Self { archive, security_updates, platform: *platform, image, groups: groups.collect() }
     }
 
-    /// The wanted names that `set` lacks, or lacks a dependency of.
-    pub fn missing(&self, set: &PinSet) -> Option<(String, Reason)> {
+    /// The selected packages and dependencies that `set` lacks.
+    pub(super) fn missing(&self, set: &PinSet) -> Option<(String, Reason)> {
         if self.has_unwanted_security_updates(set) {
             return Some(("the packages without security updates".into(), Reason::Missing));
         }
-        let wanted = self.groups.iter().filter(|group| group.wanted).flat_map(|group| &group.names);
-        let missing = reachable(wanted, set).into_iter().filter(|name| !set.has(name)).collect_vec();
-        let mut own = self.groups.iter().filter(|group| group.own).flat_map(|group| &group.names);
-        let is_frozen = self.image.is_some() && !own.any(|name| missing.contains(&name.as_str()));
-        if is_frozen { Reason::FirstUse } else { Reason::Missing }.of("the packages", &missing)
+        let missing = self.selected_in(set).into_iter().filter(|name| !set.has(name)).collect_vec();
+        let mut own = self.groups.iter().filter(|group| group.is_own).flat_map(|group| &group.names);
+        let is_first_use = self.image.is_some() && !own.any(|name| missing.contains(&name.as_str()));
+        if is_first_use { Reason::FirstUse } else { Reason::Missing }.of("the packages", &missing)
     }
 
     /// Whether resolving anew would add security updates that `set` lacks.
@@ -103,7 +95,7 @@ impl Packages {
             && !set.has(SECURITY)
     }
 
-    /// Ubuntu's bases, and images, list their security suite among the usual ones.
+    /// Ubuntu's bases and all images list their security suite in `suites`, so the default does not apply.
     fn defaults_to_security_updates(&self, archive: &PackageArchive) -> bool {
         self.security_updates.is_none()
             && archive.security_suites.iter().any(|suite| !archive.suites.contains(suite))
@@ -113,34 +105,38 @@ impl Packages {
         self.security_updates == Some(false) && set.has(SECURITY)
     }
 
-    /// `set` without the packages that no group leads to.
-    pub fn pruned(&self, set: &PinSet) -> PinSet {
+    /// `set` without the packages that no group needs.
+    pub(super) fn pruned(&self, set: &PinSet) -> PinSet {
         let used = reachable(self.groups_in(set).flatten(), set);
         set.filtered(|name| used.contains(name) || name == SECURITY)
     }
 
-    /// Keeps whatever other recipes have put into `set`.
+    /// Adds a group that keeps the packages which other recipes have put into `set`.
     fn keep_all_of(&mut self, set: &PinSet) {
         let needed: BTreeSet<_> = set.names().flat_map(|(_, needs)| needs).collect();
-        let tops =
+        let roots =
             set.names().map(|(name, _)| name).filter(|name| !needed.contains(name) && *name != SECURITY);
-        self.groups.push(Group { names: tops.cloned().sorted().collect(), wanted: false, own: false });
+        self.groups.push(Group {
+            names: roots.cloned().sorted().collect(),
+            is_selected: false,
+            is_own: false,
+        });
     }
 
     /// Pins all groups. The pins of `before` stay as they are, unless `update` is set.
-    pub fn resolve(
+    pub(super) fn resolve(
         &self,
         network: Network,
         image: Option<&BaseImage>,
         before: &PinSet,
         update: bool,
     ) -> Result<PinSet> {
-        let Network { store, fetcher, .. } = network;
-        let pull = |image| base_image::fetch(image, base_image::path_of(&self.image), self.platform, network);
+        let on_disk = base_image::path_of(&self.image);
+        let pull = |image| base_image::fetch(image, on_disk, self.platform, network);
         let layers = image.map(pull).transpose()?.map(|pulled| pulled.layers).unwrap_or_default();
         let tree = layer::stack(&layers);
         let in_image = |path: &str| match tree.open(&ImagePath::new(path)?) {
-            Some((real, _)) => layer::read_file(&**store, &layers, real),
+            Some((real, _)) => layer::read_file(&**network.store, &layers, real),
             None => Ok(None),
         };
         let base_image = image.map(BaseImage::digest);
@@ -150,12 +146,12 @@ impl Packages {
         installed
             .add_status(&String::from_utf8_lossy(&status), self.platform.debian_arch())
             .context("cannot read the base image's /var/lib/dpkg/status")?;
-        let kept = if update || self.has_unwanted_security_updates(before) { PinSet::EMPTY } else { before };
+        let locked =
+            if update || self.has_unwanted_security_updates(before) { PinSet::EMPTY } else { before };
         let archive = match (&self.archive, image) {
             (None, Some(image)) => {
-                let system =
-                    ImageSystem::of(image, base_image::path_of(&self.image), self.platform, network)?;
-                let has_own = self.groups.iter().any(|group| group.own && group.wanted);
+                let system = ImageSystem::of(image, on_disk, self.platform, network)?;
+                let has_own = self.groups.iter().any(|group| group.is_own && group.is_selected);
                 ensure!(system.archive.is_some() || !has_own, system.refusal_of_packages());
                 let Some(archive) = system.archive else {
                     let names = self.groups_in(before).flatten().map(|name| (name.clone(), Vec::new()));
@@ -166,56 +162,37 @@ impl Packages {
             (archive, _) => archive.clone().unwrap_or_default(),
         };
         let by_default =
-            self.defaults_to_security_updates(&archive) && (kept.pins.is_empty() || kept.has(SECURITY));
+            self.defaults_to_security_updates(&archive) && (locked.pins.is_empty() || locked.has(SECURITY));
         let with_security = self.security_updates.unwrap_or(by_default);
-        let available = self.available(fetcher, &archive, with_security, &keyring(&archive, in_image)?)?;
-        let mut set = solver::solve(self.groups_in(before), &available, &installed, kept)?;
+        let keyring = archive_index::keyring(&archive, in_image)?;
+        let available =
+            archive_index::fetch(network.fetcher, &archive, with_security, self.platform, &keyring)?;
+        let mut set = solver::solve(self.groups_in(before), &available, &installed, locked)?;
         set.without_file.extend(by_default.then(|| (SECURITY.to_owned(), Vec::new())));
-        // Other recipes may share the set, and their packages never meet these.
-        let wanted =
-            reachable(self.groups.iter().filter(|group| group.wanted).flat_map(|group| &group.names), &set);
-        let added = wanted.into_iter().filter_map(|name| available.exactly(set.get(name)?)).collect_vec();
+        // Other recipes may share the set, so only this build's packages can conflict.
+        let selected = self.selected_in(&set).into_iter();
+        let added = selected.filter_map(|name| available.exactly(set.get(name)?)).collect_vec();
         if let Some(conflict) = first_conflict(&added, &installed) {
             bail!("{conflict}; take one of them, or the package that needs it, out of `packages`");
         }
         Ok(PinSet { base_image, ..set })
     }
 
+    /// The packages of the selected groups, with their dependencies in `set`.
+    fn selected_in<'a>(&'a self, set: &'a PinSet) -> BTreeSet<&'a str> {
+        reachable(self.groups.iter().filter(|group| group.is_selected).flat_map(|group| &group.names), set)
+    }
+
+    /// The groups to pin: the selected ones, and any that `set` has whole.
     fn groups_in<'a>(&'a self, set: &'a PinSet) -> impl Iterator<Item = &'a [String]> {
         let is_pinned = |name: &String| set.has(name);
         let groups =
-            self.groups.iter().filter(move |group| group.wanted || group.names.iter().all(is_pinned));
+            self.groups.iter().filter(move |group| group.is_selected || group.names.iter().all(is_pinned));
         groups.map(|group| group.names.as_slice())
-    }
-
-    fn available(
-        &self,
-        fetcher: &Fetcher,
-        archive: &PackageArchive,
-        with_security: bool,
-        keyring: &Keyring,
-    ) -> Result<Index> {
-        ensure!(
-            !with_security || !archive.security_suites.is_empty(),
-            "the base's `archive` has no `security_suites`; leave out `security_updates`"
-        );
-        let security_suites = archive.security_suites.iter().filter(|_| with_security);
-        let mut available = Index::default();
-        for suite in archive.suites.iter().chain(security_suites).unique() {
-            report::note(format_args!("Reading the index of {suite} for {}", self.platform));
-            let indexes = indexes(fetcher, archive, suite, self.platform, keyring)
-                .with_context(|| format!("cannot use the package archive's suite {suite}"))?;
-            for (section, index) in archive.sections.iter().zip(indexes) {
-                unpack(&index)
-                    .and_then(|text| available.add_packages(&String::from_utf8_lossy(&text)))
-                    .with_context(|| format!("cannot read the package index of {suite}'s {section}"))?;
-            }
-        }
-        Ok(available)
     }
 }
 
-/// The layers of packages that a request gives, with their pins.
+/// A request's groups of packages with their pins, one for each layer.
 pub fn package_groups(request: &ImageRequest, lock: &Lock) -> Result<Vec<PackageGroup>> {
     let set = lock.set(Table::Debs, &request.deb_set());
     let (mut placed, mut groups) = (BTreeSet::new(), Vec::new());
@@ -238,7 +215,7 @@ pub fn listed_packages(request: &ImageRequest, lock: &Lock) -> BTreeSet<String> 
     names.flat_map(|name| providers(name).cloned().unwrap_or_else(|| vec![name.clone()])).collect()
 }
 
-/// The package that a request's compiler was resolved to: `g++` or such as `g++-12`. `None` if none suits.
+/// The package chosen as the request's compiler, such as `g++` or `g++-12`; `None` if none suits.
 pub fn chosen_compiler<'a>(request: &ImageRequest, lock: &'a Lock) -> Option<&'a String> {
     lock.set(Table::Debs, &request.deb_set()).without_file.get(request.base.compiler()?)?.first()
 }
@@ -252,70 +229,4 @@ fn reachable<'a>(names: impl Iterator<Item = &'a String>, set: &'a PinSet) -> BT
         }
     }
     reached
-}
-
-fn keyring(archive: &PackageArchive, in_image: impl Fn(&str) -> Result<Option<Vec<u8>>>) -> Result<Keyring> {
-    let (name, mut keyring) = (&archive.keyring, Keyring::default());
-    let has_keys = !name.is_empty() || !archive.apt_keyrings.is_empty();
-    ensure!(
-        !archive.suites.is_empty() && !archive.sections.is_empty() && has_keys,
-        "the base's `archive` needs `suites`, `sections` and `keyring`"
-    );
-    if !name.is_empty() {
-        let keys = recipe::shipped_file(name).map_or_else(
-            || files::read(name.as_ref(), files::MAX_KEY_FILE_BYTES),
-            |keys| Ok(keys.to_vec()),
-        )?;
-        keyring.add(&keys).with_context(|| format!("cannot read the keyring {name}"))?;
-    }
-    if let Some(keys) = archive.image_keyring.as_deref().map(&in_image).transpose()?.flatten() {
-        keyring.add(&keys).context("cannot read the base's `image_keyring`")?;
-    }
-    for path in &archive.apt_keyrings {
-        // apt too passes over a keyring that is empty or in a form that it does not know.
-        let _ = keyring.add(&in_image(path)?.unwrap_or_default());
-    }
-    Ok(keyring)
-}
-
-/// Each section's index. A mirror that is halfway through an update has a good `Release` whose indexes
-/// are nowhere, so a `Release` counts only with them.
-fn indexes(
-    fetcher: &Fetcher,
-    archive: &PackageArchive,
-    suite: &str,
-    platform: Platform,
-    keyring: &Keyring,
-) -> Result<Vec<PathBuf>> {
-    let accept = |signed| {
-        let text = match signed {
-            Signed::Inline(inline) => keyring.check_inline(&inline)?,
-            Signed::Detached { text, signature } => keyring.check_detached(&text, &signature)?,
-        };
-        let release = Release::parse(&text, suite)?;
-        let index = |section: &String| {
-            let forms = release.packages(section, platform.debian_arch())?;
-            fetcher.index(&forms.iter().map(|pin| index_download(pin, archive)).collect_vec())
-        };
-        archive.sections.iter().map(index).collect()
-    };
-    let file = |name| index_download(&Pin::new(name, "", &format!("dists/{suite}/{name}")), archive);
-    fetcher.signed_release(["InRelease", "Release", "Release.gpg"].map(file), accept).map_err(|error| {
-        match error.downcast_ref::<NotFound>() {
-            // Not `Absent`, which offline is put down to the want of a network.
-            Some(answers) if answers.has_mismatch() => {
-                anyhow!("{answers}\nName a good copy of the archive with --mirror.")
-            }
-            Some(_) => {
-                error.context("it has no signed Release file; name a copy of the archive with --mirror")
-            }
-            None => error,
-        }
-    })
-}
-
-fn unpack(path: &Path) -> Result<Vec<u8>> {
-    let text = files::first_bytes(tarball::decompress(fs_err::File::open(path)?)?, MAX_INDEX_BYTES + 1)?;
-    ensure!(text.len() as u64 <= MAX_INDEX_BYTES, "it unpacks to more than {} MiB", MAX_INDEX_BYTES >> 20);
-    Ok(text)
 }

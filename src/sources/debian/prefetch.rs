@@ -1,4 +1,4 @@
-//! Decompressing packages ahead of their turn, since xz is far slower than all that follows it.
+//! Decompresses packages ahead of their turn, because xz is far slower than the rest of unpacking.
 
 use std::collections::VecDeque;
 use std::io::{self, Cursor, Read};
@@ -8,13 +8,13 @@ use anyhow::Result;
 
 use crate::util::locked;
 
-/// Each holds an xz dictionary: 8 MiB in Debian's packages.
+/// Each decoder holds an xz dictionary, which has 8 MiB in Debian's packages.
 const MAX_DECODERS: usize = 4;
-const PIECE: u64 = 256 << 10;
-/// 32 MiB in all.
+const PIECE_BYTES: u64 = 256 << 10;
+/// The waiting pieces take 32 MiB at most.
 const MAX_WAITING_PIECES: usize = 128;
-/// What the stream being read may have waiting, however much the others have.
-const OWN_PIECES: usize = 4;
+/// The stream being read may always queue this many pieces, or the others could starve it.
+const RESERVED_PIECES: usize = 4;
 
 /// Calls `visit` with streams `0..count` in order, while other threads `open` and read them.
 pub fn in_order(
@@ -25,7 +25,7 @@ pub fn in_order(
     let queues = (0..count).map(|_| VecDeque::new()).collect();
     let shared = Shared { state: Mutex::new(State { queues, ..State::default() }), changed: Condvar::new() };
     std::thread::scope(|scope| {
-        let _release_decoders = Closing(&shared);
+        let _release_decoders = CloseOnDrop(&shared);
         for _ in 0..rayon::current_num_threads().min(MAX_DECODERS) {
             scope.spawn(|| {
                 while let Some(index) = shared.claim() {
@@ -51,7 +51,7 @@ struct Shared {
 
 #[derive(Default)]
 struct State {
-    /// The pieces of each stream. An empty one, or an error, is the last.
+    /// The pieces of each stream. An empty piece or an error ends a stream.
     queues: Vec<VecDeque<io::Result<Vec<u8>>>>,
     waiting: usize,
     claimed: usize,
@@ -60,31 +60,31 @@ struct State {
 }
 
 impl Shared {
-    fn when(&self, ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
+    fn lock_when(&self, ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
         let state = locked(&self.state);
         self.changed.wait_while(state, |state| !ready(state)).unwrap_or_else(PoisonError::into_inner)
     }
 
     fn claim(&self) -> Option<usize> {
-        let mut state = self.when(|_| true);
+        let mut state = locked(&self.state);
         state.claimed += 1;
         (!state.closed && state.claimed <= state.queues.len()).then(|| state.claimed - 1)
     }
 
     fn decode(&self, index: usize, mut stream: impl Read) -> Result<()> {
         loop {
-            let mut piece = Vec::with_capacity(PIECE as usize);
-            let size = stream.by_ref().take(PIECE).read_to_end(&mut piece)?;
+            let mut piece = Vec::with_capacity(PIECE_BYTES as usize);
+            let size = stream.by_ref().take(PIECE_BYTES).read_to_end(&mut piece)?;
             if !self.push(index, Ok(piece)) || size == 0 {
                 return Ok(());
             }
         }
     }
 
-    /// Whether anyone still reads.
+    /// Queues a piece, and returns whether the reader is still there.
     fn push(&self, index: usize, piece: io::Result<Vec<u8>>) -> bool {
-        let mut state = self.when(|state| {
-            let is_awaited = state.being_read == index && state.queues[index].len() < OWN_PIECES;
+        let mut state = self.lock_when(|state| {
+            let is_awaited = state.being_read == index && state.queues[index].len() < RESERVED_PIECES;
             state.closed || is_awaited || state.waiting < MAX_WAITING_PIECES
         });
         state.queues[index].push_back(piece);
@@ -94,11 +94,11 @@ impl Shared {
     }
 }
 
-struct Closing<'a>(&'a Shared);
+struct CloseOnDrop<'a>(&'a Shared);
 
-impl Drop for Closing<'_> {
+impl Drop for CloseOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.when(|_| true).closed = true;
+        locked(&self.0.state).closed = true;
         self.0.changed.notify_all();
     }
 }
@@ -112,7 +112,7 @@ struct Stream<'a> {
 impl Read for Stream<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if !self.ended && self.piece.position() == self.piece.get_ref().len() as u64 {
-            let mut state = self.shared.when(|state| !state.queues[state.being_read].is_empty());
+            let mut state = self.shared.lock_when(|state| !state.queues[state.being_read].is_empty());
             let index = state.being_read;
             let piece = state.queues[index].pop_front().expect("a piece was waited for");
             self.ended = piece.as_ref().map_or(true, Vec::is_empty);
@@ -129,11 +129,11 @@ impl Read for Stream<'_> {
 mod tests {
     use super::*;
 
-    const OVER_THE_BOUND: u64 = PIECE * (MAX_WAITING_PIECES as u64 + 9);
+    const OVER_THE_BOUND: u64 = PIECE_BYTES * (MAX_WAITING_PIECES as u64 + 9);
 
     #[test]
     fn streams_come_whole_and_in_order() {
-        let sizes = [OVER_THE_BOUND, 0, OVER_THE_BOUND, 5, PIECE];
+        let sizes = [OVER_THE_BOUND, 0, OVER_THE_BOUND, 5, PIECE_BYTES];
         let mut seen = Vec::new();
         let open = |index| Ok(Box::new(io::repeat(index as u8).take(sizes[index])) as _);
         in_order(sizes.len(), open, |index, stream| {

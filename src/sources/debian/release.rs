@@ -1,9 +1,9 @@
 //! A suite's `Release` file and its signature.
 //!
-//! No date is looked at: the keys and files of a frozen archive expired long ago, and trust
-//! comes from the keyring that the recipe names.
+//! Dates are not checked, because a frozen archive's keys and files expired long ago. Trust comes from the
+//! keyring that the recipe names.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use deb822_fast::Paragraph;
 use itertools::Itertools;
 use pgp::composed::{CleartextSignedMessage, Deserializable, DetachedSignature, SignedPublicKey};
@@ -11,7 +11,7 @@ use pgp::packet::Signature;
 
 use crate::model::Pin;
 
-/// The forms of an index, most compact first.
+/// The file endings of an index, most compact first.
 const ENDINGS: [&str; 4] = [".xz", ".bz2", ".gz", ""];
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ impl Keyring {
         Ok(())
     }
 
-    /// The signed text of an `InRelease` file.
+    /// Verifies an `InRelease` file, and returns its signed text.
     pub fn check_inline(&self, in_release: &[u8]) -> Result<String> {
         let (message, _) = CleartextSignedMessage::from_armor(in_release)
             .context("its InRelease is not a signed message")?;
@@ -35,7 +35,7 @@ impl Keyring {
         Ok(text.replace("\r\n", "\n"))
     }
 
-    /// The text of `Release`, which `Release.gpg` signs.
+    /// Verifies `Release` against `Release.gpg`, and returns its text.
     pub fn check_detached(&self, release: &[u8], signatures: &[u8]) -> Result<String> {
         // Old archives join one armoured block for each key.
         let blocks = signatures.split_inclusive(|&byte| byte == b'\n').collect_vec();
@@ -55,20 +55,19 @@ impl Keyring {
             signature.verify(&key.primary_key, text).is_ok()
                 || key.public_subkeys.iter().any(|subkey| signature.verify(&subkey.key, text).is_ok())
         };
-        if !signatures.iter().cartesian_product(&self.0).any(is_valid) {
-            bail!(
-                "its Release file has no valid signature by a key of the base's `keyring`: \
-                 it was altered, or it is another archive's (it names the keys {})",
-                signatures.iter().flat_map(Signature::issuer_key_id).join(", ")
-            );
-        }
+        ensure!(
+            signatures.iter().cartesian_product(&self.0).any(is_valid),
+            "its Release file has no valid signature by a key of the base's `keyring`: \
+             it was altered, or it is another archive's (it names the keys {})",
+            signatures.iter().flat_map(Signature::issuer_key_id).join(", ")
+        );
         Ok(())
     }
 }
 
 pub struct Release {
     suite: String,
-    /// With their paths below the suite's folder.
+    /// The listed files, with paths relative to the suite's folder.
     files: Vec<Pin>,
 }
 
@@ -76,7 +75,7 @@ impl Release {
     pub fn parse(text: &str, suite: &str) -> Result<Self> {
         let fields: Paragraph = text.parse().context("its Release file cannot be parsed")?;
         let names = ["Suite", "Codename"].into_iter().filter_map(|field| fields.get(field)).collect_vec();
-        // One key signs many suites, so a server could pass an older one off as this.
+        // One key signs many suites, so a server could pass off an older suite as this one.
         ensure!(names.contains(&suite), "its Release file is that of the suite {}", names.join(" or "));
         let file = |line: &str| {
             let (sha256, size, path) = line.split_whitespace().collect_tuple()?;
@@ -87,7 +86,7 @@ impl Release {
         Ok(Self { suite: suite.to_owned(), files: lines.filter_map(file).collect() })
     }
 
-    /// The forms of the index of a section's packages, most compact first.
+    /// The files that hold a section's package index, most compact first.
     pub fn packages(&self, section: &str, architecture: &str) -> Result<Vec<Pin>> {
         let listed = ENDINGS.iter().filter_map(|ending| {
             let path = format!("{section}/binary-{architecture}/Packages{ending}");
@@ -105,8 +104,8 @@ mod tests {
     use super::*;
     use crate::model::recipe;
 
-    // GnuPG made these in the manner of 2010: a DSA key of 1024 bits with trust packets, long
-    // expired, that signs with SHA-1. The first of the two signatures is by another key.
+    // GnuPG made these files as in 2010: an expired 1024-bit DSA key with trust packets, which signs with
+    // SHA-1. The first of the two signatures is by another key.
     const KEYS: &[u8] = include_bytes!("../../../tests/data/old-archive/keyring.gpg");
     const RELEASE: &str = include_str!("../../../tests/data/old-archive/Release");
     const SIGNATURES: &[u8] = include_bytes!("../../../tests/data/old-archive/Release.gpg");
@@ -119,13 +118,13 @@ mod tests {
     }
 
     #[test]
-    fn an_expired_key_of_old_still_vouches() {
+    fn an_old_expired_key_still_verifies() {
         assert_eq!(keyring(KEYS).check_detached(RELEASE.as_bytes(), SIGNATURES).unwrap(), RELEASE);
         assert_eq!(keyring(KEYS).check_inline(IN_RELEASE.as_bytes()).unwrap(), RELEASE.trim_end());
     }
 
     #[test]
-    fn every_shipped_keyring_reads_and_vouches_for_nothing_else() {
+    fn every_shipped_keyring_reads_and_refuses_other_signers() {
         for (name, keys) in [("debian12", 3), ("debian-old", 3), ("ubuntu", 2)] {
             let keyring = keyring(recipe::shipped_file(&format!("keys/{name}.pgp")).unwrap());
             assert_eq!(keyring.0.len(), keys);

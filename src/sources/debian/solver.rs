@@ -2,153 +2,155 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use super::index::{Index, IndexEntry, Relation};
 use crate::model::{COMPILER, Pin, PinSet, Version};
 
-/// Stands for every package that is marked essential.
+/// This name stands for every package that is marked essential.
 const ESSENTIAL: &str = "?essential";
 
-/// Pins for each group of names and all that they need, by name. A group is settled before the
-/// next is looked at, so a lower layer never depends on what a higher one holds.
+/// Pins each group of names with its dependencies, keeping the pins of `locked`. Each group is resolved
+/// before the next, so a lower layer never depends on a higher one.
 pub fn solve<'a>(
     groups: impl IntoIterator<Item = &'a [String]>,
     available: &Index,
     installed: &Index,
-    kept: &PinSet,
+    locked: &PinSet,
 ) -> Result<PinSet> {
-    let (chosen, without_file, open) = Default::default();
-    let mut solver = Solver { available, installed, kept, chosen, without_file, open };
+    let (chosen, without_file, pending) = Default::default();
+    let mut solver = Solver { available, installed, locked, chosen, without_file, pending };
     for names in groups {
-        names.iter().try_for_each(|name| solver.ask_for(name))?;
-        solver.settle()?;
+        names.iter().try_for_each(|name| solver.request(name))?;
+        solver.meet_pending()?;
     }
-    let tidy = |pin: Pin| {
+    let with_sorted_needs = |pin: Pin| {
         let needs = pin.needs.iter().filter(|need| **need != pin.name).sorted().dedup().cloned().collect();
         Pin { needs, ..pin }
     };
     Ok(PinSet {
         without_file: solver.without_file,
-        ..PinSet::of(solver.chosen.into_values().map(tidy).collect())
+        ..PinSet::of(solver.chosen.into_values().map(with_sorted_needs).collect())
     })
 }
 
 struct Solver<'a> {
     available: &'a Index,
     installed: &'a Index,
-    kept: &'a PinSet,
+    locked: &'a PinSet,
     chosen: BTreeMap<String, Pin>,
     without_file: BTreeMap<String, Vec<String>>,
-    /// Dependencies still to meet, each with the package that has it. Those with a choice come last,
-    /// when a package that is needed anyway may have met them.
-    open: VecDeque<(String, Vec<Relation>)>,
+    /// The dependencies still to meet, each with its dependent. Dependencies with alternatives come last,
+    /// because a package that is needed anyway may meet them.
+    pending: VecDeque<(String, Vec<Relation>)>,
 }
 
 impl<'a> Solver<'a> {
-    fn ask_for(&mut self, name: &str) -> Result<()> {
-        let wanted = Relation::any(name);
-        if self.has(name) || self.keep(name) {
+    fn request(&mut self, name: &str) -> Result<()> {
+        let relation = Relation::any(name);
+        if self.has(name) || self.choose_locked(name) {
             return Ok(());
         }
-        let stands_for = if self.is_installed(&wanted) {
+        let stands_for = if self.is_installed(&relation) {
             Vec::new()
-        } else if let Some(package) = self.available.best(&wanted) {
-            return self.take(package);
+        } else if let Some(package) = self.available.best(&relation) {
+            return self.choose(package);
         } else if name == ESSENTIAL {
             let essential = self.available.all().filter(|package| package.essential);
             essential.map(|package| package.pin.name.clone()).sorted().collect()
         } else if let Some(max) = name.strip_prefix(COMPILER).and_then(|max| max.strip_prefix('-')) {
             Vec::from_iter(self.compiler(&max.parse()?))
         } else {
-            vec![self.only_provider(&wanted)?]
+            vec![self.only_provider(&relation)?]
         };
         self.without_file.insert(name.to_owned(), stands_for.iter().dedup().cloned().collect());
-        stands_for.iter().try_for_each(|name| self.ask_for(name))
+        stands_for.iter().try_for_each(|name| self.request(name))
     }
 
-    /// The system's own `g++` if it is no newer than `max`, else the newest that is, an installed one first.
+    /// Chooses the default `g++` if it is no newer than `max`, else the newest `g++-N` that is. Installed
+    /// compilers come first.
     fn compiler(&self, max: &Version) -> Option<String> {
         let both = [self.installed, self.available];
         let default = both.iter().find_map(|index| index.best(&Relation::any("g++")));
-        // As in 4:12.2.0-3.
-        let version = default.and_then(|it| it.pin.version.rsplit(':').next()?.split(['-', '~', '+']).next());
-        if version.and_then(|version| version.parse::<Version>().ok()).is_some_and(|it| it.is_within(max)) {
+        // The package's version looks like 4:12.2.0-3.
+        let version =
+            default.and_then(|gcc| gcc.pin.version.rsplit(':').next()?.split(['-', '~', '+']).next());
+        if version.and_then(|version| version.parse::<Version>().ok()).is_some_and(|gcc| gcc.is_within(max)) {
             return Some("g++".into());
         }
         let versioned = both.iter().find_map(|index| {
             let versions =
-                index.all().filter_map(|it| it.pin.name.strip_prefix("g++-")?.parse::<Version>().ok());
+                index.all().filter_map(|gcc| gcc.pin.name.strip_prefix("g++-")?.parse::<Version>().ok());
             versions.filter(|version| version.is_within(max)).max()
         });
         versioned.map(|version| format!("g++-{version}"))
     }
 
-    fn only_provider(&self, wanted: &Relation) -> Result<String> {
-        let names = self.available.providers(wanted).into_iter().map(|p| p.pin.name.clone()).collect_vec();
+    fn only_provider(&self, relation: &Relation) -> Result<String> {
+        let names = self.available.providers(relation).into_iter().map(|p| p.pin.name.clone()).collect_vec();
         match names.as_slice() {
             [only] => Ok(only.clone()),
             [] => {
-                let likeness = |other: &&str| strsim::damerau_levenshtein(&wanted.name.to_lowercase(), other);
+                let distance =
+                    |other: &&str| strsim::damerau_levenshtein(&relation.name.to_lowercase(), other);
                 let known = self.available.all().map(|package| package.pin.name.as_str());
                 let nearest =
-                    known.min_by_key(|other| (likeness(other), *other)).filter(|n| likeness(n) <= 2);
+                    known.min_by_key(|other| (distance(other), *other)).filter(|n| distance(n) <= 2);
                 let hint = nearest.map(|nearest| format!("; did you mean `{nearest}`?"));
-                bail!("the archive has no package `{wanted}`{}", hint.unwrap_or_default())
+                bail!("the archive has no package `{relation}`{}", hint.unwrap_or_default())
             }
-            _ => bail!("`{wanted}` is a virtual package; name one of {}", names.join(", ")),
+            _ => bail!("`{relation}` is a virtual package; name one of {}", names.join(", ")),
         }
     }
 
-    fn settle(&mut self) -> Result<()> {
-        while let Some((owner, alternatives)) = self.open.pop_front() {
-            if !alternatives.iter().any(|wanted| self.is_installed(wanted)) {
-                let name = self.meet(&owner, &alternatives)?;
-                self.chosen.entry(owner).and_modify(|pin| pin.needs.push(name));
+    fn meet_pending(&mut self) -> Result<()> {
+        while let Some((dependent, alternatives)) = self.pending.pop_front() {
+            if !alternatives.iter().any(|relation| self.is_installed(relation)) {
+                let name = self.meet(&dependent, &alternatives)?;
+                self.chosen.entry(dependent).and_modify(|pin| pin.needs.push(name));
             }
         }
         Ok(())
     }
 
-    /// The name of the package that meets a dependency: a chosen one, else the first that can be had.
-    fn meet(&mut self, owner: &str, alternatives: &[Relation]) -> Result<String> {
-        let candidates = alternatives.iter().flat_map(|wanted| self.candidates(wanted)).collect_vec();
+    /// Meets a dependency with a package that is chosen already, else with the first available. Returns the
+    /// package's name.
+    fn meet(&mut self, dependent: &str, alternatives: &[Relation]) -> Result<String> {
+        let candidates = alternatives.iter().flat_map(|relation| self.candidates(relation)).collect_vec();
         if let Some((name, _)) = candidates.iter().find(|(name, _)| self.chosen.contains_key(name)) {
             return Ok(name.clone());
         }
         let fits = |(_, package): &&(String, Option<&IndexEntry>)| {
             package.is_none_or(|package| !self.is_in_conflict(package))
         };
-        let (name, package) =
-            candidates.iter().find(fits).or(candidates.first()).cloned().with_context(|| {
-                let needs = format!("{owner} needs {}", alternatives.iter().join(" | "));
-                match alternatives.iter().find_map(|wanted| self.fixed(&wanted.name)) {
-                    Some(Pin { name, version, .. }) if self.kept.has(name) => {
-                        format!(
-                            "{needs}, but the lock has {name} {version}; `cudaimg lock --update` moves it"
-                        )
-                    }
-                    Some(Pin { name, version, .. }) => format!("{needs}, but {name} {version} is needed too"),
-                    None => format!("{needs}, which the archive does not have"),
+        let Some((name, package)) = candidates.iter().find(fits).or(candidates.first()).cloned() else {
+            let needs = format!("{dependent} needs {}", alternatives.iter().join(" | "));
+            match alternatives.iter().find_map(|relation| self.fixed_pin(&relation.name)) {
+                Some(Pin { name, version, .. }) if self.locked.has(name) => {
+                    bail!("{needs}, but the lock has {name} {version}; `cudaimg lock --update` moves it")
                 }
-            })?;
+                Some(Pin { name, version, .. }) => bail!("{needs}, but {name} {version} is needed too"),
+                None => bail!("{needs}, which the archive does not have"),
+            }
+        };
         match package {
-            Some(package) => self.take(package)?,
-            None => drop(self.keep(&name)),
+            Some(package) => self.choose(package)?,
+            None => drop(self.choose_locked(&name)),
         }
         Ok(name)
     }
 
-    /// The names that would meet `wanted`, best first. One whose version is fixed has no package.
-    fn candidates(&self, wanted: &Relation) -> Vec<(String, Option<&'a IndexEntry>)> {
-        let itself = match self.fixed(&wanted.name) {
-            Some(pin) => wanted.accepts(&pin.version).then(|| (pin.name.clone(), None)),
-            None => self.available.best(wanted).map(|package| (wanted.name.clone(), Some(package))),
+    /// The packages that would meet `relation`, best first. A package with a fixed version has no index
+    /// entry.
+    fn candidates(&self, relation: &Relation) -> Vec<(String, Option<&'a IndexEntry>)> {
+        let itself = match self.fixed_pin(&relation.name) {
+            Some(pin) => relation.accepts(&pin.version).then(|| (pin.name.clone(), None)),
+            None => self.available.best(relation).map(|package| (relation.name.clone(), Some(package))),
         };
-        let providers = self.available.providers(wanted).into_iter().sorted_by_key(|p| p.priority);
+        let providers = self.available.providers(relation).into_iter().sorted_by_key(|p| p.priority);
         let providers =
-            providers.map(|p| (p.pin.name.clone(), self.fixed(&p.pin.name).is_none().then_some(p)));
+            providers.map(|p| (p.pin.name.clone(), self.fixed_pin(&p.pin.name).is_none().then_some(p)));
         itself.into_iter().chain(providers).collect()
     }
 
@@ -157,37 +159,37 @@ impl<'a> Solver<'a> {
         chosen.chain(self.installed.all()).any(|other| package.conflicts_with(other))
     }
 
-    fn fixed(&self, name: &str) -> Option<&Pin> {
-        self.chosen.get(name).or_else(|| self.kept.get(name).filter(|_| !self.has(name)))
+    fn fixed_pin(&self, name: &str) -> Option<&Pin> {
+        self.chosen.get(name).or_else(|| self.locked.get(name).filter(|_| !self.has(name)))
     }
 
     fn has(&self, name: &str) -> bool {
         self.chosen.contains_key(name) || self.without_file.contains_key(name)
     }
 
-    fn is_installed(&self, wanted: &Relation) -> bool {
-        self.installed.best(wanted).is_some() || !self.installed.providers(wanted).is_empty()
+    fn is_installed(&self, relation: &Relation) -> bool {
+        self.installed.best(relation).is_some() || !self.installed.providers(relation).is_empty()
     }
 
-    /// Chooses a pin of the earlier lock, with all that it needed, if there is one.
-    fn keep(&mut self, name: &str) -> bool {
+    /// Chooses the earlier lock's pin with its dependencies, and returns whether the lock has the name.
+    fn choose_locked(&mut self, name: &str) -> bool {
         let mut waiting = vec![name];
         while let Some(name) = waiting.pop() {
             if self.has(name) {
                 continue;
             }
-            if let Some(pin) = self.kept.get(name) {
+            if let Some(pin) = self.locked.get(name) {
                 self.chosen.insert(pin.name.clone(), pin.clone());
                 waiting.extend(pin.needs.iter().map(String::as_str));
-            } else if let Some(needs) = self.kept.without_file.get(name) {
+            } else if let Some(needs) = self.locked.without_file.get(name) {
                 self.without_file.insert(name.to_owned(), needs.clone());
                 waiting.extend(needs.iter().map(String::as_str));
             }
         }
-        self.kept.has(name)
+        self.locked.has(name)
     }
 
-    fn take(&mut self, package: &IndexEntry) -> Result<()> {
+    fn choose(&mut self, package: &IndexEntry) -> Result<()> {
         let pin = &package.pin;
         ensure!(
             !pin.file.is_empty() && pin.sha256.is_some() && pin.size.is_some(),
@@ -196,23 +198,21 @@ impl<'a> Solver<'a> {
         );
         self.without_file.remove(&pin.name);
         self.chosen.insert(pin.name.clone(), pin.clone());
-        for alternatives in package
-            .depends()?
-            .into_iter()
-            .chain(self.upgrades_along_with(pin)?)
-            .chain(self.upgrades_out_of_conflict(package))
-        {
+        let mut dependencies = package.depends()?;
+        dependencies.extend(self.upgrades_along_with(pin)?);
+        dependencies.extend(self.upgrades_out_of_conflict(package));
+        for alternatives in dependencies {
             match alternatives.as_slice() {
                 [only] if self.available.best(only).is_some() => {
-                    self.open.push_front((pin.name.clone(), alternatives));
+                    self.pending.push_front((pin.name.clone(), alternatives));
                 }
-                _ => self.open.push_back((pin.name.clone(), alternatives)),
+                _ => self.pending.push_back((pin.name.clone(), alternatives)),
             }
         }
         Ok(())
     }
 
-    /// A package of the base image that `package` breaks moves to a version that it does not, if there is one.
+    /// Upgrades the base image's packages that conflict with `package`, where a newer version does not.
     fn upgrades_out_of_conflict(&self, package: &IndexEntry) -> Vec<Vec<Relation>> {
         let broken =
             self.installed.all().filter(|old| package.conflicts_with(old)).sorted_by_key(|old| &old.pin.name);
@@ -223,14 +223,14 @@ impl<'a> Solver<'a> {
             .collect()
     }
 
-    /// When `pin` replaces a package of the base image, those tied to the old version must move too.
+    /// Upgrades the base image's packages that depend on the version which `pin` replaces.
     fn upgrades_along_with(&self, pin: &Pin) -> Result<Vec<Vec<Relation>>> {
         let mut upgrades = Vec::new();
         if self.installed.best(&Relation::any(&pin.name)).is_none() {
             return Ok(upgrades);
         }
         let is_broken = |alternatives: &Vec<Relation>| {
-            alternatives.iter().all(|wanted| wanted.name == pin.name && !wanted.accepts(&pin.version))
+            alternatives.iter().all(|relation| relation.name == pin.name && !relation.accepts(&pin.version))
         };
         for package in self.installed.all().sorted_by_key(|package| &package.pin.name) {
             if package.depends()?.iter().any(is_broken) {
@@ -247,6 +247,7 @@ mod tests {
 
     use super::*;
     use crate::model::Sha256;
+    use crate::sources::debian::index::first_conflict;
     use crate::util::seeded;
 
     /// Each entry is `name version`, then `; Field: value` for each further field.
@@ -260,8 +261,8 @@ mod tests {
         index
     }
 
-    fn pins(name: &str, available: &[&str], installed: &[&str], kept: &PinSet) -> Result<PinSet> {
-        solve([[name.to_owned()].as_slice()], &index(available), &index(installed), kept)
+    fn pins(name: &str, available: &[&str], installed: &[&str], locked: &PinSet) -> Result<PinSet> {
+        solve([[name.to_owned()].as_slice()], &index(available), &index(installed), locked)
     }
 
     fn solved(name: &str, available: &[&str], installed: &[&str]) -> String {
@@ -307,7 +308,7 @@ mod tests {
     fn conflicts_count_by_name_version_and_what_is_provided() {
         let conflict = |added: &[&str], installed: &[&str]| {
             let (added, installed) = (index(added), index(installed));
-            crate::sources::debian::index::first_conflict(&added.all().collect_vec(), &installed).is_some()
+            first_conflict(&added.all().collect_vec(), &installed).is_some()
         };
         assert!(conflict(&["a 1; Provides: mta; Conflicts: mta", "b 1; Provides: mta"], &[]));
         assert!(conflict(&["a 1"], &["b 1; Breaks: a (<< 1:0)"]));
@@ -325,8 +326,8 @@ mod tests {
             "the archive has no package `cmkae`; did you mean `cmake`?"
         );
         assert_eq!(solved("a", &["a 1; Depends: b"], &[]), "a needs b, which the archive does not have");
-        let kept = pins("b", &["b 1"], &[], PinSet::EMPTY).unwrap();
-        let failure = pins("a", &["a 1; Depends: b (>= 2)", "b 2"], &[], &kept).unwrap_err().to_string();
+        let locked = pins("b", &["b 1"], &[], PinSet::EMPTY).unwrap();
+        let failure = pins("a", &["a 1; Depends: b (>= 2)", "b 2"], &[], &locked).unwrap_err().to_string();
         assert_eq!(failure, "a needs b (>= 2), but the lock has b 1; `cudaimg lock --update` moves it");
     }
 
@@ -341,7 +342,7 @@ mod tests {
                 format!("p{number} 1; Depends: {}", depends.iter().map(|(a, b)| format!("p{a} | p{b}")).join(","))
             };
             let available = index(&graph.iter().enumerate().map(entry).collect_vec());
-            let solve = |kept: &PinSet| solve([["p0".to_owned()].as_slice()], &available, &Index::default(), kept);
+            let solve = |locked: &PinSet| solve([["p0".to_owned()].as_slice()], &available, &Index::default(), locked);
             let pins = solve(PinSet::EMPTY).unwrap();
             let has = |number: &usize| pins.has(&format!("p{number}"));
             prop_assert!(has(&0));

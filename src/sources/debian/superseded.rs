@@ -1,4 +1,4 @@
-//! Where a package is found once a newer version has replaced it in the archive.
+//! Finds a package that a newer version has replaced in the archive.
 
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ pub fn places(pin: &Pin, archive: &PackageArchive) -> Result<Vec<Place>> {
     launchpad.chain(archive.snapshot_url.iter().map(|server| in_snapshots(pin, server))).collect()
 }
 
-/// The service keeps files under their SHA-1, which a lock does not have.
+/// The snapshot service keeps files by SHA-1, which a lock lacks, so the hash is looked up first.
 fn in_snapshots(pin: &Pin, server: &Address) -> Result<Place> {
     let list = url_below(server, &format!("mr/binary/{}/{}/binfiles", pin.name, pin.version))?;
     let (server, name) = (server.clone(), pin.file_name().to_owned());

@@ -1,12 +1,10 @@
-//! What a base image says of itself: its compiler, its glibc and where its packages come from.
+//! Detects a base image's compiler, glibc and package archive.
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow};
 use itertools::Itertools;
-use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::{apt_sources, dpkg};
@@ -14,18 +12,19 @@ use crate::model::{BaseImage, Globs, ImagePath, PackageArchive, Platform, Sha256
 use crate::net::{Network, RecordKind};
 use crate::oci::RootFs;
 use crate::sources::base_image;
+use crate::util::secrets::pattern;
 use crate::util::text;
 
 #[derive(Serialize, Deserialize)]
 pub struct ImageSystem {
-    /// As its `os-release` has it.
+    /// The `PRETTY_NAME` in `os-release`.
     name: Option<String>,
-    /// That of the compiler that `g++` starts.
+    /// The version of the compiler that `g++` starts.
     pub gcc: Option<Version>,
     pub glibc: Option<Version>,
     pub has_make: bool,
     has_dpkg: bool,
-    /// With no login, since the cache keeps it.
+    /// The archive, without logins, because the cache keeps this record.
     pub archive: Option<PackageArchive>,
 }
 
@@ -37,12 +36,13 @@ impl ImageSystem {
         network: Network,
     ) -> Result<Self> {
         let key = Sha256::of_json(&(env!("CARGO_PKG_VERSION"), image.digest(), platform))?;
-        if let Some(known) = network.cache.record(RecordKind::Systems, key) {
-            return Ok(known);
+        if let Some(system) = network.cache.record(RecordKind::Systems, key) {
+            return Ok(system);
         }
         let layers = base_image::fetch(image, on_disk, platform, network)?.layers;
         let system = Self::read(&RootFs::new(&**network.store, &layers, BTreeMap::new()), platform)?;
         network.cache.put_record(RecordKind::Systems, key, &system)?;
+        // Serialising drops the logins, so the first build sees the same record as later ones.
         Ok(serde_json::from_value(serde_json::to_value(system)?)?)
     }
 
@@ -60,7 +60,7 @@ impl ImageSystem {
         })
     }
 
-    /// Why no package can be added.
+    /// Says why no package can be added.
     pub fn no_archive(&self) -> String {
         let name = self.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
         let lacks = if self.has_dpkg { "names no archive in its apt sources" } else { "has no dpkg" };
@@ -85,18 +85,18 @@ fn matching<'a>(root: &'a RootFs, glob: &str) -> Result<Vec<&'a ImagePath>> {
     Ok(root.tree.iter().map(|(path, _)| path).filter(|path| glob.matches(path).next().is_some()).collect())
 }
 
-/// Debian's has its version in its name; elsewhere, it is that of the newest compiler proper.
+/// Debian's `g++` has its version in its name. Elsewhere the newest `cc1plus` gives the version.
 fn gcc(root: &RootFs) -> Result<Option<Version>> {
     let Some(real) = program(root, "g++") else { return Ok(None) };
     let named = real.to_string().rsplit_once("g++-").and_then(|(_, version)| version.parse().ok());
-    let proper = matching(root, "usr/{,local/}lib{,64,exec}/gcc/*/*/cc1plus")?;
-    let versions = proper.iter().filter_map(|path| str::from_utf8(path.parent().name()).ok()?.parse().ok());
+    let compilers = matching(root, "usr/{,local/}lib{,64,exec}/gcc/*/*/cc1plus")?;
+    let versions =
+        compilers.iter().filter_map(|path| str::from_utf8(path.parent().name()).ok()?.parse().ok());
     Ok(named.or(versions.max()))
 }
 
 fn glibc(root: &RootFs, platform: Platform) -> Result<Option<Version>> {
-    static BANNER: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new("release version ([0-9]+\\.[0-9]+)").expect("the pattern is valid"));
+    pattern!(BANNER = r"release version ([0-9]+\.[0-9]+)");
     let is_native = |path: &&ImagePath| {
         root.tree.open(path).and_then(|(_, node)| node.elf.as_deref()?.platform()) == Some(platform)
     };

@@ -1,4 +1,4 @@
-//! A group of packages as one layer, with no script run.
+//! Unpacks a group of packages into one layer, without running their scripts.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::deb::SmallFiles;
@@ -14,13 +15,12 @@ use super::index::{Index, first_conflict};
 use super::{alternatives, bootstrap, certificates, deb, dpkg, prefetch, scripts};
 use crate::model::{ImagePath, Pin, Plan};
 use crate::oci::{Body, Entry, Kind, LayerWriter, RootFs, tarball};
-use itertools::Itertools;
 
-/// Left out but for copyright files, as in Debian's slim images.
-const READING_MATTER: [&str; 5] =
+/// These folders are left out, except for copyright files, as in Debian's slim images.
+const DOC_FOLDERS: [&str; 5] =
     ["usr/share/doc/", "usr/share/info/", "usr/share/lintian/", "usr/share/locale/", "usr/share/man/"];
 
-/// What the last layer needs to know about a layer of packages.
+/// The facts about a layer of packages that the last layer needs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct UnpackedGroup {
     packages: Vec<UnpackedPackage>,
@@ -39,33 +39,27 @@ pub fn linker_files(groups: &[UnpackedGroup]) -> BTreeMap<ImagePath, String> {
     groups.iter().flat_map(|group| group.linker_files.clone()).collect()
 }
 
-/// A lock may have been made without looking for conflicts, or may serve several recipes.
+/// Describes a conflict among the packages. A lock may predate the check for conflicts, or serve several
+/// recipes.
 pub fn package_conflicts(groups: &[UnpackedGroup], plan: &Plan) -> Result<Option<String>> {
-    let mut index = Index::default();
-    for package in groups.iter().flat_map(UnpackedGroup::packages) {
-        index.add_status(&package.stanza, plan.platform.debian_arch())?;
-    }
-    let conflict = first_conflict(
-        &index.all().sorted_by_key(|package| &package.pin.name).collect_vec(),
-        &Index::default(),
-    );
-    Ok(conflict
-        .map(|conflict| format!("{conflict}, so apt will not work in the image; take one out of `packages`")))
+    let index = dpkg::index_of(groups.iter().flat_map(UnpackedGroup::packages), plan.platform)?;
+    let packages = index.all().sorted_by_key(|package| &package.pin.name).collect_vec();
+    let conflict = first_conflict(&packages, &Index::default());
+    Ok(conflict.map(|text| format!("{text}, so apt will not work in the image; take one out of `packages`")))
 }
 
-/// Writes what depends on all the packages at once: the alternatives, local roots and dpkg's database.
+/// Writes the files that depend on all packages: the alternatives, local roots and dpkg's database.
 pub fn configure_packages(
     writer: &mut LayerWriter,
     root: &mut RootFs,
     groups: &[UnpackedGroup],
     plan: &Plan,
 ) -> Result<()> {
-    let packages: Vec<_> = groups.iter().flat_map(UnpackedGroup::packages).collect();
+    let mut packages = groups.iter().flat_map(UnpackedGroup::packages).cloned().collect_vec();
     alternatives::install(writer, root, packages.iter().flat_map(|package| &package.alternatives))?;
     certificates::install_local(writer, root)?;
-    let mut packages = packages.into_iter().cloned().collect_vec();
     scripts::mark_configured(&mut packages, plan)?;
-    dpkg::write_database(writer, root, &packages.iter().collect_vec())
+    dpkg::write_database(writer, root, &packages)
 }
 
 /// Unpacks `debs`, the files of `pins`.
@@ -77,25 +71,22 @@ pub fn unpack_group(
 ) -> Result<UnpackedGroup> {
     let is_whole_system = plan.system.image.is_none();
     if is_whole_system && plan.system.pins().next() == pins.first() {
-        bootstrap::lay_out(writer, plan.platform)?;
+        bootstrap::create_skeleton(writer, plan.platform)?;
     }
     let mut packages = Vec::new();
-    let mut kept = SmallFiles::new();
-    prefetch::in_order(
-        debs.len(),
-        |index| deb::data(&debs[index]),
-        |index, data| {
-            let name = pins.get(index).map_or("a package", |pin| pin.file_name());
-            let package = unpack(writer, &debs[index], data, &mut kept);
-            packages.push(package.with_context(|| format!("cannot unpack {name}"))?);
-            Ok(())
-        },
-    )?;
+    let mut small_files = SmallFiles::new();
+    let open = |index: usize| deb::data(&debs[index]);
+    prefetch::in_order(debs.len(), open, |index, data| {
+        let name = pins.get(index).map_or("a package", |pin| pin.file_name());
+        let package = unpack(writer, &debs[index], data, &mut small_files);
+        packages.push(package.with_context(|| format!("cannot unpack {name}"))?);
+        Ok(())
+    })?;
     if is_whole_system {
-        bootstrap::fill_in(writer, &kept)?;
+        bootstrap::install_templates(writer, &small_files)?;
     }
-    certificates::install(writer, &kept)?;
-    let linker_files = kept.into_iter().filter(|(path, _)| is_linker_file(path));
+    certificates::install(writer, &small_files)?;
+    let linker_files = small_files.into_iter().filter(|(path, _)| is_linker_file(path));
     let linker_files = linker_files.map(|(path, text)| (path, text.to_str_lossy().into_owned())).collect();
     Ok(UnpackedGroup { packages, linker_files })
 }
@@ -104,7 +95,7 @@ fn unpack(
     writer: &mut LayerWriter,
     deb: &Path,
     data: &mut dyn Read,
-    kept: &mut SmallFiles,
+    small_files: &mut SmallFiles,
 ) -> Result<UnpackedPackage> {
     let mut control = Control::new(deb::control_files(deb)?)?;
     let mut libraries = Vec::new();
@@ -113,21 +104,23 @@ fn unpack(
         if entry.meta.size() > 0 && entry.path.name().contains_str(".so") {
             libraries.push(writer.real_path(&entry.path)?);
         }
-        let is_wanted = !is_reading_matter(&entry);
-        let is_source = bootstrap::is_template(&entry.path)
+        let is_installed = !is_documentation(&entry);
+        let is_small_file = bootstrap::is_template(&entry.path)
             || certificates::is_certificate(&entry.path)
             || is_linker_file(&entry.path);
-        if !matches!(entry.meta.kind, Kind::File { .. }) || !(is_source || control.is_conffile(&entry.path)) {
-            return if is_wanted { writer.add(entry) } else { Ok(()) };
+        if !matches!(entry.meta.kind, Kind::File { .. })
+            || !(is_small_file || control.is_conffile(&entry.path))
+        {
+            return if is_installed { writer.add(entry) } else { Ok(()) };
         }
         let (path, meta) = (entry.path.clone(), entry.meta.clone());
         let content = entry.read_all()?;
         control.hash_conffile(&path, &content);
-        if is_wanted {
+        if is_installed {
             writer.add(Entry { path: path.clone(), meta, body: Body::Plain(&mut &content[..]) })?;
         }
-        if is_source {
-            kept.entry(path).or_insert(content);
+        if is_small_file {
+            small_files.entry(path).or_insert(content);
         }
         Ok(())
     })?;
@@ -138,10 +131,10 @@ fn is_linker_file(path: &ImagePath) -> bool {
     path.as_bytes().starts_with(b"etc/ld.so.conf")
 }
 
-fn is_reading_matter(entry: &Entry) -> bool {
+fn is_documentation(entry: &Entry) -> bool {
     let is_inside = |path: &ImagePath| {
         path.name() != b"copyright"
-            && READING_MATTER.iter().any(|top| path.as_bytes().starts_with(top.as_bytes()))
+            && DOC_FOLDERS.iter().any(|top| path.as_bytes().starts_with(top.as_bytes()))
     };
     match &entry.meta.kind {
         // Scripts expect the manual's folders.

@@ -1,4 +1,4 @@
-//! The files in which people keep logins, keys and history.
+//! Recognises the files in which people keep logins, keys and shell history.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -11,7 +11,7 @@ use crate::util::{files, pattern, secrets};
 
 /// A larger file is taken for data, and is not searched.
 const MAX_SEARCHED_BYTES: u64 = 1 << 20;
-/// A notebook is code, though its pictures make it large.
+/// A notebook is code, but its pictures make it large, so it has a higher limit.
 const MAX_NOTEBOOK_BYTES: u64 = 64 << 20;
 
 static VERSION_CONTROL: LazyLock<GlobSet> =
@@ -33,13 +33,13 @@ static CREDENTIALS: LazyLock<GlobSet> = LazyLock::new(|| {
 static TEMPLATES: LazyLock<GlobSet> = LazyLock::new(|| {
     at_any_depth("{,*[._-]}{example,sample,template,tmpl,tpl,dist,default,defaults,schema}{,.env,.local}")
 });
-/// Files that hold settings and nothing else, and so are credentials if one setting is a secret.
+/// Settings files, which count as credentials if any setting is a secret.
 static SETTINGS: LazyLock<GlobSet> = LazyLock::new(|| {
     at_any_depth(
         "pip.{conf,ini} uv.toml .condarc .yarnrc{,.yml} .wgetrc .curlrc auth.conf *.tfvars credentials {,*_}token.json",
     )
 });
-/// Files that hold a secret and nothing else, if they hold one word.
+/// Files that count as credentials if they hold a single word.
 static BARE_SECRETS: LazyLock<GlobSet> =
     LazyLock::new(|| at_any_depth("{,.,*[_-]}{token,password,secret,api_key,apikey,api-key}{,.txt}"));
 /// Files that name the indexes and repositories of a project's packages.
@@ -60,10 +60,10 @@ fn at_any_depth(globs: &str) -> GlobSet {
     globs.collect::<Result<Vec<_>, _>>().and_then(GlobSet::new).expect("the globs are valid")
 }
 
-/// How a file holds a secret.
+/// The way in which a file holds a secret.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Secret {
-    /// The file is a credential, and the project is whole without it.
+    /// The file is only a credential, so the project works without it.
     WholeFile,
     /// The file has other uses, so it can be neither packed nor left out.
     Embedded,
@@ -78,7 +78,7 @@ pub fn has_credential_name(path: &Path) -> bool {
     CREDENTIALS.is_match(path) && !TEMPLATES.is_match(path) && !path.join("pyvenv.cfg").exists()
 }
 
-/// For a folder that has no `exclude`, such as one of samples.
+/// Whether a file is a credential by name or content. Folders with no `exclude`, such as samples, use this.
 pub fn is_credential(path: &Path) -> bool {
     has_credential_name(path) || path.is_file() && matches!(secret_in(path), Ok(Some(Secret::WholeFile)))
 }
@@ -88,7 +88,7 @@ pub fn secret_in(path: &Path) -> Result<Option<Secret>> {
         KEY_FILE = r"(?-u)\A\s*(?:(?:Bag Attributes|Key Attributes|Certificate:|#|[ \t]+[!-~])[ -~]*\s+)*-----BEGIN "
     );
     pattern!(KEY_HEADER = r"(?m)^-----BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----");
-    // PuTTY's and age's keys, a Google account's login, a kubeconfig, and copies of Docker's config and of `.netrc`.
+    // These are PuTTY's and age's keys, a Google login, a kubeconfig, Docker's config and `.netrc`.
     pattern!(LOGIN_FILE = r#"(?-u)\APuTTY-User-Key-File-|\A(?:#[ -~]*\s+)*AGE-SECRET-KEY-1"#
         r#"|\A\s*\{[ -z\s]*"(?:private_key": *"-----BEGIN|type": *"authorized_user")"#
         r"|\AapiVersion: v1\s+clusters:[[:ascii:]]*\s(?:client-key-data|token|password): [!-~]"
@@ -118,5 +118,5 @@ pub fn secret_in(path: &Path) -> Result<Option<Secret>> {
             && !text.starts_with("#!");
     let is_embedded =
         has_key || has_token || ADDRESS_LISTS.is_match(path) && uncommented().any(secrets::has_web_login);
-    Ok(is_credential.then_some(Secret::WholeFile).or(is_embedded.then_some(Secret::Embedded)))
+    Ok(if is_credential { Some(Secret::WholeFile) } else { is_embedded.then_some(Secret::Embedded) })
 }

@@ -1,5 +1,5 @@
-//! `.dockerignore`, as Docker reads it. Unlike in `.gitignore`, every pattern starts at the file's own folder,
-//! and `!` can bring back what lies in an ignored folder.
+//! Reads `.dockerignore` as Docker does. Unlike in `.gitignore`, every pattern starts at the file's own
+//! folder, and `!` can bring back a path inside an ignored folder.
 
 use std::path::Path;
 
@@ -15,12 +15,12 @@ const WILDCARDS: [char; 4] = ['*', '?', '[', '\\'];
 
 pub struct DockerIgnore {
     rules: Vec<Rule>,
-    /// The way from the file's folder to the folder that is copied.
+    /// The copied folder, relative to the folder of `.dockerignore`.
     from: ImagePath,
 }
 
 struct Rule {
-    /// Matches a path that the pattern names, and all below it.
+    /// Matches the paths that the pattern names, and everything below them.
     regex: Regex,
     /// The pattern up to its first wildcard.
     literal_start: String,
@@ -28,7 +28,7 @@ struct Rule {
 }
 
 impl DockerIgnore {
-    /// The rules of `folder` for what lies below `from`. There are none if `from` is not inside `folder`.
+    /// Reads the rules in `folder` for the paths below `from`; `None` if `from` is not inside `folder`.
     pub fn read(folder: &Path, from: &Path) -> Result<Option<Self>> {
         let file = IGNORE_FILES.iter().map(|name| folder.join(name)).find(|file| file.exists());
         let (Some(file), Ok(from)) = (file, from.strip_prefix(folder)) else { return Ok(None) };
@@ -44,7 +44,7 @@ impl DockerIgnore {
             Rule::parse(line.trim()).with_context(|| format!("line {number} is no pattern"))
         });
         let mut ignore = Self { rules: rules.collect::<Result<_>>()?, from };
-        // A folder that the recipe names is wanted, even if it is listed whole, as `build` often is.
+        // A folder that the recipe names is copied even if it is ignored whole, as `build` often is.
         if !ignore.from.is_root() && !ignore.may_keep_below(&ImagePath::default()) {
             ignore.rules.retain(|rule| !rule.regex.is_match(ignore.from.as_bytes()));
         }
@@ -53,19 +53,19 @@ impl DockerIgnore {
 
     /// The last pattern that matches decides.
     pub fn ignores(&self, path: &ImagePath) -> bool {
-        let path = self.whole(path);
+        let path = self.full_path(path);
         self.rules.iter().rfind(|rule| rule.regex.is_match(&path)).is_some_and(|rule| !rule.is_exception)
     }
 
     /// Whether an exception could match something in this folder.
     pub fn may_keep_below(&self, folder: &ImagePath) -> bool {
-        let inside = [&self.whole(folder)[..], b"/"].concat();
+        let inside = [&self.full_path(folder)[..], b"/"].concat();
         let mut starts =
             self.rules.iter().filter(|rule| rule.is_exception).map(|rule| rule.literal_start.as_bytes());
         starts.any(|start| start.starts_with(&inside) || inside.starts_with(start))
     }
 
-    fn whole(&self, path: &ImagePath) -> Vec<u8> {
+    fn full_path(&self, path: &ImagePath) -> Vec<u8> {
         bstr::join("/", self.from.parts().chain(path.parts()))
     }
 }
@@ -83,7 +83,7 @@ impl Rule {
     }
 }
 
-/// A pattern as a regular expression. A file's name need not be UTF-8, so `*` matches bytes.
+/// Translates a pattern to a regular expression. A file's name need not be UTF-8, so `*` matches bytes.
 fn translate(pattern: &str) -> Result<String> {
     if let Some(ending) =
         pattern.strip_prefix("**").filter(|rest| !rest.starts_with('/') && !rest.contains(WILDCARDS))

@@ -13,41 +13,42 @@ use crate::sources::listing::Listing;
 pub struct Exclude<'a>(Vec<Glob<'a>>);
 
 struct Glob<'a> {
-    written: &'a str,
+    text: &'a str,
     matcher: GlobMatcher,
     has_matched: Cell<bool>,
 }
 
 impl<'a> Exclude<'a> {
     pub fn new(globs: &'a [String]) -> Result<Self> {
-        let globs = globs.iter().map(|written| {
+        let globs = globs.iter().map(|text| {
             ensure!(
-                !written.starts_with('!'),
-                "{written:?} cannot bring a file back; give that file an entry of its own"
+                !text.starts_with('!'),
+                "{text:?} cannot bring a file back; give that file an entry of its own"
             );
-            Ok(Glob { written, matcher: matcher(written, false)?, has_matched: false.into() })
+            Ok(Glob { text, matcher: matcher(text, false)?, has_matched: false.into() })
         });
         globs.try_collect().map(Self).context("cannot read `exclude`")
     }
 
     pub fn matches(&self, path: &ImagePath) -> bool {
-        let matching = self.0.iter().filter(|glob| glob.matcher.is_match(path.as_path()));
-        matching.inspect(|glob| glob.has_matched.set(true)).count() > 0
+        let matching = self.0.iter().filter(|glob| glob.matcher.is_match(path.as_path())).collect_vec();
+        matching.iter().for_each(|glob| glob.has_matched.set(true));
+        !matching.is_empty()
     }
 
-    /// Refuses a glob that matched nothing, if a file that it seems to mean is still listed.
+    /// Refuses a glob that matched nothing, if another reading of the glob matches a listed file.
     pub fn check_spelling(&self, from: &Path, listing: &Listing) -> Result<()> {
-        for Glob { written, .. } in self.0.iter().filter(|glob| !glob.has_matched.get()) {
-            // `build` and `BUILD` are often both meant as they are.
-            let ignore_case = written.contains(['.', '/']);
+        for Glob { text, .. } in self.0.iter().filter(|glob| !glob.has_matched.get()) {
+            // A bare name such as `build` may differ from `BUILD` on purpose, so its case counts.
+            let ignore_case = text.contains(['.', '/']);
             let readings =
-                other_readings(written, from).into_iter().flat_map(|glob| matcher(&glob, ignore_case));
+                other_readings(text, from).into_iter().flat_map(|glob| matcher(&glob, ignore_case));
             for reading in readings {
                 if let Some((path, _)) =
                     listing.entries().skip(1).find(|(path, _)| reading.is_match(path.as_path()))
                 {
                     bail!(
-                        "{written:?} in `exclude` matches nothing, so {} would be packed; \
+                        "{text:?} in `exclude` matches nothing, so {} would be packed; \
                          a path is spelled as it is below `from`, as in {:?}",
                         listing.on_disk(path).display(),
                         format!("/{}", globset::escape(&path.to_string()))
@@ -67,17 +68,14 @@ fn matcher(glob: &str, ignore_case: bool) -> Result<GlobMatcher> {
     } else {
         format!("**/{glob}")
     };
-    let built = GlobBuilder::new(&glob)
-        .literal_separator(true)
-        .empty_alternates(true)
-        .case_insensitive(ignore_case)
-        .build();
-    Ok(built?.compile_matcher())
+    let mut builder = GlobBuilder::new(&glob);
+    builder.literal_separator(true).empty_alternates(true).case_insensitive(ignore_case);
+    Ok(builder.build()?.compile_matcher())
 }
 
 /// Other readings of a glob that has stray spaces or Windows' separators, starts above `from`, or has literal brackets.
-fn other_readings(written: &str, from: &Path) -> Vec<String> {
-    let glob = written.trim().replace('\\', "/");
+fn other_readings(text: &str, from: &Path) -> Vec<String> {
+    let glob = text.trim().replace('\\', "/");
     let parts = glob.split('/').filter(|part| !matches!(*part, "" | "." | "..")).collect_vec();
     let starts = (0..parts.len()).filter(|&start| from.ends_with(parts[..start].join("/")));
     let below_from = starts.map(|start| format!("/{}", parts[start..].join("/")));

@@ -12,11 +12,11 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
-use super::listing::{Listing, Step};
+use super::listing::{Listing, WalkAction};
 use crate::cache::Store;
 use crate::model::recipe::CopiedFile;
 use crate::model::{ImagePath, Local, Plan};
-use crate::oci::{self, Kind};
+use crate::oci::{self, Kind, Meta};
 use crate::util::{files, text};
 use credentials::Secret;
 pub use credentials::is_credential;
@@ -30,7 +30,7 @@ pub struct OwnFiles {
     left_out: BTreeMap<Reason, BTreeSet<String>>,
 }
 
-/// Why something is left out that `exclude` does not name.
+/// The reason for leaving out a path that `exclude` does not name.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Reason {
     Credential,
@@ -41,7 +41,7 @@ enum Reason {
 }
 
 impl OwnFiles {
-    /// Lists what an entry of `files` copies. Nothing of the cache or of `output` is listed.
+    /// Lists the files that an entry of `files` copies, skipping the cache and `output`.
     pub fn list(file: &CopiedFile, output: Option<&Path>, store: &Store) -> Result<Self> {
         let root = fs_err::canonicalize(&file.from)?;
         let exclude = Exclude::new(&file.exclude)?;
@@ -50,42 +50,40 @@ impl OwnFiles {
             contexts.map(|folder| DockerIgnore::read(folder, &root)).flatten_ok().try_collect()?;
         let links = Links { root: &root, within: (!file.outside).then_some(&file.folder) };
         let own_folders = store.folders().into_iter().chain([store.view_dir()]).chain(output.map(Into::into));
-        let written: Vec<_> = own_folders.map(|path| files::real_path(&path)).try_collect()?;
+        let own_paths: Vec<_> = own_folders.map(|path| files::real_path(&path)).try_collect()?;
 
         let mut left_out = Vec::new();
         let mut listing = Listing::walk(&root, |path, kind| {
             let on_disk = root.join(path.as_path());
             if exclude.matches(path)
                 || path.name().starts_with(oci::TEMP_PREFIX.as_bytes())
-                || written.contains(&on_disk)
+                || own_paths.contains(&on_disk)
             {
-                return Ok(Step::Skip);
+                return Ok(WalkAction::Skip);
             }
             let is_ignored = ignores
                 .iter()
                 .any(|rules| rules.ignores(path) && !(kind.is_dir() && rules.may_keep_below(path)));
             let mut reason = reason_to_leave_out(&on_disk, &root).or(is_ignored.then_some(Reason::Ignored));
-            let step = if reason.is_none() && kind.is_symlink() { links.step(path)? } else { Step::Keep };
-            if matches!(step, Step::Follow) {
+            let action =
+                if reason.is_none() && kind.is_symlink() { links.action(path)? } else { WalkAction::Keep };
+            if matches!(action, WalkAction::Follow) {
                 let real = fs_err::canonicalize(&on_disk)?;
-                reason = written
-                    .contains(&real)
-                    .then_some(Reason::EarlierImage)
-                    .or(reason_to_leave_out(&real, &root));
+                let is_own = own_paths.contains(&real);
+                reason = if is_own { Some(Reason::EarlierImage) } else { reason_to_leave_out(&real, &root) };
             }
             left_out.extend(reason.map(|reason| (reason, path.clone())));
-            Ok(if reason.is_some() { Step::Skip } else { step })
+            Ok(if reason.is_some() { WalkAction::Skip } else { action })
         })?;
         exclude.check_spelling(&root, &listing)?;
         if root.is_dir() {
-            left_out.extend(
-                drop_credentials(&mut listing, store)?.into_iter().map(|path| (Reason::Credential, path)),
-            );
+            let credentials = drop_credentials(&mut listing, store)?;
+            left_out.extend(credentials.into_iter().map(|path| (Reason::Credential, path)));
         }
 
-        // A folder that is there only to hold an image would make the second build differ from the first.
+        // A folder that holds only cudaimg's output would make the second build differ from the first.
         let images = left_out.iter().filter(|(reason, _)| *reason == Reason::EarlierImage);
-        let outputs = images.map(|(_, path)| root.join(path.as_path())).chain(written).collect_vec();
+        let outputs = images.map(|(_, path)| root.join(path.as_path())).chain(own_paths).collect_vec();
         listing.drop_empty_folders(|path| {
             ignores.iter().any(|rules| rules.ignores(path))
                 || outputs.iter().any(|output| output.starts_with(root.join(path.as_path())))
@@ -104,7 +102,7 @@ impl OwnFiles {
         Ok(own)
     }
 
-    /// Lists what `--app` names, whose links may lead anywhere.
+    /// Lists the program or folder of `--app`, whose links may lead anywhere.
     pub fn of_app(path: &Path, output: Option<&Path>, store: &Store) -> Result<Self> {
         let folder = fs_err::canonicalize(path).context("cannot read what --app names")?;
         let from = folder
@@ -115,7 +113,7 @@ impl OwnFiles {
         Self::list(&file, output, store)
     }
 
-    /// Lists a local input of `plan` again, which must still be what was planned.
+    /// Lists a local input of `plan` again, and fails if it has changed since it was planned.
     pub fn again(plan: &Plan, input: Local, store: &Store) -> Result<Listing> {
         let entries = plan.locations.recipe.iter().flat_map(|loaded| &loaded.recipe.files);
         let entry = plan.files.iter().zip(entries).find(|(planned, _)| planned.from.sha256 == input.sha256);
@@ -129,25 +127,24 @@ impl OwnFiles {
 
     /// Names the files left out of the folder that becomes `to`, and those that only their owner can read here.
     pub fn warnings(&self, to: &ImagePath) -> Vec<String> {
-        let is_shared = |path: &ImagePath| {
+        let is_readable_by_others = |path: &ImagePath| {
             self.listing.on_disk(path).metadata().is_ok_and(|file| file.mode() & 0o044 != 0)
         };
-        let files = self
-            .listing
-            .entries()
-            .filter(|(path, meta)| !path.is_root() && matches!(meta.kind, Kind::File { .. }));
-        // Under a strict umask nothing is shared, which says nothing of one file.
-        let is_telling = is_shared(&ImagePath::default());
-        let private = BTreeSet::from_iter(
-            files.filter(|(path, _)| is_telling && !is_shared(path)).map(|(path, _)| path.to_string()),
-        );
-        let private = (!private.is_empty()).then(|| {
-            format!(
-                "anyone with the image can read {} in /{to}, which only you can read here",
-                text::listed(&private)
-            )
-        });
-        self.reasons().map(|reason| format!("left out of /{to}, {reason}")).chain(private).collect()
+        let is_file =
+            |(path, meta): &(&ImagePath, &Meta)| !path.is_root() && matches!(meta.kind, Kind::File { .. });
+        let files = self.listing.entries().filter(is_file).map(|(path, _)| path);
+        // Under a strict umask every file is private, so no single file deserves a warning.
+        let is_root_readable = is_readable_by_others(&ImagePath::default());
+        let private = files.filter(|path| is_root_readable && !is_readable_by_others(path));
+        let private = BTreeSet::from_iter(private.map(ImagePath::to_string));
+        let mut warnings = self.reasons().map(|reason| format!("left out of /{to}, {reason}")).collect_vec();
+        if !private.is_empty() {
+            let listed = text::listed(&private);
+            warnings.push(format!(
+                "anyone with the image can read {listed} in /{to}, which only you can read here"
+            ));
+        }
+        warnings
     }
 
     fn reasons(&self) -> impl Iterator<Item = String> {
@@ -179,7 +176,7 @@ fn reason_to_leave_out(path: &Path, root: &Path) -> Option<Reason> {
     }
 }
 
-/// Drops and returns the files whose content is a credential. Fails at a secret inside any other file.
+/// Drops and returns the files whose content is a credential. A secret inside any other file is an error.
 fn drop_credentials(listing: &mut Listing, store: &Store) -> Result<Vec<ImagePath>> {
     let found = listing.search("secrets", store, credentials::secret_in)?;
     let embedded = found.iter().filter(|(_, secret)| *secret == Secret::Embedded);

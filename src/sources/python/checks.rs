@@ -1,4 +1,4 @@
-//! What the requirements and `exclude` demand beyond the versions, which uv does not check as it resolves.
+//! The checks of requirements and `exclude` that uv does not make as it resolves.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -14,14 +14,14 @@ use crate::sources::wheels::metadata;
 use crate::util::report;
 
 /// The requirements and constraints whose markers hold in the image.
-pub fn applying<'a>(
+pub fn applicable<'a>(
     requirements: &'a Requirements,
     markers: &'a MarkerEnvironment,
 ) -> impl Iterator<Item = &'a Required> {
     requirements.all.iter().filter(|required| required.requirement.marker.evaluate(markers, &[]))
 }
 
-/// Fails for source code, with the way out.
+/// Fails, with a remedy, if the requirement names source code.
 pub fn check_is_wheel(required: &Required) -> Result<()> {
     let Some(url) = required.address() else { return Ok(()) };
     let cause = match url.scheme().split('+').next() {
@@ -70,7 +70,7 @@ pub fn check_pin(
     Ok(())
 }
 
-/// Also true if the line lists none.
+/// Whether the line lists the pin's hash, or no hash at all.
 pub fn has_listed_hash(pin: &Pin, line: &Required) -> bool {
     line.hashes.is_empty() || line.hashes.iter().any(|hash| hash.matches_pin(pin))
 }
@@ -84,8 +84,8 @@ fn is_exact(line: &Required) -> bool {
     }
 }
 
-/// For an extra that the wheel does not have. Packages often drop an extra, so only a
-/// misspelling is an error, or an extra without which the package would not use the GPU.
+/// Reports an extra that the wheel lacks. Packages often drop extras, so only a misspelling or a missing GPU
+/// extra is an error.
 pub fn report_unknown_extra(extra: &str, pin: &Pin, line: &Required, wheel: &Path) -> Result<()> {
     let headers = Headers::parse(&metadata::read(wheel)?);
     let known = headers.all("Provides-Extra").collect_vec();
@@ -102,7 +102,8 @@ pub fn report_unknown_extra(extra: &str, pin: &Pin, line: &Required, wheel: &Pat
     Ok(())
 }
 
-/// A name may be needed on another platform only, so only a misspelling is an error.
+/// Reports excluded names that nothing needs. Another platform may need one, so only a misspelling is an
+/// error.
 pub fn check_exclude(exclude: &BTreeSet<String>, needed: &BTreeSet<String>) -> Result<()> {
     for name in exclude.difference(needed) {
         let fact = format!("`exclude` names {name}, which is not among the packages");
@@ -114,8 +115,10 @@ pub fn check_exclude(exclude: &BTreeSet<String>, needed: &BTreeSet<String>) -> R
     Ok(())
 }
 
-/// The known name that one slip of the hand, or two in a long name, turn into `name`.
+/// The known name that is one typo away from `name`, or two for a long name.
 fn misspelling_of<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let slips = known.into_iter().map(|known| (strsim::damerau_levenshtein(name, known), known));
-    slips.min().filter(|(slips, _)| *slips <= if name.len() < 10 { 1 } else { 2 }).map(|(_, known)| known)
+    let max_typos = if name.len() < 10 { 1 } else { 2 };
+    let (typos, nearest) =
+        known.into_iter().map(|known| (strsim::damerau_levenshtein(name, known), known)).min()?;
+    (typos <= max_typos).then_some(nearest)
 }

@@ -1,4 +1,4 @@
-//! Which wheels share a layer.
+//! Groups wheels into layers.
 
 use std::cmp::Reverse;
 
@@ -7,14 +7,14 @@ use itertools::Itertools;
 use crate::model::Python;
 use crate::sources::package_set::PackageLayer;
 
-/// A wheel of this size has a layer of its own.
+/// A wheel of at least this size has a layer of its own.
 const LARGE_BYTES: u64 = 10_000_000;
-/// With the toolkit's layers, more would pass the limit of an image's layers.
+/// More layers, added to the toolkit's, would pass the limit on an image's layers.
 const MAX_LARGE: usize = 40;
 /// Small wheels are grouped by their names, so a new version changes one layer.
 const SHARED_LAYERS: u32 = 8;
 
-/// The largest first.
+/// The layers: one for each large wheel, largest first, and then the shared ones.
 pub fn layers(python: &Python) -> Vec<PackageLayer> {
     let mut wheels = python.wheels.iter().cloned().sorted_by_key(|pin| Reverse(pin.size)).collect_vec();
     let large = wheels.iter().take(MAX_LARGE).take_while(|pin| pin.size >= Some(LARGE_BYTES)).count();

@@ -1,5 +1,5 @@
-//! Packages for which uv went back to an old version, since the best one needs something that has no wheel.
-//! pip would build that from source, so the image would differ from its result.
+//! Finds packages that uv held at an old version, because the best version needs a package with no wheel. pip
+//! would build that package from source, so the image would differ from pip's result.
 
 use itertools::Itertools;
 
@@ -14,7 +14,8 @@ pub struct HeldBack {
     pub source_only: String,
 }
 
-/// `log` has each version that uv tried. `attempt` resolves with one more requirement, and gives the failure.
+/// `log` has each version that uv tried. `attempt` resolves with one more requirement,
+/// and returns the failure.
 pub fn held_back(pylock: &Pylock, log: &str, attempt: impl Fn(&str) -> Option<ClientError>) -> Vec<HeldBack> {
     let tried =
         log.lines().filter_map(|line| line.split_once("Selecting: ")?.1.split(' ').next()?.split_once("=="));
@@ -22,13 +23,16 @@ pub fn held_back(pylock: &Pylock, log: &str, attempt: impl Fn(&str) -> Option<Cl
     let check = |name: String| {
         let versions = tried.get(name.as_str())?;
         let (best, chosen) = (versions.first()?.to_string(), versions.last()?.to_string());
-        let ClientError(log) = (best != chosen).then(|| attempt(&format!("{name}=={best}")))??;
+        if best == chosen {
+            return None;
+        }
+        let ClientError(log) = attempt(&format!("{name}=={best}"))?;
         Some(HeldBack { source_only: source_only(&log).first()?.to_string(), name, best, chosen })
     };
     pylock.names().into_iter().filter_map(check).collect()
 }
 
-/// The packages that, by uv's failure, only building from source would give.
+/// The packages that have no wheel, according to uv's error message.
 pub fn source_only(log: &str) -> Vec<&str> {
     log.split("Wheels are required for `").skip(1).filter_map(|rest| rest.split('`').next()).collect()
 }

@@ -1,4 +1,4 @@
-//! A wheel's files at their places in the virtual environment, by PyPA's specification of the binary format.
+//! Installs a wheel into the virtual environment, following PyPA's specification of the binary format.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -17,7 +17,7 @@ use crate::oci::{Body, Entry, Meta};
 use crate::sources::wheels::wheel::{self, Archive};
 use crate::util::first_bytes;
 
-/// Takes each file with the CRC-32 of its content.
+/// The callback that receives each file, with the CRC-32 of its content.
 pub type VisitFile<'v> = &'v mut dyn FnMut(Entry<'_>, u32) -> Result<()>;
 
 /// A hash and a size, as `RECORD` has them.
@@ -33,7 +33,7 @@ struct Installer<'a> {
     visit: VisitFile<'a>,
 }
 
-/// Gives the wheel's `METADATA`. Only scripts are changed; every other member is passed on still deflated.
+/// Installs the wheel, and returns its `METADATA`. Only scripts change; other members stay deflated.
 pub fn install<'a>(file: &Path, pin: &'a Pin, python: &'a Python, visit: VisitFile<'a>) -> Result<Headers> {
     let mut archive = wheel::open(file)?;
     let names: Vec<_> = (0..archive.len()).map(|index| member_name(&archive, index)).try_collect()?;
@@ -56,22 +56,22 @@ pub fn install<'a>(file: &Path, pin: &'a Pin, python: &'a Python, visit: VisitFi
     let record = installed_info.join("RECORD")?;
     let rows = BTreeMap::from([(record.clone(), Row::default())]);
     let mut installer = Installer { pin, python, site_packages, bin, rows, visit };
-    // What the installer writes comes first, since it replaces a member of the same path.
+    // The installer's own files come first, because they replace members of the same path.
     installer.add_new(installed_info.join("INSTALLER")?, b"cudaimg\n", false)?;
     for (name, text) in launchers {
         installer.add_new(installer.bin.join(name)?, text.as_bytes(), true)?;
     }
     let members = names.iter().enumerate().filter_map(|(index, name)| Some((index, name.as_ref()?)));
     // pip unpacks the `.data` folder last, so its files replace others of the same destination.
-    let mut last_at = BTreeMap::new();
+    let mut by_destination = BTreeMap::new();
     for (index, name) in members.sorted_by_key(|(_, name)| is_in_data(name)) {
-        last_at.insert(installer.destination(name)?.0, (index, name));
+        by_destination.insert(installer.destination(name)?.0, (index, name));
     }
-    for (index, name) in last_at.into_values().sorted() {
+    for (index, name) in by_destination.into_values().sorted() {
         installer.add_member(&mut archive, index, name, recorded.remove(name).unwrap_or_default())?;
     }
     let text = installer.record()?;
-    installer.give(record, &text, false)?;
+    installer.emit(record, &text, false)?;
     Ok(metadata)
 }
 
@@ -93,7 +93,7 @@ impl Installer<'_> {
         })
     }
 
-    /// Where a member goes, and whether it is a script.
+    /// The member's destination, and whether the member is a script.
     fn destination(&self, name: &ImagePath) -> Result<(ImagePath, bool)> {
         if !is_in_data(name) {
             return Ok((self.site_packages.join(name.as_bytes())?, false));
@@ -115,17 +115,17 @@ impl Installer<'_> {
     fn add_new(&mut self, path: ImagePath, content: &[u8], executable: bool) -> Result<()> {
         let hash = BASE64_URL_SAFE_NO_PAD.encode(sha2::Sha256::digest(content));
         if self.claim(&path, [format!("sha256={hash}"), content.len().to_string()]) {
-            self.give(path, content, executable)?;
+            self.emit(path, content, executable)?;
         }
         Ok(())
     }
 
-    /// Whether the path was still free.
+    /// Adds the path to `RECORD`, and returns whether the path was still free.
     fn claim(&mut self, path: &ImagePath, row: Row) -> bool {
         !self.rows.contains_key(path) && self.rows.insert(path.clone(), row).is_none()
     }
 
-    fn give(&mut self, path: ImagePath, mut content: &[u8], executable: bool) -> Result<()> {
+    fn emit(&mut self, path: ImagePath, mut content: &[u8], executable: bool) -> Result<()> {
         let (meta, crc32) = (Meta::file(content.len() as u64, executable), crc32fast::hash(content));
         (self.visit)(Entry { path, meta, body: Body::Plain(&mut content) }, crc32)
     }
@@ -134,8 +134,8 @@ impl Installer<'_> {
     fn record(&self) -> Result<Vec<u8>> {
         let inside = self.site_packages.join("RECORD")?;
         let mut writer = csv::WriterBuilder::new().terminator(csv::Terminator::CRLF).from_writer(Vec::new());
-        for (path, [hash, size]) in self.rows.iter().map(|(path, row)| (inside.link_to(path).0, row)).sorted()
-        {
+        let rows = self.rows.iter().map(|(path, row)| (inside.link_to(path).0, row));
+        for (path, [hash, size]) in rows.sorted() {
             writer.write_record([&path[..], hash.as_bytes(), size.as_bytes()])?;
         }
         Ok(writer.into_inner()?)
@@ -146,7 +146,7 @@ fn is_in_data(name: &ImagePath) -> bool {
     name.parent().parts().next().is_some_and(|top| top.ends_with(b".data"))
 }
 
-/// `None` for a folder.
+/// The member's checked path; `None` for a folder.
 fn member_name(archive: &Archive, index: usize) -> Result<Option<ImagePath>> {
     let member = archive.by_index_data(index)?;
     let name = member.name_raw();
@@ -162,11 +162,8 @@ fn dist_info(names: &[Option<ImagePath>], pin: &Pin) -> Result<ImagePath> {
     let folders = names.iter().flatten().filter_map(|name| name.prefixes().next());
     let found = folders.filter(|folder| folder.name().ends_with(b".dist-info")).unique().exactly_one();
     let folder = found.ok().context("it has no .dist-info folder, or several")?;
-    let named = folder
-        .to_string()
-        .replace(".dist-info", "")
-        .rsplit_once('-')
-        .and_then(|(name, _)| package_name(name).ok());
+    let stem = folder.to_string().replace(".dist-info", "");
+    let named = stem.rsplit_once('-').and_then(|(name, _)| package_name(name).ok());
     ensure!(named.as_ref() == Some(&pin.name), "it holds {folder}, which is not the package {}", pin.name);
     Ok(folder)
 }
@@ -175,7 +172,7 @@ fn read_record(text: &str) -> Result<BTreeMap<ImagePath, Row>> {
     let mut reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(text.as_bytes());
     let row = |row: csv::Result<csv::StringRecord>| {
         let row = row.context("cannot read its RECORD")?;
-        let field = |place| row.get(place).unwrap_or_default().to_owned();
+        let field = |column| row.get(column).unwrap_or_default().to_owned();
         Ok((ImagePath::lexical(&field(0)), [field(1), field(2)]))
     };
     reader.records().map(row).collect()

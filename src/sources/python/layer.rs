@@ -1,4 +1,5 @@
-//! A layer of installed wheels. Nothing below it matters, so it is the same in every image of that Python.
+//! Installs wheels into a layer. The layer does not depend on those below it, so images of one Python share
+//! it.
 
 use std::path::PathBuf;
 
@@ -22,7 +23,7 @@ pub struct InstalledWheel {
     pub has_requires_python: bool,
     /// The CRC-32 of each file that the wheel added to the layer, in the layer's order.
     pub checksums: Vec<u32>,
-    /// The wheel's files whose place in the layer was taken already.
+    /// The wheel's files whose paths were taken already in the layer.
     pub hidden: Vec<(ImagePath, Content)>,
 }
 

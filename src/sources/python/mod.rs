@@ -1,4 +1,4 @@
-//! Python packages: resolved by uv, and read as an installer would lay them out.
+//! Python packages, which uv resolves and cudaimg installs.
 
 mod checks;
 mod groups;

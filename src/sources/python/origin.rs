@@ -1,9 +1,10 @@
-//! Where a pinned wheel comes from: the user's disk, pip, uv's index, and last the address that the user wrote.
+//! The places of a pinned wheel, in order: the user's disk, pip, uv's index, and the address that the user
+//! wrote.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use reqwest::Url;
 
 use super::pip_config::PIP_CONFIG;
@@ -45,16 +46,12 @@ impl PythonWheel {
         let on_disk = self.address.take_if(|url| url.scheme() == "file").as_ref().and_then(path_of);
         Download { given: on_disk.filter(|path| path.is_file()), ..Download::new(&self.pin.clone(), self) }
     }
-
-    fn requirement(&self) -> String {
-        format!("{}=={}", self.pin.name, self.pin.version)
-    }
 }
 
 impl Origin for PythonWheel {
     fn places(&self, pin: &Pin) -> Result<Vec<Place>> {
         let wheel = Arc::new(self.clone());
-        // Only a hash tells an index's file from the one that was meant.
+        // Without a hash, an index's file cannot stand in for the one at the user's address.
         let clients = [Place::Client(wheel.clone()), Place::Lookup(wheel)];
         let clients = clients.into_iter().filter(|_| pin.sha256.is_some() || self.address.is_none());
         Ok(clients.chain(self.address.clone().map(Place::Http)).collect())
@@ -74,22 +71,20 @@ impl PackageClient for PythonWheel {
         "pip".into()
     }
 
-    fn download(&self, folder: &Path, meter: &DownloadProgress) -> Result<PathBuf> {
+    fn download(&self, folder: &Path, progress: &DownloadProgress) -> Result<PathBuf> {
         let tags = WheelName::parse(&self.pin.file)?.platform;
         let tags = Vec::from_iter(tags.split('.').map(str::to_owned));
         let python = self.python.to_string();
-        let file = pip::download(&self.requirement(), &self.indexes, (&python, &tags), folder, meter)?;
-        ensure!(file.ends_with(&self.pin.file), "it chose another wheel of that version");
-        Ok(file)
+        pip::download_pinned(&self.pin, &self.indexes, (&python, &tags), folder, progress)
     }
 
-    /// Indexes have different builds under one name.
+    /// Two indexes may have different builds under one file name.
     fn tolerates_mismatch(&self) -> bool {
         true
     }
 }
 
-/// uv has no command that downloads a wheel, but it tells the address.
+/// uv has no command that downloads a wheel, but its output has the wheel's address.
 impl Lookup for PythonWheel {
     fn name(&self) -> String {
         "uv".into()
@@ -98,9 +93,10 @@ impl Lookup for PythonWheel {
     fn address(&self, folder: &Path) -> Result<Url> {
         let uv = Uv::installed().context("uv is not installed")?;
         let indexes = self.indexes.over(PIP_CONFIG.indexes());
-        let system = (&self.python, self.platform, u32::MAX);
-        let mut compile = uv.compile(&self.requirement(), &indexes, system, folder)?;
-        compile.command().arg("--no-deps");
+        let target = (&self.python, self.platform, u32::MAX);
+        let requirement = format!("{}=={}", self.pin.name, self.pin.version);
+        let mut compile = uv.compile(&requirement, &indexes, target, folder)?;
+        compile.command.arg("--no-deps");
         let address = compile.run(&[])?.0.address(&self.pin.file).context("its index has no such file")?;
         Ok(indexes.with_login(address))
     }

@@ -17,7 +17,7 @@ use crate::sources::base_image;
 use crate::sources::debian::system::ImageSystem;
 use crate::sources::source::Reason;
 
-/// `None` if the recipe has no `[python]`.
+/// The pinned interpreter and wheels; `None` if the recipe has no `[python]`.
 pub fn pinned(request: &ImageRequest, lock: &Lock) -> Result<Option<Python>> {
     let Some(set) = request.python_set() else { return Ok(None) };
     let set = lock.set(Table::Python, &set);
@@ -27,7 +27,7 @@ pub fn pinned(request: &ImageRequest, lock: &Lock) -> Result<Option<Python>> {
     Ok(Some(Python { version, wheels, bytecode }))
 }
 
-/// A set is either whole or stale, and then the message names what has changed.
+/// Describes why the set is missing or stale; `None` if the set is current.
 pub fn missing(request: &ImageRequest, set: &PinSet, lock: &Lock) -> Option<(String, Reason)> {
     let change = match (interpreter_of(set), packaged_python(request, lock)) {
         (None, _) => staleness::changes_since_nearest(request, lock),
@@ -42,7 +42,8 @@ pub fn missing(request: &ImageRequest, set: &PinSet, lock: &Lock) -> Option<(Str
     Some((format!("these Python packages{change}"), Reason::Missing))
 }
 
-/// The base's packages must be pinned already. Without `update`, packages keep their earlier versions where they can.
+/// Resolves the set, after the base's packages. Without `update`, packages keep their earlier versions where
+/// they can.
 pub fn resolve(request: &ImageRequest, lock: &Lock, network: Network, update: bool) -> Result<PinSet> {
     let python = request.python.as_deref().context("the recipe has no `[python]`")?;
     let target = target(request, lock, network)?;
@@ -59,7 +60,7 @@ pub fn resolve(request: &ImageRequest, lock: &Lock, network: Network, update: bo
             preferred.extend(preferences::of_earlier_lock(request, lock).into_iter().filter(|_| !update));
             preferred.extend(preferences::of_addons(request, lock));
             let resolver = Resolver { request: python, target: &target, fetcher: network.fetcher, preferred };
-            pinner.pin_requirements(&resolver, &resolver.complete(requirements)?)?
+            pinner.pin_requirements(&resolver, &resolver.with_remote_files(requirements)?)?
         }
     };
     let mut set = PinSet::of(pins);
@@ -79,7 +80,7 @@ impl WheelPinner<'_> {
         checks::check_exclude(exclude, &(&resolution.pylock.names() | &resolution.left_out))?;
         resolution.warn_of_yanked();
         let lines =
-            checks::applying(requirements, &self.target.markers).into_group_map_by(|line| line.name());
+            checks::applicable(requirements, &self.target.markers).into_group_map_by(|line| line.name());
         let lines_of = |pin: &Pin| lines.get(pin.name.as_str()).map_or(&[][..], Vec::as_slice);
         let choose = |wheels: Vec<OfferedWheel>| {
             let is_listed = |pin| lines_of(pin).iter().all(|line| checks::has_listed_hash(pin, line));
@@ -104,15 +105,16 @@ impl WheelPinner<'_> {
         Ok(pins)
     }
 
-    /// In the same order. The wheels whose size or hash is not known yet are downloaded.
+    /// Pins the wheels in order, and downloads those whose size or hash is unknown.
     fn pin(&self, wheels: &[OfferedWheel]) -> Result<Vec<Pin>> {
         let mut pins = wheels.iter().map(|wheel| wheel.pin.clone()).collect_vec();
         check_fit(&pins, &self.request.loaded.version)?;
-        let open = pins.iter().positions(|pin| pin.size.and(pin.sha256).is_none()).collect_vec();
-        let files =
-            self.fetcher.fetch_unpinned(&open.iter().map(|&at| self.download(&wheels[at])).collect_vec())?;
-        for (at, file) in open.into_iter().zip(files) {
-            pins[at] = file.complete_pin(&pins[at]);
+        let incomplete = pins.iter().positions(|pin| pin.size.and(pin.sha256).is_none()).collect_vec();
+        let files = self
+            .fetcher
+            .fetch_unpinned(&incomplete.iter().map(|&index| self.download(&wheels[index])).collect_vec())?;
+        for (index, file) in incomplete.into_iter().zip(files) {
+            pins[index] = file.complete_pin(&pins[index]);
         }
         Ok(pins)
     }
@@ -134,16 +136,16 @@ fn target(request: &ImageRequest, lock: &Lock, network: Network) -> Result<Pytho
         let on_disk = base_image::path_of(&base.image);
         glibc = ImageSystem::of(&image, on_disk, platform, network)?.glibc.or(glibc);
         let tree = layer::stack(&base_image::fetch(&image, on_disk, platform, network)?.layers);
-        let own = tree.open(&ImagePath::lexical("usr/bin/python3"));
-        python = python.or_else(|| own?.0.to_string().strip_prefix("usr/bin/python")?.parse().ok());
+        let interpreter = tree.incomplete(&ImagePath::lexical("usr/bin/python3"));
+        python = python.or_else(|| interpreter?.0.to_string().strip_prefix("usr/bin/python")?.parse().ok());
     }
     let lacks =
         |what| format!("the base {} has no {what}; choose a Debian or Ubuntu base for `[python]`", base.name);
-    let python = python.filter(|it| it.minor() > 0).with_context(|| lacks("/usr/bin/python3"))?;
+    let python = python.filter(|version| version.minor() > 0).with_context(|| lacks("/usr/bin/python3"))?;
     PythonTarget::new(python, glibc.with_context(|| lacks("glibc"))?, platform)
 }
 
-/// `python3` tells the series, and the package of that series its update.
+/// The version of the base's Python. `python3` gives the series, and that series' package gives the update.
 fn packaged_python(request: &ImageRequest, lock: &Lock) -> Option<Version> {
     let default = packaged(request, lock, "python3")?;
     Some(packaged(request, lock, &format!("python{}", default.series())).unwrap_or(default))

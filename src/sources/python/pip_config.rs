@@ -11,10 +11,10 @@ use itertools::Itertools;
 use crate::model::python::{Indexes, locate};
 use crate::sources::wheels::pip;
 
-/// A later one overrides an earlier one.
+/// A later section overrides an earlier one.
 const SECTIONS: [&str; 4] = ["global", "install", "download", ":env:"];
 
-/// Empty on a machine with no pip.
+/// pip's settings by key; empty on a machine with no pip.
 pub struct PipConfig(BTreeMap<String, String>);
 
 pub static PIP_CONFIG: LazyLock<PipConfig> = LazyLock::new(PipConfig::read);
@@ -45,13 +45,13 @@ impl PipConfig {
         }
     }
 
-    /// Gives uv pip's proxy, certificates and keyring. `scratch` gets the file of certificates.
+    /// Passes pip's proxy, certificates and keyring on to uv. The certificate bundle is written to `scratch`.
     pub fn pass_connection(&self, uv: &mut Command, scratch: &Path) -> Result<()> {
-        let of_requests =
-            ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"].iter().find_map(|it| std::env::var(it).ok());
-        if let Some(own) = self.get("cert").map(str::to_owned).or(of_requests) {
-            // uv takes one file, in place of the one that its own variable names.
-            let files = [Some(own), std::env::var("SSL_CERT_FILE").ok()].into_iter().flatten();
+        let requests_bundle =
+            ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"].iter().find_map(|name| std::env::var(name).ok());
+        if let Some(pip_bundle) = self.get("cert").map(str::to_owned).or(requests_bundle) {
+            // uv reads only one bundle, so pip's is joined with the one that `SSL_CERT_FILE` names.
+            let files = [Some(pip_bundle), std::env::var("SSL_CERT_FILE").ok()].into_iter().flatten();
             let bundle = files.filter_map(|file| fs_err::read(file).ok()).collect_vec().join(&b'\n');
             if !bundle.is_empty() {
                 fs_err::write(scratch.join("certificates.pem"), bundle)?;

@@ -5,7 +5,8 @@ use itertools::Itertools;
 use super::staleness::has_same_local_wheels;
 use crate::model::{ImageRequest, Lock, Pin, PinSet, Table, lock};
 
-/// The toolkit's wheels, so that a package for any CUDA 12 gets the recipe's, and the chosen releases of add-ons.
+/// The toolkit's wheels and the chosen releases of add-ons, so that a package for any CUDA 12 gets the
+/// recipe's version.
 pub fn of_toolkit(request: &ImageRequest, lock: &Lock) -> Vec<Pin> {
     let version = &request.loaded.version;
     let release = lock::release_set(version, request.platform);
@@ -19,7 +20,8 @@ pub fn of_toolkit(request: &ImageRequest, lock: &Lock) -> Vec<Pin> {
     // Before CUDA 13, no image needs the wheels of ptxas or CUPTI, so only their archives are pinned.
     let of_archives = pins_of(Table::Redist)
         .map(|pin| Pin::new(&wheel_of_archive(&pin.name, version.major()), &pin.version, ""));
-    let addons = request.releases.keys().flat_map(|addon| chosen_pins(request, addon, lock));
+    let addon_sets = request.releases.keys().map(|addon| lock.set(Table::Wheels, &request.addon_set(addon)));
+    let addons = addon_sets.flat_map(|set| set.pins.clone());
     let metapackage = Pin::new("cuda-toolkit", version, "");
     pins_of(Table::Wheels).cloned().chain(of_archives).chain(addons).chain([metapackage]).collect()
 }
@@ -28,7 +30,7 @@ pub fn of_toolkit(request: &ImageRequest, lock: &Lock) -> Vec<Pin> {
 pub fn of_earlier_lock<'a>(request: &'a ImageRequest, lock: &'a Lock) -> Vec<Pin> {
     let (start, end) = (format!("{} ", request.base.name), format!(" {}", request.platform));
     let sets = lock.python.iter().filter(|(name, _)| name.starts_with(&start) && name.ends_with(&end));
-    // A wheel that the user has put on the disk since then is meant to be used.
+    // A wheel that the user has since put on the disk wins over the earlier pin.
     let kept = |set: &'a PinSet| set.pins.iter().filter(|pin| has_same_local_wheels(set, &pin.name, request));
     sets.flat_map(|(_, set)| kept(set)).cloned().collect()
 }
@@ -38,11 +40,7 @@ pub fn of_addons(request: &ImageRequest, lock: &Lock) -> Vec<Pin> {
     lock.set(Table::Wheels, &lock::addon_set(&request.loaded.version, request.platform)).pins.clone()
 }
 
-fn chosen_pins(request: &ImageRequest, addon: &str, lock: &Lock) -> Vec<Pin> {
-    lock.set(Table::Wheels, &request.addon_set(addon)).pins.clone()
-}
-
-/// `nvidia-cuda-nvcc-cu12` for `cuda_nvcc`.
+/// The wheel that matches an archive, such as `nvidia-cuda-nvcc-cu12` for `cuda_nvcc`.
 fn wheel_of_archive(archive: &str, major: u32) -> String {
     let stem = match archive {
         "cuda_cudart" => "cuda_runtime",

@@ -1,4 +1,4 @@
-//! From requirements to wheels, through uv.
+//! Resolves requirements to wheels with uv.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
-use super::checks::{applying, check_is_wheel};
+use super::checks::{applicable, check_is_wheel};
 use super::held_back::{HeldBack, held_back, source_only};
 use super::origin::wheel_download;
 use super::pip_config::PIP_CONFIG;
@@ -32,17 +32,17 @@ pub struct Resolver<'a> {
 
 pub struct Resolution {
     pub pylock: Pylock,
-    /// Where uv looked.
+    /// The indexes that uv searched.
     pub indexes: Indexes,
     /// The excluded packages that are needed and have no wheel.
     pub left_out: BTreeSet<String>,
-    /// What uv printed.
+    /// uv's warnings and debug messages.
     pub log: String,
 }
 
 impl Resolver<'_> {
-    /// The requirements with the included files that are on servers.
-    pub fn complete(&self, requirements: &Requirements) -> Result<Requirements> {
+    /// Downloads the included files that are on servers, and adds their requirements.
+    pub fn with_remote_files(&self, requirements: &Requirements) -> Result<Requirements> {
         let mut all = requirements.clone();
         while let Some((url, is_constraint)) = all.remote_files.pop().filter(|_| all.obstacle.is_none()) {
             let address = Address::from(url.to_string());
@@ -60,7 +60,7 @@ impl Resolver<'_> {
 
     pub fn resolve(&self, requirements: &Requirements) -> Result<Resolution> {
         let (mut packages, mut constraints, mut left_out) = (Vec::new(), Vec::new(), BTreeSet::new());
-        for required in applying(requirements, &self.target.markers) {
+        for required in applicable(requirements, &self.target.markers) {
             let line = Requirement { marker: Default::default(), ..required.requirement.clone() }.to_string();
             match check_is_wheel(required) {
                 Err(_) if self.request.exclude.contains(required.name()) => {
@@ -79,34 +79,36 @@ impl Resolver<'_> {
         }
 
         let _busy = report::busy(format!("resolving the packages for {}", self.target));
-        let compile = |indexes: &Indexes, without_wheel: &BTreeSet<String>, also: &str| {
-            let system = (&self.target.python, self.target.platform, self.target.glibc.minor());
+        let compile = |indexes: &Indexes, without_wheel: &BTreeSet<String>, extra_line: &str| {
+            let target = (&self.target.python, self.target.platform, self.target.glibc.minor());
             let mut compile =
-                uv.compile(&format!("{}\n{also}", packages.join("\n")), indexes, system, &scratch)?;
-            let command = compile.command().current_dir(&self.request.folder);
+                uv.compile(&format!("{}\n{extra_line}", packages.join("\n")), indexes, target, &scratch)?;
+            let command = compile.command.current_dir(&self.request.folder);
             command.arg("--constraint").arg(private_file(&scratch, &constraints.join("\n"))?);
             command.args(requirements.prereleases.iter().map(prerelease_option));
-            let is_cut_off = self.fetcher.is_offline() && self.fetcher.mirrors.servers.is_empty();
-            command.args(is_cut_off.then_some("--offline"));
+            let has_no_server = self.fetcher.is_offline() && self.fetcher.mirrors.servers.is_empty();
+            command.args(has_no_server.then_some("--offline"));
             if !without_wheel.is_empty() {
                 command.arg("--excludes").arg(private_file(&scratch, &without_wheel.iter().join("\n"))?);
             }
             compile.run(&self.preferred)
         };
         let mut without_wheel = BTreeSet::new();
+        // uv runs again after each unusable mirror or excluded package without a wheel is dropped.
         loop {
             let before = (indexes.find_links.len(), without_wheel.len());
             let log = match compile(&indexes, &without_wheel, "") {
                 Ok((pylock, log)) => {
-                    let attempt = |also: &str| compile(&indexes, &without_wheel, also).err()?.downcast().ok();
+                    let attempt = |extra_line: &str| {
+                        compile(&indexes, &without_wheel, extra_line).err()?.downcast().ok()
+                    };
                     let held_back = held_back(&pylock, &log, attempt);
-                    let excluded =
-                        held_back.iter().filter(|it| self.request.exclude.contains(&it.source_only));
-                    without_wheel.extend(excluded.map(|it| it.source_only.clone()));
+                    let source_only = held_back.iter().map(|package| package.source_only.clone());
+                    without_wheel.extend(source_only.filter(|name| self.request.exclude.contains(name)));
                     if without_wheel.len() > before.1 {
                         continue;
                     }
-                    held_back.iter().try_for_each(|it| self.report_held_back(it, requirements))?;
+                    held_back.iter().try_for_each(|package| self.report_held_back(package, requirements))?;
                     left_out.extend(without_wheel);
                     return Ok(Resolution { pylock, indexes, left_out, log });
                 }
@@ -118,7 +120,7 @@ impl Resolver<'_> {
                 mirrors.find_links.contains(url) && log.contains("--find-links") && log.contains(&address)
             };
             indexes.find_links.retain(|url| !is_unlisted(url));
-            // What an excluded package needs stays, unless the package has no wheel that could tell.
+            // An excluded package's dependencies stay, unless the package has no wheel to read them from.
             let lacks_wheel = |name: &&String| {
                 source_only(&log).contains(&name.as_str()) || log.contains(&format!(" {name} was not found"))
             };
@@ -129,7 +131,7 @@ impl Resolver<'_> {
         }
     }
 
-    /// An old version is an error for a package that the user asked for, and a warning for one that others need.
+    /// A held-back version is an error for a package that the user named, and a warning for a dependency.
     fn report_held_back(&self, held_back: &HeldBack, requirements: &Requirements) -> Result<()> {
         let HeldBack { name, best, chosen, source_only } = held_back;
         let message = format!(
@@ -138,14 +140,14 @@ impl Resolver<'_> {
             self.target
         );
         if !self.request.exclude.contains(name) {
-            let mut lines = applying(requirements, &self.target.markers);
+            let mut lines = applicable(requirements, &self.target.markers);
             ensure!(!lines.any(|line| !line.is_constraint && line.name() == name), message);
             report::warn(message);
         }
         Ok(())
     }
 
-    /// The machine's own, or else the pinned one.
+    /// The machine's uv, or else the pinned one.
     fn uv(&self, scratch: &Path) -> Result<Uv> {
         if let Some(uv) = Uv::installed() {
             return Ok(uv);
@@ -161,19 +163,19 @@ impl Resolver<'_> {
             pin.file
         );
         // Offline, the cause would advise `cudaimg fetch`, which copies only what a build needs.
-        let wheel =
-            wheel.map_err(
-                |error| if self.fetcher.is_offline() { anyhow!(remedy) } else { error.context(remedy) },
-            )?;
-        Uv::unpack(&wheel[0], scratch)
+        match wheel {
+            Ok(wheel) => Uv::unpack(&wheel[0], scratch),
+            Err(_) if self.fetcher.is_offline() => bail!(remedy),
+            Err(error) => Err(error.context(remedy)),
+        }
     }
 
-    fn failure(&self, said: &str) -> anyhow::Error {
-        let lines = said.lines().filter(|line| {
+    fn failure(&self, log: &str) -> anyhow::Error {
+        let lines = log.lines().filter(|line| {
             !line.trim().is_empty() && !line.starts_with("warning:") && !line.starts_with("DEBUG")
         });
         let quoted = |line| format!("  {:.600}", text::printable(&without_secrets(line)));
-        let remedy = if said.contains("No solution found") || said.contains("incompatible") {
+        let remedy = if log.contains("No solution found") || log.contains("incompatible") {
             format!("If a package has no wheel for that, leave it out with `exclude`, or {OWN_WHEEL}")
         } else {
             "uv asks every index that the requirements, its own settings or `pip config list` name".to_owned()
@@ -193,9 +195,9 @@ impl Resolution {
 
     pub fn warn_of_yanked(&self) {
         let warnings = self.log.lines().filter_map(|line| line.strip_prefix("warning: "));
-        warnings
-            .filter(|line| line.contains("is yanked"))
-            .for_each(|line| report::warn(text::printable(line)));
+        for line in warnings.filter(|line| line.contains("is yanked")) {
+            report::warn(text::printable(line));
+        }
     }
 }
 

@@ -11,7 +11,7 @@ pub const PLACEHOLDER: &[u8] = b"#!python";
 
 /// The script with its first line replaced.
 pub fn with_interpreter(script: &[u8]) -> Vec<u8> {
-    [first_line().as_bytes(), script.split_once_str("\n").map_or(b"", |(_, rest)| rest)].concat()
+    [shebang().as_bytes(), script.split_once_str("\n").map_or(b"", |(_, rest)| rest)].concat()
 }
 
 /// A program that calls `function` of `module`.
@@ -19,7 +19,7 @@ pub fn launcher(module: &str, function: &str) -> String {
     let imported = function.split('.').next().unwrap_or_default();
     format!(
         "{}import sys\nfrom {module} import {imported}\n\nif __name__ == \"__main__\":\n    sys.exit({function}())\n",
-        first_line()
+        shebang()
     )
 }
 
@@ -32,25 +32,26 @@ pub fn launchers(entry_points: &str) -> Result<Vec<(String, String)>> {
         if line.starts_with('[') {
             section = line.trim_matches(['[', ']']).trim();
         } else if ["console_scripts", "gui_scripts"].contains(&section) {
-            launchers.push(declared(line).with_context(|| format!("its entry point {line:?} is wrong"))?);
+            launchers
+                .push(parse_entry_point(line).with_context(|| format!("its entry point {line:?} is wrong"))?);
         }
     }
     Ok(launchers)
 }
 
-fn declared(line: &str) -> Result<(String, String)> {
-    let parts = line
-        .split_once('=')
-        .and_then(|(name, target)| Some((name, target.split('[').next()?.split_once(':')?)));
-    let (name, (module, function)) = parts.context("it is not NAME = MODULE:FUNCTION")?;
+fn parse_entry_point(line: &str) -> Result<(String, String)> {
+    let malformed = "it is not NAME = MODULE:FUNCTION";
+    let (name, target) = line.split_once('=').context(malformed)?;
+    let without_extras = target.split('[').next().unwrap_or_default();
+    let (module, function) = without_extras.split_once(':').context(malformed)?;
     let [name, module, function] = [name, module, function].map(str::trim);
     ensure!(!name.contains('/') && !["", ".", ".."].contains(&name), "its program would leave {VENV}/bin");
     let is_word =
-        |word: &str| !word.is_empty() && word.chars().all(|sign| sign.is_alphanumeric() || sign == '_');
+        |word: &str| !word.is_empty() && word.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
     ensure!(module.split('.').chain(function.split('.')).all(is_word), "it names no Python function");
     Ok((name.to_owned(), launcher(module, function)))
 }
 
-fn first_line() -> String {
+fn shebang() -> String {
     format!("#!{VENV}/bin/python\n")
 }

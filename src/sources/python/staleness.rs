@@ -1,6 +1,6 @@
-//! Whether a lock's Python packages are still those that the recipe asks for.
+//! Checks whether a lock's Python packages still match the recipe.
 //!
-//! A set's name covers the requirements as they are written. What they mean also depends on variables, wheels
+//! A set's name covers the requirements as they are written. Their meaning also depends on variables, wheels
 //! on the disk, the toolkit and the base, so the set lists these inputs too.
 
 use std::collections::BTreeMap;
@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use pep508_rs::VersionOrUrl;
 
-use super::checks::{applying, has_listed_hash};
+use super::checks::{applicable, has_listed_hash};
 use crate::model::python::{LocalWheel, PythonRequest, Required, machine, markers, short_digest};
 use crate::model::{ImageRequest, Lock, PinSet, Version};
 use crate::sources::base_image;
@@ -18,8 +18,18 @@ use crate::util::{files, without_secrets};
 const HEADER: &str = "?python";
 const MAX_NAMED: usize = 3;
 const MAX_SETTINGS_BYTES: u64 = 4 << 20;
+const UV_KEY_PREFIXES: [&str; 8] = [
+    "override-",
+    "constraint-",
+    "exclude-",
+    "prerelease",
+    "resolution",
+    "index",
+    "extra-index",
+    "find-links",
+];
 
-/// Each input in the words that a lock keeps, which name no host or login, and in those for a message.
+/// Maps each input as the lock records it, with no host or login, to the message for a change of it.
 type Inputs = BTreeMap<String, String>;
 
 pub fn interpreter_of(set: &PinSet) -> Option<Version> {
@@ -31,16 +41,17 @@ pub fn record_inputs(set: &mut PinSet, python: &Version, request: &ImageRequest,
     set.without_file.insert(HEADER.to_owned(), header);
 }
 
-/// What has changed since `set` was made. An input that this machine lacks, such as a folder of wheels, is no change.
+/// Lists the changes since `set` was made. An input that this machine lacks, such as a folder of wheels, is
+/// no change.
 pub fn changes(set: &PinSet, python: &Version, request: &ImageRequest, lock: &Lock) -> Vec<String> {
     if recorded(set).is_empty() {
         return unmet(set, python, request);
     }
     let new = inputs(set, request, lock).into_iter().filter(|(input, _)| !recorded(set).contains(input));
-    new.map(|(_, words)| words).collect()
+    new.map(|(_, message)| message).collect()
 }
 
-/// For a lock with no set of the request's name: how the request differs from the nearest set.
+/// Describes how the request differs from the nearest set, for a lock with no set of the request's name.
 pub fn changes_since_nearest(request: &ImageRequest, lock: &Lock) -> Option<String> {
     let differences = |(name, set): (&String, &PinSet)| {
         let (base, _, platform) = name.split(' ').collect_tuple()?;
@@ -79,32 +90,30 @@ fn inputs(set: &PinSet, request: &ImageRequest, lock: &Lock) -> Inputs {
     let Some(python) = request.python.as_deref() else { return Inputs::new() };
     let mut inputs = Inputs::new();
     let mut add = |input: String, origin: Option<&str>| {
-        let words = match (without_digest(&input), origin) {
+        let message = match (without_digest(&input), origin) {
             (bare, Some(origin)) if origin.contains("${") && bare == input => {
                 format!("{origin} is now `{bare}`")
             }
             (_, Some(origin)) => format!("{origin} is new or has changed"),
             (bare, None) => format!("`{bare}` is new or has changed"),
         };
-        inputs.insert(input, words);
+        inputs.insert(input, message);
     };
     python.exclude.iter().for_each(|name| add(format!("exclude {name}"), None));
-    set.pins
-        .iter()
-        .filter_map(|pin| local_wheels(set, &pin.name, request))
-        .for_each(|input| add(input, None));
+    for input in set.pins.iter().filter_map(|pin| local_wheels(set, &pin.name, request)) {
+        add(input, None);
+    }
     add(format!("CUDA {}", request.loaded.version), None);
     match &request.base.image {
         Some(image) => {
-            let pinned = base_image::pinned(image, lock).ok().flatten();
-            pinned.inspect(|image| {
-                add(format!("base image{}", short_digest(&image.digest().to_string())), None)
-            });
+            if let Ok(Some(image)) = base_image::pinned(image, lock) {
+                add(format!("base image{}", short_digest(&image.digest().to_string())), None);
+            }
         }
         None => request.base.spec.glibc.iter().for_each(|glibc| add(format!("glibc {glibc}"), None)),
     }
     if let Some(requirements) = python.requirements() {
-        for required in requirements.all.iter().filter(|it| !it.is_constraint || set.has(it.name())) {
+        for required in requirements.all.iter().filter(|line| !line.is_constraint || set.has(line.name())) {
             required.summary.iter().for_each(|summary| add(summary.clone(), Some(&required.origin)));
         }
         requirements.options.iter().for_each(|(summary, origin)| add(summary.clone(), Some(origin)));
@@ -132,7 +141,7 @@ fn local_wheels(set: &PinSet, package: &str, request: &ImageRequest) -> Option<S
     (!wheels.is_empty()).then(|| names + &content.unwrap_or_default())
 }
 
-/// The settings beside the recipe by which uv chooses versions.
+/// A digest of the settings beside the recipe that affect uv's choice of versions.
 fn uv_settings(python: &PythonRequest) -> Option<String> {
     let read = |name| files::read_text(&python.folder.join(name), MAX_SETTINGS_BYTES).ok()?.parse().ok();
     let of_project = || toml::Table::get(&read("pyproject.toml")?, "tool")?.get("uv")?.as_table().cloned();
@@ -140,51 +149,41 @@ fn uv_settings(python: &PythonRequest) -> Option<String> {
         Some(settings) => ("uv.toml", settings),
         None => ("[tool.uv] of pyproject.toml", of_project()?),
     };
-    let decides = |key: &str| {
-        [
-            "override-",
-            "constraint-",
-            "exclude-",
-            "prerelease",
-            "resolution",
-            "index",
-            "extra-index",
-            "find-links",
-        ]
-        .iter()
-        .any(|start| key.starts_with(start))
-    };
+    let decides = |key: &str| UV_KEY_PREFIXES.iter().any(|prefix| key.starts_with(prefix));
     let pip = settings.get("pip").and_then(toml::Value::as_table).into_iter().flatten();
     let deciding = settings.iter().chain(pip).filter(|(key, _)| decides(key));
     let text = deciding.map(|(key, value)| format!("{key} = {value}")).sorted().join("\n");
     (!text.is_empty()).then(|| format!("{file}{}", short_digest(&without_secrets(&text))))
 }
 
-/// A lock of 0.1.0 lists no inputs, but its pins must still meet the requirements.
+/// Lists the requirements that the pins do not meet. Locks from 0.1.0 record no inputs, so this is their only
+/// check.
 fn unmet(set: &PinSet, python: &Version, request: &ImageRequest) -> Vec<String> {
-    let Some(asked) = request.python.as_deref() else { return Vec::new() };
-    let (Some(requirements), Ok(markers)) = (asked.requirements(), markers(python, request.platform)) else {
+    let Some(python_request) = request.python.as_deref() else { return Vec::new() };
+    let (Some(requirements), Ok(markers)) =
+        (python_request.requirements(), markers(python, request.platform))
+    else {
         return Vec::new();
     };
     let is_met = |required: &&Required| {
         let Some(pin) = set.get(required.name()) else {
-            return required.is_constraint || asked.exclude.contains(required.name());
+            return required.is_constraint || python_request.exclude.contains(required.name());
         };
         let is_allowed = match &required.requirement.version_or_url {
             Some(VersionOrUrl::VersionSpecifier(allowed)) => {
                 pin.version.parse().is_ok_and(|version| allowed.contains(&version))
             }
-            Some(VersionOrUrl::Url(_)) => asked.address(&pin.file).is_some(),
+            Some(VersionOrUrl::Url(_)) => python_request.address(&pin.file).is_some(),
             None => true,
         };
         is_allowed && (has_listed_hash(pin, required) || required.hashes.iter().any(|hash| hash.needs_file()))
     };
-    let unmet = applying(requirements, &markers).filter(|required| !is_met(required));
+    let unmet = applicable(requirements, &markers).filter(|required| !is_met(required));
     let is_rebuilt = |wheel: &&LocalWheel| {
         set.get(&wheel.name.name)
             .is_some_and(|pin| pin.file == wheel.name.file && pin.sha256 != wheel.sha256())
     };
-    let rebuilt = asked.local_wheels.iter().unique_by(|wheel| &wheel.name.file).filter(is_rebuilt);
+    let rebuilt = python_request.local_wheels.iter().unique_by(|wheel| &wheel.name.file).filter(is_rebuilt);
     let rebuilt = rebuilt.map(|wheel| format!("`{}` has changed", wheel.name.file));
     unmet.map(|required| format!("its pins do not meet {}", required.origin)).chain(rebuilt).collect()
 }

@@ -1,10 +1,10 @@
-//! Finding and running uv, which resolves for any Python and platform.
+//! Finds and runs uv, which resolves for any Python and platform.
 
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
 use super::pip_config::PIP_CONFIG;
@@ -14,32 +14,32 @@ use crate::net::ClientError;
 use crate::net::download::client::private_file;
 use crate::sources::wheels::pip;
 
-/// The first that writes `pylock.toml`.
-const OLDEST: &str = "0.6.15";
-/// What a machine with no uv gets through pip.
-const PINNED: &str = "0.13.15";
+/// The first version of uv that writes `pylock.toml`.
+const OLDEST_VERSION: &str = "0.6.15";
+/// The version that a machine without uv downloads through pip.
+const PINNED_VERSION: &str = "0.13.15";
 /// The glibc 2.x that uv has a platform for.
 const GLIBCS: [u32; 12] = [17, 28, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40];
 const OUTPUT: &str = "pylock.toml";
 
 pub struct Uv {
     program: PathBuf,
-    /// uv starts only if it finds some interpreter, and pip's need not be on PATH.
+    /// pip's interpreter. uv starts only if it finds an interpreter, and none may be on PATH.
     python: Option<String>,
 }
 
 /// One run of `uv pip compile`.
 pub struct Compile<'a> {
-    command: Command,
+    pub command: Command,
     scratch: &'a Path,
 }
 
 impl Uv {
-    /// The one on PATH, unless it is too old.
+    /// The uv on PATH, unless it is too old.
     pub fn installed() -> Option<Self> {
-        let said = String::from_utf8(Command::new("uv").arg("--version").output().ok()?.stdout).ok()?;
-        let version: Version = said.split_whitespace().nth(1)?.parse().ok()?;
-        (version >= OLDEST.parse().ok()?).then(|| Self { program: "uv".into(), python: None })
+        let log = String::from_utf8(Command::new("uv").arg("--version").output().ok()?.stdout).ok()?;
+        let version: Version = log.split_whitespace().nth(1)?.parse().ok()?;
+        (version >= OLDEST_VERSION.parse().ok()?).then(|| Self { program: "uv".into(), python: None })
     }
 
     /// uv's wheel for this machine.
@@ -57,7 +57,7 @@ impl Uv {
             ),
             other => bail!("no wheel of uv is pinned for {other}"),
         };
-        let pin = Pin::new("uv", PINNED, &format!("uv-{PINNED}-py3-none-{tags}.whl"));
+        let pin = Pin::new("uv", PINNED_VERSION, &format!("uv-{PINNED_VERSION}-py3-none-{tags}.whl"));
         Ok(Pin { size: Some(size), sha256: Some(sha256.parse()?), ..pin })
     }
 
@@ -65,10 +65,10 @@ impl Uv {
     pub fn unpack(wheel: &Path, scratch: &Path) -> Result<Self> {
         let (mut wheel, program) = (zip::ZipArchive::new(fs_err::File::open(wheel)?)?, scratch.join("uv"));
         let mut file = std::fs::File::options().write(true).create_new(true).mode(0o700).open(&program)?;
-        std::io::copy(&mut wheel.by_name(&format!("uv-{PINNED}.data/scripts/uv"))?, &mut file)?;
+        std::io::copy(&mut wheel.by_name(&format!("uv-{PINNED_VERSION}.data/scripts/uv"))?, &mut file)?;
         drop(file);
-        let facts = pip::output(&["debug"]).unwrap_or_default();
-        let python = facts.lines().find_map(|line| line.strip_prefix("sys.executable: ")).map(str::to_owned);
+        let debug = pip::output(&["debug"]).unwrap_or_default();
+        let python = debug.lines().find_map(|line| line.strip_prefix("sys.executable: ")).map(str::to_owned);
         Ok(Self { program, python })
     }
 
@@ -85,8 +85,8 @@ impl Uv {
         uv.args(["pip", "compile", "--color=never", "--no-header", "--only-binary=:all:"]);
         // A requirements file is written for pip, which takes the best version of any index.
         uv.args(["--index-strategy=unsafe-best-match", "--format=pylock.toml"]);
-        uv.arg(format!("--python-version={python}"))
-            .args(self.python.iter().map(|it| format!("--python={it}")));
+        uv.arg(format!("--python-version={python}"));
+        uv.args(self.python.iter().map(|path| format!("--python={path}")));
         uv.arg(format!("--python-platform={}-manylinux_2_{glibc}", machine(platform)));
         // uv ignores --trusted-host in a file.
         uv.args(indexes.trusted_hosts.iter().map(|host| format!("--allow-insecure-host={host}")));
@@ -98,26 +98,19 @@ impl Uv {
 }
 
 impl Compile<'_> {
-    pub fn command(&mut self) -> &mut Command {
-        &mut self.command
-    }
-
-    /// The packages, and a log of uv's warnings and choices. Of several `preferred` pins for one package, the first counts.
+    /// Runs uv, and returns the packages and uv's log. Of several `preferred` pins for one package, the first
+    /// counts.
     pub fn run(mut self, preferred: &[Pin]) -> Result<(Pylock, String)> {
-        // uv keeps to the versions that its output file has.
+        // uv prefers the versions that are already in its output file.
         let entry = |pin: &Pin| format!("{{ name = {:?}, version = {:?} }},\n", pin.name, pin.version);
         let entries = preferred.iter().unique_by(|pin| &pin.name).map(entry).join("");
         let path = self.scratch.join(OUTPUT);
-        fs_err::write(
-            &path,
-            format!("lock-version = '1.0'\ncreated-by = 'cudaimg'\npackages = [{entries}]"),
-        )?;
+        let preferences = format!("lock-version = '1.0'\ncreated-by = 'cudaimg'\npackages = [{entries}]");
+        fs_err::write(&path, preferences)?;
         self.command.envs([("RUST_LOG", "uv_resolver::resolver=debug"), ("UV_NO_WRAP", "1")]);
         let output = self.command.stdout(Stdio::null()).output().context("cannot start uv")?;
-        let said = String::from_utf8_lossy(&output.stderr).into_owned();
-        if !output.status.success() {
-            bail!(ClientError(said));
-        }
-        Ok((Pylock::read(&path)?, said))
+        let log = String::from_utf8_lossy(&output.stderr).into_owned();
+        ensure!(output.status.success(), ClientError(log));
+        Ok((Pylock::read(&path)?, log))
     }
 }

@@ -16,12 +16,11 @@ pub fn pins<'a>(
     let manifest: Map<String, Value> =
         serde_json::from_str(&files::decode(manifest)).context("it is not one of NVIDIA's manifests")?;
     // The oldest manifests have neither field.
-    let field_or =
-        |field, otherwise| manifest.get(field).and_then(Value::as_str).map_or(otherwise, str::to_owned);
-    let (product, label) =
-        (field_or("release_product", "cuda".into()), field_or("release_label", release.to_string()));
+    let release = release.to_string();
+    let product = manifest.get("release_product").and_then(Value::as_str).unwrap_or("cuda");
+    let label = manifest.get("release_label").and_then(Value::as_str).unwrap_or(&release);
     ensure!(
-        product == "cuda" && label == release.to_string(),
+        product == "cuda" && label == release,
         "it is the manifest of {product:?} {label:?}, not of CUDA {release}"
     );
     let mut set = PinSet::default();
@@ -48,7 +47,7 @@ fn pin(key: &str, version: &Value, archive: &Value) -> Result<Pin> {
     Ok(pin)
 }
 
-/// `linux-aarch64` would be Jetson.
+/// Arm servers are `linux-sbsa`; `linux-aarch64` would be Jetson.
 fn platform_key(platform: Platform) -> &'static str {
     match platform {
         Platform::Amd64 => "linux-x86_64",

@@ -1,6 +1,6 @@
 //! NVIDIA's redistributable archives.
 
-pub mod manifest;
+mod manifest;
 mod source;
 
 pub use source::Redist;

@@ -1,14 +1,15 @@
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
 use super::manifest;
 use crate::cache::Store;
-use crate::model::{ImageRequest, Input, Lock, Pin, PinSet, Plan, Platform, Recipe, SourceKind, Table, lock};
+use crate::model::{ImageRequest, Input, Lock, Pin, PinSet, Platform, Recipe, SourceKind, Table, lock};
 use crate::net::{Download, Fetcher};
 use crate::sources::archive::read_archives;
-use crate::sources::source::{Components, Inputs, Pinner, Reason, SetNeed, Sink, Source, pins_named};
+use crate::sources::source::{
+    Components, FetchedInput, Inputs, Pinner, Reason, SetNeed, Sink, Source, pins_named,
+};
 use crate::util::Address;
 
 /// A source in which each component has its own archives.
@@ -19,16 +20,10 @@ impl Source for Redist {
         Some(self)
     }
 
-    fn inputs(
-        &self,
-        request: &ImageRequest,
-        components: &Components,
-        lock: &Lock,
-        _: &Store,
-    ) -> Result<Inputs> {
+    fn inputs(&self, request: &ImageRequest, chosen: &Components, lock: &Lock, _: &Store) -> Result<Inputs> {
         let set = lock.set(Table::Redist, &lock::release_set(&request.loaded.version, request.platform));
         let mut inputs = Vec::new();
-        for (name, component) in components {
+        for (name, component) in chosen {
             let pins = pins_named(request, set, "archive", &component.redist)?;
             inputs.extend((!pins.is_empty()).then(|| Input::new(SourceKind::Redist, Some(name), pins)));
         }
@@ -39,15 +34,8 @@ impl Source for Redist {
         Some(recipe.redist.url.join(&pin.file))
     }
 
-    fn read<'a>(
-        &self,
-        _: &Plan,
-        input: &'a Input,
-        files: &[PathBuf],
-        _: &Store,
-        sink: &mut dyn Sink<'a>,
-    ) -> Result<()> {
-        read_archives(input, files, sink)
+    fn read<'a>(&self, fetched: FetchedInput<'a>, sink: &mut dyn Sink<'a>) -> Result<()> {
+        read_archives(fetched, sink)
     }
 }
 

@@ -1,4 +1,4 @@
-//! What is said when a runfile is not to be had, or is not the pinned one.
+//! The messages for a runfile that cannot be downloaded, or does not match its pin.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ use crate::model::{Lock, Pin, Sha256, Version};
 use crate::net::{Origin, Place};
 use crate::util::Address;
 
-/// With NVIDIA's address, which a user's own file lacks.
+/// A runfile's address at NVIDIA; `None` for a user's own file.
 pub struct RunfileOrigin(pub Option<Address>);
 
 impl Origin for RunfileOrigin {
@@ -17,14 +17,14 @@ impl Origin for RunfileOrigin {
         self.0.places(pin)
     }
 
-    /// Names another pinned runfile, a truncated one, a web page, a driver, another version, or a damaged payload.
+    /// Says what the file is instead: another pinned runfile, a web page, a driver or a damaged copy.
     fn diagnose(&self, pin: &Pin, file: &Path, checksums: [&str; 2]) -> Option<String> {
-        let is_this = |other: &&Pin| {
+        let has_checksum = |other: &&Pin| {
             let mut known = other.sha256.iter().map(Sha256::to_string).chain(other.md5.clone());
             known.any(|checksum| checksums.contains(&checksum.as_str()))
         };
         for (name, set) in &Lock::shipped().runfiles {
-            if let Some(other) = set.pins.iter().find(is_this) {
+            if let Some(other) = set.pins.iter().find(has_checksum) {
                 return Some(format!("It is {}, the {} runfile of CUDA {name}.", other.file, other.name));
             }
         }
@@ -35,10 +35,8 @@ impl Origin for RunfileOrigin {
 
     fn remedy(&self, pin: &Pin, is_gone: bool) -> Option<String> {
         if !is_gone {
-            return Some(
-                "To build from a runfile of your own, pin it: cudaimg lock RECIPE --from FILE --lock my.lock"
-                    .into(),
-            );
+            let command = "cudaimg lock RECIPE --from FILE --lock my.lock";
+            return Some(format!("To build from a runfile of your own, pin it: {command}"));
         }
         let version = pin.version.parse().map(|version: Version| version.series());
         let toolkit = version.map_or("this version".into(), |version| format!("CUDA {version}"));

@@ -1,4 +1,4 @@
-//! Runfiles that a user has, and names with `--from`.
+//! The user's own runfiles, which `--from` names.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ use crate::model::{ImageRequest, Pin, PinSet, Sha256};
 /// The `version` of a pin that `lock --from` made.
 const LOCAL: &str = "local";
 
-/// Pins for the files of `--from`: by role, and patches in the order given.
+/// Pins the files of `--from`, sorted by role. Patches keep the given order.
 pub fn pin_own_runfiles(request: &ImageRequest) -> Result<PinSet> {
     let pin = |path: &PathBuf| {
         let runfile = Runfile::open(path, path.display())?;
@@ -34,12 +34,12 @@ pub fn pin_own_runfiles(request: &ImageRequest) -> Result<PinSet> {
     Ok(PinSet::of(pins))
 }
 
-/// Whether `lock --from` made the set, whose files then stand in for all the recipe's.
+/// Whether `lock --from` made the set. Such a set replaces all the recipe's runfiles.
 pub fn has_own_runfiles(set: &PinSet) -> bool {
     set.pins.iter().any(|pin| pin.version == LOCAL)
 }
 
-/// The file of `--from` for each pin: the one of its name, else of its size, else the next in order.
+/// Pairs each pin with a file of `--from`: by name, else by size, else by order.
 pub fn pair_with_pins(given: &[PathBuf], pins: &[Pin]) -> Result<Vec<Option<PathBuf>>> {
     ensure!(
         given.len() <= pins.len(),
@@ -47,16 +47,16 @@ pub fn pair_with_pins(given: &[PathBuf], pins: &[Pin]) -> Result<Vec<Option<Path
         given.len(),
         pins.len()
     );
-    let tests: [fn(&Path, &Pin) -> bool; 3] = [
+    let criteria: [fn(&Path, &Pin) -> bool; 3] = [
         |path, pin| path.file_name().is_some_and(|name| name == pin.file_name()),
         |path, pin| path.metadata().is_ok_and(|found| Some(found.len()) == pin.size),
         |_, _| true,
     ];
-    let mut left = given.to_vec();
+    let mut unpaired = given.to_vec();
     let mut paired = vec![None; pins.len()];
-    for fits in tests {
+    for fits in criteria {
         for (pin, slot) in pins.iter().zip(&mut paired).filter(|(_, slot)| slot.is_none()) {
-            *slot = left.iter().position(|path| fits(path, pin)).map(|index| left.remove(index));
+            *slot = unpaired.iter().position(|path| fits(path, pin)).map(|index| unpaired.remove(index));
         }
     }
     Ok(paired)

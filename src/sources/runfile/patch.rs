@@ -8,12 +8,12 @@ use crate::model::ImagePath;
 use crate::util::files;
 
 pub const MANIFEST: &str = "payload/install_manifest";
-/// The manifests' name for the toolkit's root. What a patch installs appears in a folder of this name.
+/// The manifests' name for the toolkit's root. A patch's installed files appear in a folder of this name.
 const ROOT: &str = "CUDADIR";
 
 #[derive(Default)]
 pub struct PatchManifest {
-    copies: Vec<Copy>,
+    copies: Vec<CopyRule>,
     /// The lines that have no effect, each with the reason.
     pub skipped: Vec<String>,
     /// The files of the payload that no line installs.
@@ -28,20 +28,20 @@ pub struct UnusablePatch {
     pub cause: String,
 }
 
-struct Copy {
+struct CopyRule {
     source: GlobMatcher,
     destination: ImagePath,
     into_folder: bool,
 }
 
 impl PatchManifest {
-    /// Only a third party's description of this format is public, so no line is an error.
-    /// `members` are the files and links that the patch holds.
+    /// Parses a manifest. An unknown line is no error, because NVIDIA has not documented the format.
+    /// `members` are the patch's files and links.
     pub fn parse(text: &[u8], members: &[ImagePath]) -> Self {
         let mut manifest = Self::default();
         let text = files::decode(text);
         for line in text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')) {
-            match Copy::parse(line) {
+            match CopyRule::parse(line) {
                 Ok(copy) if members.iter().any(|member| copy.source_of(member).is_some()) => {
                     manifest.copies.push(copy)
                 }
@@ -49,17 +49,14 @@ impl PatchManifest {
                 Err(error) => manifest.skipped.push(format!("{line:?} is skipped: {error}")),
             }
         }
-        let is_named =
-            |member: &ImagePath| manifest.copies.iter().any(|copy| copy.source_of(member).is_some());
-        let is_payload = |member: &ImagePath| {
-            member.as_bytes().starts_with(b"payload/") && member.as_bytes() != MANIFEST.as_bytes()
-        };
-        manifest.unnamed =
-            members.iter().filter(|member| is_payload(member) && !is_named(member)).cloned().collect();
+        let is_named = |member| manifest.copies.iter().any(|copy| copy.source_of(member).is_some());
+        let payload = members.iter().filter(|member| member.as_bytes().starts_with(b"payload/"));
+        let unnamed = payload.filter(|&member| member.as_bytes() != MANIFEST.as_bytes() && !is_named(member));
+        manifest.unnamed = unnamed.cloned().collect();
         manifest
     }
 
-    /// Where a member of the patch is installed, if the manifest names it or a folder around it.
+    /// The destination of a member, if the manifest names the member or a folder above it.
     pub fn destination(&self, member: &ImagePath) -> Result<Option<ImagePath>> {
         for copy in self.copies.iter().rev() {
             let Some(source) = copy.source_of(member) else { continue };
@@ -71,7 +68,7 @@ impl PatchManifest {
     }
 }
 
-impl Copy {
+impl CopyRule {
     fn source_of(&self, member: &ImagePath) -> Option<ImagePath> {
         member.prefixes().find(|path| self.source.is_match(path.as_path()))
     }
@@ -84,7 +81,7 @@ impl Copy {
         };
         let pattern = ImagePath::new("payload")?.join(source)?;
         let target = ImagePath::new(ROOT)?.join(destination)?;
-        // `cp` would look at the installed toolkit, which comes later in the stream; the names must tell.
+        // `cp` would check whether the target is a folder. The toolkit is read later, so the names decide.
         let names_a_file = target.name() == pattern.name()
             || target.name().contains(&b'.')
             || target.parent().name() == b"bin";

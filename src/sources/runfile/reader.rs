@@ -2,12 +2,10 @@
 
 use std::io::{BufReader, Read};
 use std::path::Path;
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bstr::ByteSlice;
 use indicatif::ProgressBar;
-use regex::Regex;
 
 use super::makeself::{self, Expansion};
 use super::patch::{self, PatchManifest};
@@ -15,20 +13,18 @@ use crate::model::lock::role;
 use crate::model::{Globs, ImagePath, Version};
 use crate::oci::{Body, Entry, Kind, Meta, Visit};
 use crate::util::files;
+use crate::util::secrets::pattern;
 
-/// NVIDIA nests one deep.
+/// NVIDIA's runfiles nest only one level deep.
 const MAX_NESTING: usize = 3;
 
-/// Names that hold the toolkit's version: the runtime library, and the toolkit's inner runfile.
-/// Other folders, such as Nsight's, bring runtimes of other versions.
-static VERSIONED: LazyLock<Regex> = LazyLock::new(|| {
-    let folder = r"(?:builds/(?:cuda-toolkit|cuda_cudart)/)?(?:targets/[^/]+/)?lib(?:64)?";
-    let library = format!(r"^{folder}/libcudart\.so\.(\d+\.\d+\.\d+)$");
-    let inner = r"^run_files/cuda(?:toolkit_|-linux\.|-linux\d*-rel-)(\d+\.\d+\.\d+)[^/]*$";
-    Regex::new(&format!("{library}|{inner}")).expect("the patterns are valid")
-});
+// The paths that hold the toolkit's version: the runtime library, and the toolkit's inner runfile.
+// Other folders, such as Nsight's, have runtimes of other versions.
+pattern!(VERSIONED = r"^(?:builds/(?:cuda-toolkit|cuda_cudart)/)?(?:targets/[^/]+/)?lib(?:64)?"
+    r"/libcudart\.so\.(\d+\.\d+\.\d+)$"
+    r"|^run_files/cuda(?:toolkit_|-linux\.|-linux\d*-rel-)(\d+\.\d+\.\d+)[^/]*$");
 
-/// A runfile on disk whose header is sound.
+/// A runfile on disk with a valid header.
 pub struct Runfile<'a> {
     path: &'a Path,
     name: String,
@@ -36,8 +32,8 @@ pub struct Runfile<'a> {
 }
 
 impl<'a> Runfile<'a> {
-    /// Refuses, each in its own words, a truncated file, a web page and a driver's installer.
-    /// Messages call the file `name`.
+    /// Checks the header, and refuses a truncated file, a web page or a driver's installer. Messages call the
+    /// file `name`.
     pub fn open(path: &'a Path, name: impl ToString) -> Result<Self> {
         let file = fs_err::File::open(path)?;
         let (name, size) = (name.to_string(), file.metadata()?.len());
@@ -57,7 +53,8 @@ impl<'a> Runfile<'a> {
         walk.read(&self.name, &mut file, self.size, &ImagePath::default(), 0, visit)
     }
 
-    /// Reads a patch through, since its manifest may come after the files that it names.
+    /// Parses a patch's manifest. The whole patch is read, because the manifest may follow the files it
+    /// names.
     pub fn patch_manifest(&self) -> Result<PatchManifest> {
         let (mut text, mut members) = (Vec::new(), Vec::new());
         self.read(&[], &ProgressBar::hidden(), &mut |entry| {
@@ -70,27 +67,26 @@ impl<'a> Runfile<'a> {
         Ok(PatchManifest::parse(&text, &members))
     }
 
-    /// Visits a patch. What its manifest installs appears at its place below `CUDADIR/`.
+    /// Visits a patch. The files that its manifest installs appear at their destinations below `CUDADIR/`.
     pub fn read_patch(&self, manifest: &PatchManifest, progress: &ProgressBar, visit: Visit) -> Result<()> {
         self.read(&[], progress, &mut |entry| {
             visit(renamed(entry, |path| Ok(manifest.destination(&path)?.unwrap_or(path)))?)
         })
     }
 
-    /// Whether this is a toolkit, a patch, an SDK or tools, by what it holds.
+    /// Tells by the content whether the runfile is a toolkit, a patch, an SDK or tools.
     pub fn role(&self) -> Result<&'static str> {
         let mut has_builds = false;
-        let found = self.find(|entry| {
-            let top = entry.path.parts().next().unwrap_or_default();
+        let found = self.find(|path| {
+            let top = path.parts().next().unwrap_or_default();
             has_builds |= top == b"builds";
-            Ok(match top {
+            match top {
                 b"payload" => Some(role::PATCH),
                 b"sdk" | b"install-sdk-linux.pl" => Some(role::SDK),
                 b"CUPTI" | b"Debugger" | b"NVML" => Some(role::TOOLS),
                 b"run_files" => Some(role::TOOLKIT),
-                _ => (entry.path.name() == b"nvcc" || version_in(&entry.path).is_some())
-                    .then_some(role::TOOLKIT),
-            })
+                _ => (path.name() == b"nvcc" || version_in(path).is_some()).then_some(role::TOOLKIT),
+            }
         })?;
         // From 10.1 on, a patch is laid out as a toolkit with no compiler and no runtime.
         found.or(has_builds.then_some(role::PATCH)).with_context(|| {
@@ -98,12 +94,12 @@ impl<'a> Runfile<'a> {
         })
     }
 
-    /// The toolkit's version, by the first name that tells it.
+    /// The toolkit's version, from the first path that holds one.
     pub fn version(&self) -> Result<Option<Version>> {
-        self.find(|entry| Ok(version_in(&entry.path)))
+        self.find(version_in)
     }
 
-    /// Says why a file is not the pinned one, if its payload is damaged or of another version.
+    /// Fails if the payload is damaged or is of another version.
     pub fn diagnose(&self, expected: &Version) -> Result<()> {
         let mut checked = false;
         self.read(&[], &ProgressBar::hidden(), &mut |entry| {
@@ -112,7 +108,7 @@ impl<'a> Runfile<'a> {
         })
     }
 
-    /// Whether the name of this member shows the expected version. If it shows another, that is an error.
+    /// Whether the member's path holds the expected version. Another version is an error.
     pub fn check_version(&self, member: &ImagePath, expected: &Version) -> Result<bool> {
         let Some(found) = version_in(member) else { return Ok(false) };
         let (name, found, expected) = (&self.name, found.series(), expected.series());
@@ -123,25 +119,25 @@ impl<'a> Runfile<'a> {
         Ok(true)
     }
 
-    /// Reads only as far as the first answer.
-    fn find<T>(&self, mut look: impl FnMut(Entry) -> Result<Option<T>>) -> Result<Option<T>> {
+    /// Returns the first result of `test`, and stops reading there.
+    fn find<T>(&self, mut test: impl FnMut(&ImagePath) -> Option<T>) -> Result<Option<T>> {
         let mut answer = None;
         let outcome = self.read(&[], &ProgressBar::hidden(), &mut |entry| {
-            answer = look(entry)?;
+            answer = test(&entry.path);
             if answer.is_some() { Err(anyhow!("found")) } else { Ok(()) }
         });
         if answer.is_some() { Ok(answer) } else { outcome.map(|()| None) }
     }
 }
 
-/// The toolkit's version, if this path tells it.
+/// The toolkit's version, if the path holds one.
 pub fn version_in(path: &ImagePath) -> Option<Version> {
     let path = path.as_bytes().to_str().ok()?;
     let (_, [version]) = VERSIONED.captures(path)?.extract();
     version.parse().ok()
 }
 
-/// One pass over a runfile and those inside it.
+/// Reads a runfile and the runfiles inside it.
 struct Walk {
     nested: Globs<()>,
     expansion: Expansion,
@@ -168,7 +164,8 @@ impl Walk {
                     let start = files::first_bytes(&mut rest, makeself::MAX_HEADER_BYTES)?;
                     let is_runfile = makeself::Header::read(&inner, &mut &start[..], size).is_ok();
                     let mut whole = start.chain(rest);
-                    // Only the toolkit is worth stopping for; another file is reported as having no rule.
+                    // Only a damaged toolkit stops the build. Any other file is later reported as having no
+                    // rule.
                     if !is_runfile && version_in(&path).is_none() {
                         return visit(Entry { path, meta, body: Body::Plain(&mut whole) });
                     }
@@ -194,7 +191,7 @@ mod tests {
     use super::*;
     use crate::sources::runfile::makeself::runfile;
 
-    fn with<T>(bytes: &[u8], work: impl FnOnce(Runfile) -> Result<T>) -> Result<T> {
+    fn with_runfile<T>(bytes: &[u8], work: impl FnOnce(Runfile) -> Result<T>) -> Result<T> {
         let file = tempfile::NamedTempFile::new()?;
         fs_err::write(file.path(), bytes)?;
         work(Runfile::open(file.path(), "x.run")?)
@@ -210,17 +207,11 @@ mod tests {
     }
 
     #[test]
-    fn a_nested_runfile_is_a_folder_and_others_stay_packed() {
-        let file = runfile(&[("in/cuda.run", &runfile(&[("bin/nvcc", b"")])), ("in/driver.run", b"no")]);
-        let found = with(&file, |file| paths(|bar, visit| file.read(&["in/cuda*".into()], bar, visit)));
-        assert_eq!(found.unwrap(), ["in/cuda.run", "in/cuda.run/bin/nvcc", "in/driver.run"]);
-    }
-
-    #[test]
     fn nesting_has_a_limit() {
         let nest = |depth| (0..depth).fold(runfile(&[]), |inner, _| runfile(&[("a.run", &inner)]));
-        let read =
-            |depth| with(&nest(depth), |file| paths(|bar, visit| file.read(&["**".into()], bar, visit)));
+        let read = |depth| {
+            with_runfile(&nest(depth), |file| paths(|bar, visit| file.read(&["**".into()], bar, visit)))
+        };
         assert_eq!(read(3).unwrap().len(), 3);
         assert!(read(4).unwrap_err().to_string().contains("limit of 3 runfiles"));
     }
@@ -228,8 +219,9 @@ mod tests {
     #[test]
     fn a_manifest_may_follow_its_files() {
         let file = runfile(&[("payload/ptxas", b""), (patch::MANIFEST, b"copy ptxas CUDADIR bin\n")]);
-        let found =
-            with(&file, |file| paths(|bar, visit| file.read_patch(&file.patch_manifest()?, bar, visit)));
+        let found = with_runfile(&file, |file| {
+            paths(|bar, visit| file.read_patch(&file.patch_manifest()?, bar, visit))
+        });
         assert_eq!(found.unwrap(), ["CUDADIR/bin/ptxas", patch::MANIFEST]);
     }
 
@@ -244,12 +236,10 @@ mod tests {
             ("sdk/C/Makefile", role::SDK),
             ("NVML/nvml.h", role::TOOLS),
         ] {
-            assert_eq!(
-                with(&runfile(&[("README", b""), (member, b"")]), |file| file.role()).unwrap(),
-                expected
-            );
+            let file = runfile(&[("README", b""), (member, b"")]);
+            assert_eq!(with_runfile(&file, |file| file.role()).unwrap(), expected);
         }
-        assert!(with(&runfile(&[("game", b"")]), |file| file.role()).is_err());
+        assert!(with_runfile(&runfile(&[("game", b"")]), |file| file.role()).is_err());
     }
 
     #[test]

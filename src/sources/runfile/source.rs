@@ -1,6 +1,6 @@
 use std::error::Error;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
@@ -12,11 +12,13 @@ use super::reader::Runfile;
 use crate::cache::Store;
 use crate::model::lock::{self, role};
 use crate::model::{
-    Flavor, ImageRequest, Input, Lock, Pin, PinSet, Plan, Platform, Recipe, RunfileUrls, SAMPLES, SourceKind,
+    Flavor, ImageRequest, Input, Lock, Pin, PinSet, Platform, Recipe, RunfileUrls, SAMPLES, SourceKind,
     Strength, Table,
 };
 use crate::net::{Download, Fetcher};
-use crate::sources::source::{Components, Content, Inputs, Pinner, Reason, SetNeed, Sink, Source};
+use crate::sources::source::{
+    Components, Content, FetchedInput, Inputs, Pinner, Reason, SetNeed, Sink, Source,
+};
 use crate::util::{Address, report};
 
 /// One runfile holds the whole toolkit. Patches, tools and an SDK may come beside it.
@@ -31,13 +33,10 @@ impl Source for Runfiles {
         let version = &request.loaded.version;
         let pins = &lock.set(Table::Runfiles, &lock::runfile_set(version, request.platform)).pins;
         ensure!(!pins.is_empty(), request.not_pinned(format_args!("the runfiles of CUDA {version}")));
-        let local = pins
-            .iter()
-            .zip(pair_with_pins(&request.from, pins)?)
-            .filter_map(|(pin, path)| pin.sha256.zip(path));
-        let wanted = pins.iter().filter(|pin| is_wanted(request, &pin.name)).cloned().collect();
-        let inputs = vec![Input::new(SourceKind::Runfile, None, wanted)];
-        Ok(Inputs { inputs, local: local.collect(), ..Inputs::default() })
+        let paths = pair_with_pins(&request.from, pins)?;
+        let local = pins.iter().zip(paths).filter_map(|(pin, path)| pin.sha256.zip(path)).collect();
+        let needed = pins.iter().filter(|pin| is_needed(request, &pin.name)).cloned().collect();
+        Ok(Inputs { inputs: vec![Input::new(SourceKind::Runfile, None, needed)], local, ..Inputs::default() })
     }
 
     fn address(&self, pin: &Pin, recipe: &Recipe, platform: Platform) -> Option<Address> {
@@ -57,14 +56,8 @@ impl Source for Runfiles {
         }
     }
 
-    fn read<'a>(
-        &self,
-        plan: &Plan,
-        input: &'a Input,
-        files: &[PathBuf],
-        _: &Store,
-        sink: &mut dyn Sink<'a>,
-    ) -> Result<()> {
+    fn read<'a>(&self, fetched: FetchedInput<'a>, sink: &mut dyn Sink<'a>) -> Result<()> {
+        let FetchedInput { plan, input, files, .. } = fetched;
         let (patches, others): (Vec<_>, Vec<_>) =
             input.pins.iter().zip(files).partition(|(pin, _)| pin.name == role::PATCH);
         // The first entry for a path wins, so the last patch goes first.
@@ -94,7 +87,7 @@ impl Pinner for Runfiles {
     fn needs(&self, request: &ImageRequest, _: &Components) -> Vec<SetNeed> {
         let set = lock::runfile_set(&request.loaded.version, request.platform);
         let names =
-            role::ALL.into_iter().filter(|role| is_wanted(request, role)).map(str::to_owned).collect();
+            role::ALL.into_iter().filter(|role| is_needed(request, role)).map(str::to_owned).collect();
         vec![SetNeed { set, names, addon: None, request: request.clone() }]
     }
 
@@ -103,10 +96,10 @@ impl Pinner for Runfiles {
             return Reason::Missing.of("the runfiles of", &[&need.set]);
         }
         // A user's recipe may name other files than the shipped one does.
-        let is_in =
-            |file: &str, set: &PinSet| set.pins.iter().any(|pin| pin.file.split('?').next() == Some(file));
-        let unpinned =
-            listed(need).map(|(_, file)| file).filter(|file| !has_own_runfiles(set) && !is_in(file, set));
+        let is_in = |file: &str, set: &PinSet| set.pins.iter().any(|pin| is_pin_of(pin, file));
+        let unpinned = recipe_files(need)
+            .map(|(_, file)| file)
+            .filter(|file| !has_own_runfiles(set) && !is_in(file, set));
         let unknown = unpinned.filter(|file| !Lock::shipped().runfiles.values().any(|set| is_in(file, set)));
         let incomplete = set.pins.iter().filter(|pin| is_incomplete(need, pin));
         let has_md5 = Strength::of(incomplete.clone()) == Strength::Md5;
@@ -119,18 +112,18 @@ impl Pinner for Runfiles {
         ", which matches NVIDIA's MD5,"
     }
 
-    /// Gets each wanted file that has no SHA-256, checks what its pin does say, and records the rest.
+    /// Fetches each needed file that has no SHA-256, checks it against its pin, and completes the pin.
     fn resolve(&self, need: &SetNeed, set: &PinSet, fetcher: &Fetcher) -> Result<PinSet> {
         let ImageRequest { loaded, platform, from, .. } = &need.request;
         let mut pins = set.pins.clone();
         let paths = pair_with_pins(from, &pins)?;
-        let open = pins.iter_mut().zip(paths).filter(|(pin, _)| is_incomplete(need, pin)).collect_vec();
-        let downloads = open.iter().map(|(pin, path)| Download {
+        let incomplete = pins.iter_mut().zip(paths).filter(|(pin, _)| is_incomplete(need, pin)).collect_vec();
+        let downloads = incomplete.iter().map(|(pin, path)| Download {
             given: path.clone(),
             ..self.download(pin, self.address(pin, &loaded.recipe, *platform), *platform)
         });
         let files = fetcher.fetch_unpinned(&downloads.collect_vec())?;
-        for ((pin, _), file) in open.into_iter().zip(files) {
+        for ((pin, _), file) in incomplete.into_iter().zip(files) {
             if pin.md5.is_none() {
                 Runfile::open(&file.path, &pin.file)?.diagnose(&loaded.version)?;
             }
@@ -142,19 +135,15 @@ impl Pinner for Runfiles {
     /// A pin for each of the recipe's addresses, taken from `set` where that has one.
     fn tidy(&self, need: &SetNeed, set: &PinSet) -> PinSet {
         let pin = |(role, file)| {
-            let known = set
-                .pins
-                .iter()
-                .find(|pin| pin.file.split('?').next() == Some(file) && pin.name == role)
-                .cloned();
-            known.unwrap_or_else(|| Pin::new(role, &need.request.loaded.version, file))
+            let known = set.pins.iter().find(|pin| is_pin_of(pin, file) && pin.name == role);
+            known.cloned().unwrap_or_else(|| Pin::new(role, &need.request.loaded.version, file))
         };
-        if has_own_runfiles(set) { set.clone() } else { PinSet::of(listed(need).map(pin).collect()) }
+        if has_own_runfiles(set) { set.clone() } else { PinSet::of(recipe_files(need).map(pin).collect()) }
     }
 }
 
-/// Whether a runfile of this role holds anything that is asked for.
-fn is_wanted(request: &ImageRequest, role: &str) -> bool {
+/// Whether the request needs the runfile of this role.
+fn is_needed(request: &ImageRequest, role: &str) -> bool {
     match role {
         role::SDK => request.components.contains(SAMPLES),
         role::TOOLS => request.flavor == Flavor::Devel,
@@ -162,12 +151,17 @@ fn is_wanted(request: &ImageRequest, role: &str) -> bool {
     }
 }
 
+/// Compares the names without the query that some addresses end in.
+fn is_pin_of(pin: &Pin, file: &str) -> bool {
+    pin.file.split('?').next() == Some(file)
+}
+
 fn is_incomplete(need: &SetNeed, pin: &Pin) -> bool {
     pin.sha256.is_none() && need.names.contains(&pin.name)
 }
 
 /// The role and file name of each of the recipe's addresses.
-fn listed(need: &SetNeed) -> impl Iterator<Item = (&'static str, &str)> {
+fn recipe_files(need: &SetNeed) -> impl Iterator<Item = (&'static str, &str)> {
     let urls = need.request.loaded.recipe.runfile.urls.get(&need.request.platform);
     urls.into_iter().flat_map(RunfileUrls::by_role).map(|(role, url)| (role, url.file_name()))
 }
@@ -177,10 +171,10 @@ fn read_patch<'a>(path: &Path, name: &'a str, sink: &mut dyn Sink<'a>) -> Result
     let opened = Runfile::open(path, name).and_then(|file| Ok((file.patch_manifest()?, file)));
     let (manifest, file) = match opened {
         Ok(opened) => opened,
-        Err(error) if is_fault_of_machine(&error) => return Err(error),
+        Err(error) if is_machine_error(&error) => return Err(error),
         Err(error) => bail!(unusable(format!("{error:#}"))),
     };
-    // A line that is not understood may be the one that installs the file.
+    // A skipped line may be the one that should install the file.
     if let ([line, ..], [file, ..]) = (&manifest.skipped[..], &manifest.unnamed[..]) {
         bail!(unusable(format!("nothing installs its {file}, and the manifest's line {line}")));
     }
@@ -192,8 +186,9 @@ fn read_patch<'a>(path: &Path, name: &'a str, sink: &mut dyn Sink<'a>) -> Result
     file.read_patch(&manifest, &progress, &mut |entry| sink.add(entry))
 }
 
-/// Only a patch's own content may keep it out, or the image would depend on the machine.
-fn is_fault_of_machine(error: &anyhow::Error) -> bool {
+/// Whether the error is the machine's, not the patch's. Skipping a patch for such an error would make the
+/// image depend on the machine.
+fn is_machine_error(error: &anyhow::Error) -> bool {
     let is_xz_memory =
         |cause: &(dyn Error + 'static)| cause.downcast_ref() == Some(&liblzma::stream::Error::Mem);
     error.chain().any(|cause| match cause.downcast_ref::<io::Error>() {

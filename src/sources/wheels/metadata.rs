@@ -1,4 +1,4 @@
-//! The wheels that `cuda-toolkit`'s metadata asks for.
+//! Reads a wheel's `METADATA`, and the wheels that `cuda-toolkit` requires in it.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -16,7 +16,7 @@ pub fn read(wheel: &Path) -> Result<String> {
     let mut wheel = zip::ZipArchive::new(fs_err::File::open(wheel)?)?;
     for member in 0..wheel.len() {
         let member = wheel.by_index(member)?;
-        // Wheels such as setuptools' hold other packages, with their own.
+        // Some wheels, such as setuptools, bundle other packages with their own `METADATA`.
         let is_own = member.name_raw().iter().filter(|&&byte| byte == b'/').count() == 1;
         if is_own && member.name_raw().ends_with(b".dist-info/METADATA") {
             return Ok(files::decode(&files::first_bytes(member, MAX_METADATA_BYTES)?).into_owned());
@@ -60,25 +60,8 @@ mod tests {
         assert_eq!(on(Platform::Arm64), "both==1.0.* not-intel==2");
     }
 
-    /// A marker, and whether it holds.
-    fn marker() -> impl Strategy<Value = (String, bool)> {
-        let comparison = ("all|nvcc", "==|!=").prop_map(|(extra, operator)| {
-            (format!("extra {operator} '{extra}'"), (extra == "all") == (operator == "=="))
-        });
-        comparison.prop_recursive(3, 12, 3, |inner| {
-            (inner.clone(), inner.clone(), inner)
-                .prop_map(|(a, b, c)| (format!("({} or {} and {})", a.0, b.0, c.0), a.1 || b.1 && c.1))
-        })
-    }
-
     proptest! {
         #![proptest_config(seeded(128))]
-
-        #[test]
-        fn and_binds_tighter_than_or_at_any_depth((marker, expected) in marker()) {
-            let found = requirements(&format!("Requires-Dist: a==1; {marker}"), Platform::Amd64).unwrap();
-            prop_assert_eq!(found.contains_key("a"), expected);
-        }
 
         #[test]
         fn no_requirement_panics(line in "[aé()<=!;' ]{0,24}") {

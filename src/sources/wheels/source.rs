@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
@@ -7,15 +7,15 @@ use super::pip::{self, WheelOrigin};
 use super::{metadata, wheel};
 use crate::cache::Store;
 use crate::model::{
-    Component, ImageRequest, Input, Lock, Pin, PinSet, Plan, Platform, SourceKind, Table, lock,
+    Component, ImageRequest, Input, Lock, Pin, PinSet, Platform, SourceKind, Table, Version, lock,
 };
 use crate::net::{Download, Fetcher, in_parallel};
 use crate::sources::source::{
-    Components, Content, Inputs, Pinner, Reason, SetNeed, Sink, Source, pins_named,
+    Components, Content, FetchedInput, Inputs, Pinner, Reason, SetNeed, Sink, Source, pins_named,
 };
 use crate::util::Address;
 
-/// Each component has wheels of its own.
+/// A source in which each component has its own wheels.
 pub struct Wheels;
 
 impl Source for Wheels {
@@ -23,15 +23,9 @@ impl Source for Wheels {
         Some(self)
     }
 
-    fn inputs(
-        &self,
-        request: &ImageRequest,
-        components: &Components,
-        lock: &Lock,
-        _: &Store,
-    ) -> Result<Inputs> {
+    fn inputs(&self, request: &ImageRequest, chosen: &Components, lock: &Lock, _: &Store) -> Result<Inputs> {
         let mut inputs = Vec::new();
-        for (name, component) in components.iter().filter(|(_, component)| !component.wheels.is_empty()) {
+        for (name, component) in chosen.iter().filter(|(_, component)| !component.wheels.is_empty()) {
             let set = lock.set(Table::Wheels, &set_of(request, name, component));
             let pins = pins_named(request, set, "wheel", &component.wheels)?;
             let (wheels, platform) = (component.wheels.join(" or "), request.platform);
@@ -45,14 +39,8 @@ impl Source for Wheels {
         Download::new(pin, WheelOrigin(platform))
     }
 
-    fn read<'a>(
-        &self,
-        _: &Plan,
-        input: &'a Input,
-        files: &[PathBuf],
-        _: &Store,
-        sink: &mut dyn Sink<'a>,
-    ) -> Result<()> {
+    fn read<'a>(&self, fetched: FetchedInput<'a>, sink: &mut dyn Sink<'a>) -> Result<()> {
+        let FetchedInput { input, files, .. } = fetched;
         let name = input.component.as_deref().context("the record has wheels of no component")?;
         for (pin, file) in input.pins.iter().zip(files) {
             sink.begin(Content::Component { name, package: &pin.name })?;
@@ -75,36 +63,30 @@ impl Pinner for Wheels {
             addon: component.is_addon().then(|| name.clone()),
             request: request.clone(),
         };
-        components
-            .iter()
-            .map(need)
-            .filter(|need| !need.names.is_empty())
-            .sorted_by(|a, b| a.set.cmp(&b.set))
-            .collect()
+        let needs = components.iter().map(need).filter(|need| !need.names.is_empty());
+        needs.sorted_by(|a, b| a.set.cmp(&b.set)).collect()
     }
 
     fn missing(&self, need: &SetNeed, set: &PinSet) -> Option<(String, Reason)> {
         Reason::Missing.of("the wheels", &need.not_in(set))
     }
 
-    /// Those that `cuda-toolkit` asks for, and the newest of each add-on. A wheel's size is known only
-    /// once it is here, so each is downloaded, and stays in the cache.
+    /// Pins the wheels that `cuda-toolkit` requires, or the newest of an add-on. Only the file gives a
+    /// wheel's size, so each is downloaded into the cache.
     fn resolve(&self, need: &SetNeed, set: &PinSet, fetcher: &Fetcher) -> Result<PinSet> {
         let ImageRequest { loaded, platform, releases, .. } = &need.request;
-        let of_toolkit = need.addon.is_none().then(|| {
-            let (name, wheel) =
-                pip::newest(fetcher, &format!("cuda-toolkit=={}", loaded.version), *platform)?;
-            let needs = metadata::read(&wheel.path).and_then(|text| metadata::requirements(&text, *platform));
-            needs.with_context(|| format!("cannot read {name}"))
-        });
-        let of_toolkit = of_toolkit.transpose()?;
+        let toolkit_versions = match need.addon {
+            None => Some(toolkit_requirements(fetcher, &loaded.version, *platform)?),
+            Some(_) => None,
+        };
         let release = need.addon.as_ref().and_then(|addon| releases.get(addon));
         let release = release.map(|release| format!("=={release}.*")).unwrap_or_default();
         let pin = |name: &&str| {
-            let Some(versions) = of_toolkit.as_ref().map_or(Some(&release), |all| all.get(*name)) else {
+            let Some(versions) = toolkit_versions.as_ref().map_or(Some(&release), |all| all.get(*name))
+            else {
                 return Ok(None);
             };
-            // NVIDIA builds every wheel for amd64, so only there is a missing one a fault.
+            // NVIDIA builds every wheel for amd64, so a missing wheel is an error only there.
             newest_pin(fetcher, name, versions, *platform).map(Some).or_else(|error| {
                 let is_unpublished = *platform != Platform::Amd64 && pip::found_no_wheel(&error);
                 if is_unpublished && !fetcher.is_offline() { Ok(None) } else { Err(error) }
@@ -132,6 +114,17 @@ fn set_of(request: &ImageRequest, name: &str, component: &Component) -> String {
     } else {
         lock::release_set(&request.loaded.version, request.platform)
     }
+}
+
+/// The versions that the `cuda-toolkit` wheel allows for each of its wheels.
+fn toolkit_requirements(
+    fetcher: &Fetcher,
+    version: &Version,
+    platform: Platform,
+) -> Result<BTreeMap<String, String>> {
+    let (name, wheel) = pip::newest(fetcher, &format!("cuda-toolkit=={version}"), platform)?;
+    let requirements = metadata::read(&wheel.path).and_then(|text| metadata::requirements(&text, platform));
+    requirements.with_context(|| format!("cannot read {name}"))
 }
 
 fn newest_pin(fetcher: &Fetcher, name: &str, versions: &str, platform: Platform) -> Result<Pin> {

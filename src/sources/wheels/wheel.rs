@@ -1,4 +1,4 @@
-//! Wheels are zip files. A member is passed on still deflated.
+//! Reads wheels, which are zip files. Members are passed on still deflated.
 
 use std::io::BufReader;
 use std::path::Path;
@@ -8,8 +8,7 @@ use zip::{CompressionMethod, ZipArchive};
 
 use crate::model::{ImagePath, LinkTarget};
 use crate::oci::{Body, Entry, Meta, Visit};
-use crate::sources::expansion;
-use crate::sources::expansion::MAX_FACTOR;
+use crate::sources::expansion::{self, MAX_FACTOR};
 
 pub type Archive = ZipArchive<BufReader<fs_err::File>>;
 
@@ -44,15 +43,14 @@ pub fn open(wheel: &Path) -> Result<Archive> {
         stated <= allowed,
         "it would unpack to {stated} bytes, over the limit of {MAX_FACTOR} times its size"
     );
-
     Ok(archive)
 }
 
-/// Gives a member as a regular file to `take`, with the CRC-32 of its content.
+/// Passes a member to `visit` as a regular file, with the CRC-32 of its content.
 pub fn with_member<T>(
     archive: &mut Archive,
     index: usize,
-    take: impl FnOnce(Entry, u32) -> Result<T>,
+    visit: impl FnOnce(Entry, u32) -> Result<T>,
 ) -> Result<T> {
     let mut member = archive.by_index_raw(index)?;
     let path = ImagePath::new(member.name_raw())?;
@@ -64,5 +62,5 @@ pub fn with_member<T>(
         CompressionMethod::Deflated => Body::Deflate { stream: &mut member, crc32 },
         other => bail!("{path} is compressed with {other}, which wheels do not use"),
     };
-    take(Entry { path, meta, body }, crc32)
+    visit(Entry { path, meta, body }, crc32)
 }

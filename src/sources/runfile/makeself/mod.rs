@@ -1,34 +1,31 @@
-//! Makeself archives: some lines of shell, which are parsed and never run, and then tar streams.
+//! Reads makeself archives: a shell script, which is parsed and never run, followed by tar streams.
 
 #[cfg(test)]
 mod tests;
 
 use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Read};
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
 use md5::{Digest, Md5};
-use regex::Regex;
 
 use crate::oci::{Entry, Visit, tarball};
 use crate::sources::expansion::{self, MAX_FACTOR};
 use crate::util::files;
-#[cfg(any(test, fuzzing))]
+use crate::util::secrets::pattern;
+#[cfg(test)]
 pub use tests::runfile;
 
 /// NVIDIA's headers have about 15 kB.
 pub const MAX_HEADER_BYTES: u64 = 1 << 20;
 
-/// Makeself spells the header's length as `skip="N"` from 2.4.2 on, and before that in a command.
-static LINE_COUNT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"^skip="(\d+)"$|^\s*offset=(?:`|\$\()head -(?:n ?)?(\d+) "#).expect("the pattern is valid")
-});
+// Makeself gives the header's line count as `skip="N"` from 2.4.2 on, and before that in a `head` command.
+pattern!(LINE_COUNT = r#"^skip="(\d+)"$|^\s*offset=(?:`|\$\()head -(?:n ?)?(\d+) "#);
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Default)]
 pub struct Header {
-    /// Its own length in bytes.
+    /// The header's length in bytes.
     length: u64,
     /// The size of each tar stream; there are several after `makeself --append`.
     sizes: Vec<u64>,
@@ -36,11 +33,11 @@ pub struct Header {
 }
 
 impl Header {
-    /// Reads up to the payload's first byte, in a file of `file_size` bytes called `name`.
+    /// Reads the header of the file `name`, and stops at the payload's first byte.
     pub fn read(name: &str, stream: &mut impl BufRead, file_size: u64) -> Result<Self> {
         let mut header = Self::default();
         let (mut lines, mut line_count) = (0, None);
-        // A header that spells its length in an unknown way still ends where the payload must begin.
+        // If the line count has an unknown form, the header ends where the payload's size says it must.
         while line_count.is_none_or(|count| lines < count) && !header.ends_at(file_size) {
             let mut line = Vec::new();
             let allowed = MAX_HEADER_BYTES - header.length;
@@ -75,10 +72,10 @@ impl Header {
             }
         }
         ensure!(!header.sizes.is_empty(), "{name} has a damaged header: it gives no `filesizes`");
-        let whole = header.file_size();
+        let expected = header.file_size();
         ensure!(
-            file_size >= whole,
-            "{name} is truncated: it has {file_size} of its {whole} bytes; download it again"
+            file_size >= expected,
+            "{name} is truncated: it has {file_size} of its {expected} bytes; download it again"
         );
         Ok(header)
     }
@@ -115,10 +112,10 @@ fn check_first_bytes(name: &str, start: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// What a runfile has unpacked to so far, with the runfiles inside it.
+/// Counts the bytes that a runfile and its nested runfiles unpack to.
 pub struct Expansion {
     limit: u64,
-    /// By the members' own headers, which lets a bomb be refused before it is inflated.
+    /// The sizes in the members' headers, by which a bomb is refused before it is inflated.
     stated: Cell<u64>,
     inflated: Cell<u64>,
 }
@@ -146,15 +143,16 @@ pub fn read(name: &str, stream: &mut dyn Read, size: u64, expansion: &Expansion,
             "{name} has a damaged payload, or one that is not tar with gzip, bzip2, xz or zstd; download it again"
         )
     };
-    for (place, &size) in header.sizes.iter().enumerate() {
+    for (index, &size) in header.sizes.iter().enumerate() {
         // Gzip has a checksum of its own, which is many times cheaper than MD5.
         let gzip = stream.fill_buf()?.starts_with(&[0x1f]);
-        let md5 = header.md5s.get(place).filter(|md5| !gzip && md5.contains(|digit| digit != '0'));
-        let mut payload = Summed { inner: stream.by_ref().take(size), md5: md5.map(|_| Md5::new()) };
+        let md5 = header.md5s.get(index).filter(|md5| !gzip && md5.contains(|digit| digit != '0'));
+        let mut payload = Md5Reader { inner: stream.by_ref().take(size), md5: md5.map(|_| Md5::new()) };
 
         let stream_failed = Cell::new(false);
         let mut visitor_failed = false;
-        let plain = Watched { inner: tarball::decompress(&mut payload)?, expansion, failed: &stream_failed };
+        let plain =
+            WatchedReader { inner: tarball::decompress(&mut payload)?, expansion, failed: &stream_failed };
         let outcome = tarball::read(plain, &mut |entry: Entry| {
             expansion.stated.update(|stated| stated.saturating_add(entry.meta.size()));
             expansion.check(name)?;
@@ -175,12 +173,12 @@ pub fn read(name: &str, stream: &mut dyn Read, size: u64, expansion: &Expansion,
     Ok(())
 }
 
-struct Summed<R> {
+struct Md5Reader<R> {
     inner: R,
     md5: Option<Md5>,
 }
 
-impl<R: Read> Read for Summed<R> {
+impl<R: Read> Read for Md5Reader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
         if let Some(md5) = &mut self.md5 {
@@ -190,14 +188,15 @@ impl<R: Read> Read for Summed<R> {
     }
 }
 
-/// Tells a fault of the stream from one of its consumer, whose errors both come back as.
-struct Watched<'a, R> {
+/// Counts the inflated bytes. `failed` tells the stream's errors from the visitor's, since `tarball::read`
+/// returns both alike.
+struct WatchedReader<'a, R> {
     inner: R,
     expansion: &'a Expansion,
     failed: &'a Cell<bool>,
 }
 
-impl<R: Read> Read for Watched<'_, R> {
+impl<R: Read> Read for WatchedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer).inspect_err(|_| self.failed.set(true))?;
         self.expansion.inflated.update(|inflated| inflated + count as u64);

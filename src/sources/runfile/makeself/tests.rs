@@ -1,7 +1,6 @@
 use proptest::prelude::*;
 
 use super::*;
-
 use crate::util::seeded;
 
 pub fn tar(files: &[(&str, &[u8])]) -> Vec<u8> {
