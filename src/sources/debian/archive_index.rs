@@ -95,7 +95,7 @@ fn indexes(
     let file = |name| index_download(&Pin::new(name, "", &format!("dists/{suite}/{name}")), archive);
     fetcher.signed_release(["InRelease", "Release", "Release.gpg"].map(file), accept).map_err(|error| {
         match error.downcast_ref::<NotFound>() {
-            // A new error is made, because offline a `NotFound` would be blamed on the missing network.
+            // The error is not passed on as `NotFound`, which offline would be blamed on the missing network.
             Some(answers) if answers.has_mismatch() => {
                 anyhow!("{answers}\nName a good copy of the archive with --mirror.")
             }

@@ -2,16 +2,44 @@
 
 use anyhow::Result;
 use bstr::ByteSlice;
+use itertools::Itertools;
 
 use super::deb::SmallFiles;
-use super::first_files;
 use crate::model::{ImagePath, LinkTarget, Platform};
-use crate::oci::{LayerWriter, Meta};
+use crate::oci::{Body, Entry, LayerWriter, Meta};
+
+/// Debian fixes the numbers of these groups.
+const MAIL: u64 = 8;
+const SHADOW: u64 = 42;
+const UTMP: u64 = 43;
+
+const USERS: &str = "usr/share/base-passwd/passwd.master";
+const GROUPS: &str = "usr/share/base-passwd/group.master";
+
+const SHELLS: &str =
+    "/bin/sh\n/usr/bin/sh\n/bin/bash\n/usr/bin/bash\n/bin/rbash\n/usr/bin/rbash\n/bin/dash\n/usr/bin/dash\n";
+
+/// The logs and small settings of a new system: path, text, mode and group.
+const FILES: [(&str, &str, u32, u64); 13] = [
+    ("etc/fstab", "", 0o644, 0),
+    ("etc/security/opasswd", "", 0o600, 0),
+    ("etc/shells", SHELLS, 0o644, 0),
+    ("etc/subgid", "", 0o644, 0),
+    ("etc/subuid", "", 0o644, 0),
+    ("etc/timezone", "Etc/UTC\n", 0o644, 0),
+    ("var/lib/dpkg/available", "", 0o644, 0),
+    ("var/lib/pam/seen", "unix\nmkhomedir\n", 0o644, 0),
+    ("var/lib/shells.state", SHELLS, 0o644, 0),
+    ("var/log/btmp", "", 0o660, UTMP),
+    ("var/log/faillog", "", 0o644, 0),
+    ("var/log/lastlog", "", 0o664, UTMP),
+    ("var/log/wtmp", "", 0o664, UTMP),
+];
 
 /// The files that install scripts copy: the path in the package, and the destination.
 const TEMPLATES: [(&str, &str); 9] = [
-    (first_files::USERS, "etc/passwd"),
-    (first_files::GROUPS, "etc/group"),
+    (USERS, "etc/passwd"),
+    (GROUPS, "etc/group"),
     ("usr/share/base-files/profile", "etc/profile"),
     ("usr/share/base-files/dot.profile", "root/.profile"),
     ("usr/share/base-files/dot.bashrc", "root/.bashrc"),
@@ -52,7 +80,7 @@ pub fn create_skeleton(writer: &mut LayerWriter, platform: Platform) -> Result<(
     for name in ["bin", "lib", "sbin"].iter().chain(of_platform) {
         let merged = format!("usr/{name}");
         writer.add_bodiless(ImagePath::new(&merged)?, Meta::dir())?;
-        writer.add_bodiless(ImagePath::new(name)?, Meta::symlink(LinkTarget::new(merged)))?;
+        add_link(writer, name, &merged)?;
     }
     for folder in FOLDERS {
         writer.add_bodiless(ImagePath::new(folder)?, Meta::dir())?;
@@ -61,9 +89,8 @@ pub fn create_skeleton(writer: &mut LayerWriter, platform: Platform) -> Result<(
         writer.add_bodiless(ImagePath::new(format!("usr/local/{folder}"))?, Meta::dir())?;
     }
     writer.add_bodiless(ImagePath::new("run/lock")?, Meta { mode: 0o1777, ..Meta::dir() })?;
-    for (link, target) in [("var/run", "/run"), ("var/lock", "/run/lock")] {
-        writer.add_bodiless(ImagePath::new(link)?, Meta::symlink(LinkTarget::new(target)))?;
-    }
+    add_link(writer, "var/run", "/run")?;
+    add_link(writer, "var/lock", "/run/lock")?;
     for (path, text) in [APT_SETTINGS, SERVICE_POLICY] {
         writer.add_file(ImagePath::new(path)?, text.as_bytes(), text.starts_with("#!"))?;
     }
@@ -79,13 +106,46 @@ pub fn is_template(path: &ImagePath) -> bool {
 /// Copies the templates from a group's packages to their destinations.
 pub fn install_templates(writer: &mut LayerWriter, small_files: &SmallFiles) -> Result<()> {
     // The first entry for a path wins, so the account files go before the plain copies.
-    first_files::write(writer, small_files)?;
+    write_accounts_and_logs(writer, small_files)?;
     for (template, destination) in TEMPLATES {
         if let Some(content) = small_files.get(&ImagePath::new(template)?) {
             writer.add_file(ImagePath::new(destination)?, content, false)?;
         }
     }
     configure_pam(writer, small_files)
+}
+
+/// Writes the accounts, logs and settings of a new system, if the group has `base-passwd`.
+fn write_accounts_and_logs(writer: &mut LayerWriter, small_files: &SmallFiles) -> Result<()> {
+    let text = |path| anyhow::Ok(small_files.get(&ImagePath::new(path)?).map(|text| text.to_str_lossy()));
+    let (Some(users), Some(groups)) = (text(USERS)?, text(GROUPS)?) else { return Ok(()) };
+    let line_per_account = |list: &str, rest: &str| {
+        list.lines().map(|line| format!("{}:{rest}\n", line.split(':').next().unwrap_or_default())).join("")
+    };
+    let accounts = [
+        ("etc/passwd", users.replace(":*:", ":x:"), 0o644, 0),
+        ("etc/group", groups.replace(":*:", ":x:"), 0o644, 0),
+        ("etc/shadow", line_per_account(&users, "*::0:99999:7:::"), 0o640, SHADOW),
+        ("etc/gshadow", line_per_account(&groups, "*::"), 0o640, SHADOW),
+    ];
+    let others = FILES.map(|(path, text, mode, gid)| (path, text.to_owned(), mode, gid));
+    for (path, text, mode, gid) in accounts.into_iter().chain(others) {
+        let meta = Meta { mode, gid, ..Meta::file(text.len() as u64, false) };
+        writer.add(Entry { path: ImagePath::new(path)?, meta, body: Body::Plain(&mut text.as_bytes()) })?;
+    }
+
+    for folder in ["etc/opt", "usr/local/games", "usr/local/libexec", "var/opt"] {
+        writer.add_bodiless(ImagePath::new(folder)?, Meta::dir())?;
+    }
+    writer.add_bodiless(ImagePath::new("var/mail")?, Meta { mode: 0o2775, gid: MAIL, ..Meta::dir() })?;
+    let is_ubuntu = writer.own().get(&ImagePath::new("etc/dpkg/origins/ubuntu")?).is_some();
+    add_link(writer, "etc/dpkg/origins/default", if is_ubuntu { "ubuntu" } else { "debian" })?;
+    add_link(writer, "usr/local/man", "share/man")?;
+    add_link(writer, "var/spool/mail", "../mail")
+}
+
+fn add_link(writer: &mut LayerWriter, path: &str, target: &str) -> Result<()> {
+    writer.add_bodiless(ImagePath::new(path)?, Meta::symlink(LinkTarget::new(target)))
 }
 
 fn configure_pam(writer: &mut LayerWriter, small_files: &SmallFiles) -> Result<()> {

@@ -9,10 +9,8 @@ mod certificates;
 pub mod copyright;
 pub mod deb;
 mod dpkg;
-mod first_files;
 mod index;
 mod inventory;
-mod package_set;
 mod pins;
 mod prefetch;
 mod release;
@@ -27,8 +25,7 @@ pub use dpkg::UnpackedPackage;
 #[cfg(any(test, fuzzing))]
 pub use index::Index;
 pub use inventory::{InstalledPackage, Inventory};
-pub use package_set::DebianPackages;
-pub use pins::{Packages, chosen_compiler, listed_packages, package_groups};
+pub use pins::{DebianPackages, Packages, chosen_compiler, listed_packages, package_groups};
 #[cfg(any(test, fuzzing))]
 pub use release::Release;
 pub use unpack::{UnpackedGroup, configure_packages, linker_files, package_conflicts};

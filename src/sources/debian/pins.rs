@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
 use super::index::{Index, first_conflict};
@@ -12,14 +12,51 @@ use crate::model::{
     BaseImage, Flavor, ImageName, ImagePath, ImageRequest, Lock, OWN_PACKAGES, PYTHON_HEADERS,
     PackageArchive, PackageGroup, Pin, PinSet, Platform, Table,
 };
-use crate::net::Network;
+use crate::net::{Network, Offline};
 use crate::oci::layer;
 use crate::sources::base_image;
-use crate::sources::package_set::PackageNeed;
+use crate::sources::package_set::{PackageNeed, PackageResolver};
 use crate::sources::source::Reason;
 
 /// This name marks a set that got security updates by default, so that packages added later get them too.
 const SECURITY: &str = "?security";
+
+pub struct DebianPackages;
+
+impl PackageResolver for DebianPackages {
+    fn table(&self) -> Table {
+        Table::Debs
+    }
+
+    fn set_name(&self, request: &ImageRequest) -> Option<String> {
+        (!request.base.package_groups.is_empty()).then(|| request.deb_set())
+    }
+
+    fn missing(&self, need: &PackageNeed, set: &PinSet, _: &Lock) -> Option<(String, Reason)> {
+        Packages::of_need(need, set).missing(set)
+    }
+
+    fn resolve(
+        &self,
+        need: &PackageNeed,
+        set: &PinSet,
+        lock: &Lock,
+        network: Network,
+        update: bool,
+    ) -> Result<PinSet> {
+        let packages = Packages::of_need(need, set);
+        // Offline, the tag may have stayed without a digest.
+        let pinned =
+            |tag: &ImageName| base_image::pinned(tag, lock)?.ok_or_else(|| anyhow!(Offline(tag.to_string())));
+        let image = packages.image.as_ref().map(pinned).transpose()?;
+        let resolved = packages.resolve(network, image.as_ref(), set, update);
+        resolved.with_context(|| format!("cannot resolve the packages of {}", need.set))
+    }
+
+    fn pruned(&self, need: &PackageNeed, set: &PinSet) -> PinSet {
+        if need.is_shared { set.clone() } else { Packages::of_need(need, set).pruned(set) }
+    }
+}
 
 /// The packages that one set of a lock must pin.
 pub struct Packages {
@@ -28,7 +65,7 @@ pub struct Packages {
     /// The recipe's choice. By default a new or updated set takes security updates, and others do not change.
     security_updates: Option<bool>,
     platform: Platform,
-    pub(super) image: Option<ImageName>,
+    image: Option<ImageName>,
     /// The groups, lowest layer first.
     groups: Vec<Group>,
 }
@@ -43,7 +80,7 @@ struct Group {
 }
 
 impl Packages {
-    pub(super) fn of_need(need: &PackageNeed, set: &PinSet) -> Self {
+    fn of_need(need: &PackageNeed, set: &PinSet) -> Self {
         let mut packages = Self::of(&need.requests[0]);
         for group in need.requests[1..].iter().flat_map(|request| Self::of(request).groups) {
             if !packages.groups.contains(&group) {
@@ -79,7 +116,7 @@ impl Packages {
     }
 
     /// The selected packages and dependencies that `set` lacks.
-    pub(super) fn missing(&self, set: &PinSet) -> Option<(String, Reason)> {
+    fn missing(&self, set: &PinSet) -> Option<(String, Reason)> {
         if self.has_unwanted_security_updates(set) {
             return Some(("the packages without security updates".into(), Reason::Missing));
         }
@@ -106,7 +143,7 @@ impl Packages {
     }
 
     /// `set` without the packages that no group needs.
-    pub(super) fn pruned(&self, set: &PinSet) -> PinSet {
+    fn pruned(&self, set: &PinSet) -> PinSet {
         let used = reachable(self.groups_in(set).flatten(), set);
         set.filtered(|name| used.contains(name) || name == SECURITY)
     }
@@ -124,7 +161,7 @@ impl Packages {
     }
 
     /// Pins all groups. The pins of `before` stay as they are, unless `update` is set.
-    pub(super) fn resolve(
+    fn resolve(
         &self,
         network: Network,
         image: Option<&BaseImage>,

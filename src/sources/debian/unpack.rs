@@ -9,12 +9,16 @@ use bstr::ByteSlice;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::apt::package_download;
 use super::deb::SmallFiles;
 use super::dpkg::{Control, UnpackedPackage};
 use super::index::{Index, first_conflict};
+use super::pins::DebianPackages;
 use super::{alternatives, bootstrap, certificates, deb, dpkg, prefetch, scripts};
-use crate::model::{ImagePath, Pin, Plan};
+use crate::model::{ImagePath, PackageGroup, Pin, Plan};
+use crate::net::Download;
 use crate::oci::{Body, Entry, Kind, LayerWriter, RootFs, tarball};
+use crate::sources::package_set::{PackageLayer, PackageSet};
 
 /// These folders are left out, except for copyright files, as in Debian's slim images.
 const DOC_FOLDERS: [&str; 5] =
@@ -60,6 +64,40 @@ pub fn configure_packages(
     certificates::install_local(writer, root)?;
     scripts::mark_configured(&mut packages, plan)?;
     dpkg::write_database(writer, root, &packages)
+}
+
+impl PackageSet for DebianPackages {
+    type Installed = UnpackedGroup;
+
+    const IS_STACKED: bool = true;
+    /// Debian's packages must be decompressed from xz, while a wheel's deflate streams are only copied.
+    const COST: u64 = 10;
+
+    fn layers(plan: &Plan) -> Vec<PackageLayer> {
+        let layer = |PackageGroup { name, pins }: &PackageGroup| PackageLayer {
+            name: format!("{} {name}", plan.system.name),
+            pins: pins.clone(),
+            only: None,
+        };
+        plan.system.package_groups.iter().map(layer).collect()
+    }
+
+    fn download(plan: &Plan, pin: &Pin) -> Result<Download> {
+        Ok(package_download(pin, &plan.locations.archive))
+    }
+
+    fn cache_key(plan: &Plan) -> impl Serialize {
+        plan.platform
+    }
+
+    fn install(
+        plan: &Plan,
+        layer: &PackageLayer,
+        files: &[PathBuf],
+        writer: &mut LayerWriter,
+    ) -> Result<UnpackedGroup> {
+        unpack_group(writer, plan, &layer.pins, files)
+    }
 }
 
 /// Unpacks `debs`, the files of `pins`.

@@ -18,7 +18,7 @@ use crate::sources::wheels::wheel::{self, Archive};
 use crate::util::first_bytes;
 
 /// The callback that receives each file, with the CRC-32 of its content.
-pub type VisitFile<'v> = &'v mut dyn FnMut(Entry<'_>, u32) -> Result<()>;
+type VisitFile<'v> = &'v mut dyn FnMut(Entry<'_>, u32) -> Result<()>;
 
 /// A hash and a size, as `RECORD` has them.
 type Row = [String; 2];

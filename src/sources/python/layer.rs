@@ -1,16 +1,27 @@
-//! Installs wheels into a layer. The layer does not depend on those below it, so images of one Python share
-//! it.
+//! Installs wheels into layers. No layer depends on those below it, so images of one Python share them.
 
+use std::cmp::Reverse;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::install::install;
+use super::origin::python_download;
+use super::pins::PythonPackages;
 use crate::model::python::PackageFacts;
-use crate::model::{ImagePath, Python};
+use crate::model::{ImagePath, Pin, Plan, Python};
+use crate::net::Download;
 use crate::oci::{Kind, LayerWriter, Tree};
-use crate::sources::package_set::PackageLayer;
+use crate::sources::package_set::{PackageLayer, PackageSet};
+
+/// A wheel of at least this size has a layer of its own.
+const LARGE_BYTES: u64 = 10_000_000;
+/// More layers, added to the toolkit's, would pass the limit on an image's layers.
+const MAX_LARGE: usize = 40;
+/// Small wheels are grouped by their names, so a new version changes one layer.
+const SHARED_LAYERS: u32 = 8;
 
 /// A file's size and CRC-32.
 pub type Content = (u64, u32);
@@ -27,38 +38,74 @@ pub struct InstalledWheel {
     pub hidden: Vec<(ImagePath, Content)>,
 }
 
-/// `files` are the downloads of the layer's pins.
-pub fn install_wheels(
-    writer: &mut LayerWriter,
-    python: &Python,
-    layer: &PackageLayer,
-    files: &[PathBuf],
-) -> Result<Vec<InstalledWheel>> {
-    let mut installed = Vec::new();
-    for (pin, file) in layer.pins.iter().zip(files) {
-        let (mut checksums, mut hidden) = (Vec::new(), Vec::new());
-        let metadata = install(file, pin, python, &mut |entry, crc32| {
-            let path = entry.path.clone();
-            if !is_free(writer.own(), &path) {
-                hidden.push((path, (entry.meta.size(), crc32)));
-            } else if layer.only.as_ref().is_none_or(|only| only.contains(&path)) {
-                writer.add(entry)?;
-                // The writer leaves out parts of the driver.
-                checksums.extend(writer.own().get(&path).map(|_| crc32));
-            }
-            Ok(())
-        });
-        let metadata = metadata.with_context(|| format!("cannot install {}", pin.file))?;
-        installed.push(InstalledWheel {
-            name: pin.name.clone(),
-            facts: metadata.facts(),
-            requires_dist: metadata.all("Requires-Dist").map(str::to_owned).collect(),
-            has_requires_python: metadata.all("Requires-Python").next().is_some(),
-            checksums,
-            hidden,
-        });
+impl PackageSet for PythonPackages {
+    type Installed = Vec<InstalledWheel>;
+
+    const IS_STACKED: bool = false;
+    const COST: u64 = 1;
+
+    /// The layers: one for each large wheel, largest first, and then the shared ones.
+    fn layers(plan: &Plan) -> Vec<PackageLayer> {
+        let mut wheels = plan
+            .python
+            .iter()
+            .flat_map(|python| python.wheels.clone())
+            .sorted_by_key(|pin| Reverse(pin.size))
+            .collect_vec();
+        let large = wheels.iter().take(MAX_LARGE).take_while(|pin| pin.size >= Some(LARGE_BYTES)).count();
+        let small = wheels.split_off(large).into_iter().sorted_by(|a, b| a.name.cmp(&b.name));
+        let shared = small.into_group_map_by(|pin| crc32fast::hash(pin.name.as_bytes()) % SHARED_LAYERS);
+        let shared = shared.into_iter().sorted_by_key(|(number, _)| *number);
+        let shared = shared.map(|(number, pins)| (format!("wheels-{}", number + 1), pins));
+        let own = wheels.into_iter().map(|pin| (pin.name.clone(), vec![pin]));
+        own.chain(shared).map(|(name, pins)| PackageLayer { name, pins, only: None }).collect()
     }
-    Ok(installed)
+
+    fn download(plan: &Plan, pin: &Pin) -> Result<Download> {
+        Ok(python_download(plan, python_of(plan)?, pin))
+    }
+
+    fn cache_key(plan: &Plan) -> impl Serialize {
+        plan.python.as_ref().map(Python::site_packages)
+    }
+
+    fn install(
+        plan: &Plan,
+        layer: &PackageLayer,
+        files: &[PathBuf],
+        writer: &mut LayerWriter,
+    ) -> Result<Vec<InstalledWheel>> {
+        let python = python_of(plan)?;
+        let mut installed = Vec::new();
+        for (pin, file) in layer.pins.iter().zip(files) {
+            let (mut checksums, mut hidden) = (Vec::new(), Vec::new());
+            let metadata = install(file, pin, python, &mut |entry, crc32| {
+                let path = entry.path.clone();
+                if !is_free(writer.own(), &path) {
+                    hidden.push((path, (entry.meta.size(), crc32)));
+                } else if layer.only.as_ref().is_none_or(|only| only.contains(&path)) {
+                    writer.add(entry)?;
+                    // The writer leaves out parts of the driver.
+                    checksums.extend(writer.own().get(&path).map(|_| crc32));
+                }
+                Ok(())
+            });
+            let metadata = metadata.with_context(|| format!("cannot install {}", pin.file))?;
+            installed.push(InstalledWheel {
+                name: pin.name.clone(),
+                facts: metadata.facts(),
+                requires_dist: metadata.all("Requires-Dist").map(str::to_owned).collect(),
+                has_requires_python: metadata.all("Requires-Python").next().is_some(),
+                checksums,
+                hidden,
+            });
+        }
+        Ok(installed)
+    }
+}
+
+fn python_of(plan: &Plan) -> Result<&Python> {
+    plan.python.as_ref().context("the recipe has no `[python]`")
 }
 
 fn is_free(tree: &Tree, path: &ImagePath) -> bool {

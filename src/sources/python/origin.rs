@@ -95,9 +95,9 @@ impl Lookup for PythonWheel {
         let indexes = self.indexes.over(PIP_CONFIG.indexes());
         let target = (&self.python, self.platform, u32::MAX);
         let requirement = format!("{}=={}", self.pin.name, self.pin.version);
-        let mut compile = uv.compile(&requirement, &indexes, target, folder)?;
-        compile.command.arg("--no-deps");
-        let address = compile.run(&[])?.0.address(&self.pin.file).context("its index has no such file")?;
+        let mut command = uv.compile_command(&requirement, &indexes, target, folder)?;
+        let (pylock, _) = Uv::run(command.arg("--no-deps"), folder, &[])?;
+        let address = pylock.address(&self.pin.file).context("its index has no such file")?;
         Ok(indexes.with_login(address))
     }
 }

@@ -15,6 +15,7 @@ use crate::net::{Download, Fetcher, Network};
 use crate::oci::layer;
 use crate::sources::base_image;
 use crate::sources::debian::system::ImageSystem;
+use crate::sources::package_set::{PackageNeed, PackageResolver};
 use crate::sources::source::Reason;
 
 /// The pinned interpreter and wheels; `None` if the recipe has no `[python]`.
@@ -27,45 +28,66 @@ pub fn pinned(request: &ImageRequest, lock: &Lock) -> Result<Option<Python>> {
     Ok(Some(Python { version, wheels, bytecode }))
 }
 
-/// Describes why the set is missing or stale; `None` if the set is current.
-pub fn missing(request: &ImageRequest, set: &PinSet, lock: &Lock) -> Option<(String, Reason)> {
-    let change = match (interpreter_of(set), packaged_python(request, lock)) {
-        (None, _) => staleness::changes_since_nearest(request, lock),
-        (Some(pinned), Some(own)) if !own.starts_with(&pinned) => {
-            Some(format!("the base has Python {}, not {pinned}", own.series()))
-        }
-        (Some(pinned), own) => {
-            Some(staleness::summary(&staleness::changes(set, &own.unwrap_or(pinned), request, lock))?)
-        }
-    };
-    let change = change.map(|change| format!(" ({change})")).unwrap_or_default();
-    Some((format!("these Python packages{change}"), Reason::Missing))
-}
+pub struct PythonPackages;
 
-/// Resolves the set, after the base's packages. Without `update`, packages keep their earlier versions where
-/// they can.
-pub fn resolve(request: &ImageRequest, lock: &Lock, network: Network, update: bool) -> Result<PinSet> {
-    let python = request.python.as_deref().context("the recipe has no `[python]`")?;
-    let target = target(request, lock, network)?;
-    let pinner = WheelPinner { request, target: &target, fetcher: network.fetcher };
-    let pins = match &python.input {
-        PythonInput::Lock(path, pylock) => {
-            checks::check_exclude(&python.exclude, &pylock.names())?;
-            let offered = pylock.wheels(&target, &python.exclude);
-            let offered = offered.with_context(|| format!("cannot use {}", path.display()))?;
-            pinner.pin(&offered.into_iter().filter_map(|wheels| wheels.into_iter().next()).collect_vec())?
-        }
-        PythonInput::Requirements(requirements) => {
-            let mut preferred = preferences::of_toolkit(request, lock);
-            preferred.extend(preferences::of_earlier_lock(request, lock).into_iter().filter(|_| !update));
-            preferred.extend(preferences::of_addons(request, lock));
-            let resolver = Resolver { request: python, target: &target, fetcher: network.fetcher, preferred };
-            pinner.pin_requirements(&resolver, &resolver.with_remote_files(requirements)?)?
-        }
-    };
-    let mut set = PinSet::of(pins);
-    staleness::record_inputs(&mut set, &target.python, request, lock);
-    Ok(set)
+impl PackageResolver for PythonPackages {
+    fn table(&self) -> Table {
+        Table::Python
+    }
+
+    fn set_name(&self, request: &ImageRequest) -> Option<String> {
+        request.python_set()
+    }
+
+    fn missing(&self, need: &PackageNeed, set: &PinSet, lock: &Lock) -> Option<(String, Reason)> {
+        let request = &need.requests[0];
+        let change = match (interpreter_of(set), packaged_python(request, lock)) {
+            (None, _) => staleness::changes_since_nearest(request, lock),
+            (Some(pinned), Some(own)) if !own.starts_with(&pinned) => {
+                Some(format!("the base has Python {}, not {pinned}", own.series()))
+            }
+            (Some(pinned), own) => {
+                Some(staleness::summary(&staleness::changes(set, &own.unwrap_or(pinned), request, lock))?)
+            }
+        };
+        let change = change.map(|change| format!(" ({change})")).unwrap_or_default();
+        Some((format!("these Python packages{change}"), Reason::Missing))
+    }
+
+    /// The base's packages must be pinned first, because they decide the interpreter.
+    fn resolve(
+        &self,
+        need: &PackageNeed,
+        _: &PinSet,
+        lock: &Lock,
+        network: Network,
+        update: bool,
+    ) -> Result<PinSet> {
+        let request = &need.requests[0];
+        let python = request.python.as_deref().context("the recipe has no `[python]`")?;
+        let target = target(request, lock, network)?;
+        let pinner = WheelPinner { request, target: &target, fetcher: network.fetcher };
+        let pins = match &python.input {
+            PythonInput::Lock(path, pylock) => {
+                checks::check_exclude(&python.exclude, &pylock.names())?;
+                let offered = pylock.wheels(&target, &python.exclude);
+                let offered = offered.with_context(|| format!("cannot use {}", path.display()))?;
+                pinner
+                    .pin(&offered.into_iter().filter_map(|wheels| wheels.into_iter().next()).collect_vec())?
+            }
+            PythonInput::Requirements(requirements) => {
+                let mut preferred = preferences::of_toolkit(request, lock);
+                preferred.extend(preferences::of_earlier_lock(request, lock).into_iter().filter(|_| !update));
+                preferred.extend(preferences::of_addons(request, lock));
+                let resolver =
+                    Resolver { request: python, target: &target, fetcher: network.fetcher, preferred };
+                pinner.pin_requirements(&resolver, &resolver.with_remote_files(requirements)?)?
+            }
+        };
+        let mut set = PinSet::of(pins);
+        staleness::record_inputs(&mut set, &target.python, request, lock);
+        Ok(set)
+    }
 }
 
 struct WheelPinner<'a> {

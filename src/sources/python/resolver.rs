@@ -37,7 +37,7 @@ pub struct Resolution {
     /// The excluded packages that are needed and have no wheel.
     pub left_out: BTreeSet<String>,
     /// uv's warnings and debug messages.
-    pub log: String,
+    log: String,
 }
 
 impl Resolver<'_> {
@@ -81,9 +81,13 @@ impl Resolver<'_> {
         let _busy = report::busy(format!("resolving the packages for {}", self.target));
         let compile = |indexes: &Indexes, without_wheel: &BTreeSet<String>, extra_line: &str| {
             let target = (&self.target.python, self.target.platform, self.target.glibc.minor());
-            let mut compile =
-                uv.compile(&format!("{}\n{extra_line}", packages.join("\n")), indexes, target, &scratch)?;
-            let command = compile.command.current_dir(&self.request.folder);
+            let mut command = uv.compile_command(
+                &format!("{}\n{extra_line}", packages.join("\n")),
+                indexes,
+                target,
+                &scratch,
+            )?;
+            command.current_dir(&self.request.folder);
             command.arg("--constraint").arg(private_file(&scratch, &constraints.join("\n"))?);
             command.args(requirements.prereleases.iter().map(prerelease_option));
             let has_no_server = self.fetcher.is_offline() && self.fetcher.mirrors.servers.is_empty();
@@ -91,7 +95,7 @@ impl Resolver<'_> {
             if !without_wheel.is_empty() {
                 command.arg("--excludes").arg(private_file(&scratch, &without_wheel.iter().join("\n"))?);
             }
-            compile.run(&self.preferred)
+            Uv::run(&mut command, &scratch, &self.preferred)
         };
         let mut without_wheel = BTreeSet::new();
         // uv runs again after each unusable mirror or excluded package without a wheel is dropped.

@@ -28,12 +28,6 @@ pub struct Uv {
     python: Option<String>,
 }
 
-/// One run of `uv pip compile`.
-pub struct Compile<'a> {
-    pub command: Command,
-    scratch: &'a Path,
-}
-
 impl Uv {
     /// The uv on PATH, unless it is too old.
     pub fn installed() -> Option<Self> {
@@ -72,14 +66,14 @@ impl Uv {
         Ok(Self { program, python })
     }
 
-    /// `requirements` are lines of a requirements file. `scratch` is a private folder.
-    pub fn compile<'a>(
+    /// A `uv pip compile` command for these lines of a requirements file. `scratch` is a private folder.
+    pub fn compile_command(
         &self,
         requirements: &str,
         indexes: &Indexes,
         (python, platform, glibc): (&Version, Platform, u32),
-        scratch: &'a Path,
-    ) -> Result<Compile<'a>> {
+        scratch: &Path,
+    ) -> Result<Command> {
         let glibc = GLIBCS.into_iter().rfind(|&known| known <= glibc).unwrap_or(GLIBCS[0]);
         let mut uv = Command::new(&self.program);
         uv.args(["pip", "compile", "--color=never", "--no-header", "--only-binary=:all:"]);
@@ -93,22 +87,20 @@ impl Uv {
         uv.arg("--output-file").arg(scratch.join(OUTPUT)).env("TMPDIR", scratch);
         uv.arg(private_file(scratch, &format!("{}\n{requirements}", indexes.lines()))?);
         PIP_CONFIG.pass_connection(&mut uv, scratch)?;
-        Ok(Compile { command: uv, scratch })
+        Ok(uv)
     }
-}
 
-impl Compile<'_> {
     /// Runs uv, and returns the packages and uv's log. Of several `preferred` pins for one package, the first
     /// counts.
-    pub fn run(mut self, preferred: &[Pin]) -> Result<(Pylock, String)> {
+    pub fn run(command: &mut Command, scratch: &Path, preferred: &[Pin]) -> Result<(Pylock, String)> {
         // uv prefers the versions that are already in its output file.
         let entry = |pin: &Pin| format!("{{ name = {:?}, version = {:?} }},\n", pin.name, pin.version);
         let entries = preferred.iter().unique_by(|pin| &pin.name).map(entry).join("");
-        let path = self.scratch.join(OUTPUT);
+        let path = scratch.join(OUTPUT);
         let preferences = format!("lock-version = '1.0'\ncreated-by = 'cudaimg'\npackages = [{entries}]");
         fs_err::write(&path, preferences)?;
-        self.command.envs([("RUST_LOG", "uv_resolver::resolver=debug"), ("UV_NO_WRAP", "1")]);
-        let output = self.command.stdout(Stdio::null()).output().context("cannot start uv")?;
+        command.envs([("RUST_LOG", "uv_resolver::resolver=debug"), ("UV_NO_WRAP", "1")]);
+        let output = command.stdout(Stdio::null()).output().context("cannot start uv")?;
         let log = String::from_utf8_lossy(&output.stderr).into_owned();
         ensure!(output.status.success(), ClientError(log));
         Ok((Pylock::read(&path)?, log))

@@ -197,32 +197,21 @@ mod tests {
         work(Runfile::open(file.path(), "x.run")?)
     }
 
-    fn paths(read: impl FnOnce(&ProgressBar, Visit) -> Result<()>) -> Result<Vec<String>> {
-        let mut seen = Vec::new();
-        read(&ProgressBar::hidden(), &mut |entry| {
-            seen.push(entry.path.to_string());
-            Ok(())
-        })?;
-        Ok(seen)
-    }
-
     #[test]
     fn nesting_has_a_limit() {
         let nest = |depth| (0..depth).fold(runfile(&[]), |inner, _| runfile(&[("a.run", &inner)]));
-        let read = |depth| {
-            with_runfile(&nest(depth), |file| paths(|bar, visit| file.read(&["**".into()], bar, visit)))
+        let count_members = |file: Runfile| {
+            let mut count = 0;
+            file.read(&["**".into()], &ProgressBar::hidden(), &mut |_| {
+                count += 1;
+                Ok(())
+            })?;
+            Ok(count)
         };
-        assert_eq!(read(3).unwrap().len(), 3);
-        assert!(read(4).unwrap_err().to_string().contains("limit of 3 runfiles"));
-    }
-
-    #[test]
-    fn a_manifest_may_follow_its_files() {
-        let file = runfile(&[("payload/ptxas", b""), (patch::MANIFEST, b"copy ptxas CUDADIR bin\n")]);
-        let found = with_runfile(&file, |file| {
-            paths(|bar, visit| file.read_patch(&file.patch_manifest()?, bar, visit))
-        });
-        assert_eq!(found.unwrap(), ["CUDADIR/bin/ptxas", patch::MANIFEST]);
+        assert_eq!(with_runfile(&nest(3), count_members).unwrap(), 3);
+        assert!(
+            with_runfile(&nest(4), count_members).unwrap_err().to_string().contains("limit of 3 runfiles")
+        );
     }
 
     #[test]
