@@ -9,7 +9,7 @@ use crate::cache::Check;
 use crate::model::Plan;
 use crate::net::{Checked, Download, Missing, Network};
 
-/// The inputs of some plans, checked and on disk.
+/// The verified inputs of a list of plans.
 pub struct Fetched {
     pub downloads: Vec<Download>,
     /// The file of each download.

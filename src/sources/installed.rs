@@ -13,8 +13,7 @@ use super::source::{Components, FetchedInput, Inputs, Pinner, Sink, Source};
 use crate::cache::Store;
 use crate::model::{ImagePath, ImageRequest, Input, Local, Lock, Platform, SourceKind, Version};
 use crate::oci::Kind;
-use crate::util::report;
-use crate::util::secrets::pattern;
+use crate::util::{pattern, report};
 
 // The conda packages that belong to the toolkit. The prefix `libcu` alone would match libcurl.
 pattern!(CUDA_PACKAGE = "^(cuda-|cudatoolkit|nsight-|gds-tools|lib(cublas|cufft|cufile|curand|cusolver|cusparse"

@@ -1,4 +1,4 @@
-//! Where files come from. Each source pins, locates and reads one kind of input.
+//! The sources of an image's files. Each source pins, locates and reads one kind of input.
 
 mod archive;
 pub mod base_image;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::ImagePath;
 use crate::oci::{Kind, LayerWriter, RootFs};
-use crate::util::secrets::pattern;
+use crate::util::pattern;
 
 /// This limit keeps a script whose variables double each other from filling the memory.
 const MAX_VARIABLE_BYTES: usize = 256;

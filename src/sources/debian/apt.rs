@@ -17,7 +17,7 @@ use crate::util::Address;
 
 /// The suites that apt is set up for, each with its archive's address. The list is empty without apt.
 static SOURCES: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
-    // Without the first option, apt lists nothing until `apt-get update` has run.
+    // Without `--no-release-info`, apt lists nothing until `apt-get update` has run.
     let options = ["--no-release-info", "--format", "$(RELEASE) $(REPO_URI)", "Created-By: Packages"];
     let output = Command::new("apt-get").arg("indextargets").args(options).output();
     let output = output.map(|output| output.stdout).unwrap_or_default();

@@ -80,7 +80,7 @@ pub fn archive(mut sources: Vec<Source>, trusted: &[String]) -> Option<PackageAr
     let of_release = main.iter().filter(|source| source.suite == first.suite);
     Some(PackageArchive {
         urls: urls(&main),
-        // The image may have security updates installed, which its new packages must match.
+        // The security suite is included, because new packages must match the image's installed updates.
         suites: suites(&all),
         sections: of_release.flat_map(|source| source.sections.clone()).unique().collect(),
         security_urls: urls(&security),

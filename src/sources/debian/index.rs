@@ -15,7 +15,7 @@ const PRIORITIES: [&str; 4] = ["required", "important", "standard", "optional"];
 pub struct IndexEntry {
     pub pin: Pin,
     pub essential: bool,
-    /// Lower is more important.
+    /// The position in `PRIORITIES`; a lower one is more important.
     pub priority: usize,
     /// `Pre-Depends` and `Depends`, which are parsed only for the few chosen packages.
     depends: String,
@@ -167,7 +167,7 @@ impl Relation {
 
     fn parse(text: &str) -> Result<Self> {
         let (name, bound) = text.split_once('(').map_or((text, None), |(name, rest)| (name, Some(rest)));
-        // `python3:any` allows any architecture, and there is only one.
+        // The qualifier in `python3:any` is dropped, because an image has only one architecture.
         let name = name.split(':').next().unwrap_or_default().trim();
         let bound = bound.map(|rest| {
             let rest = rest.trim().trim_end_matches(')');

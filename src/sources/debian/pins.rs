@@ -45,7 +45,7 @@ impl PackageResolver for DebianPackages {
         update: bool,
     ) -> Result<PinSet> {
         let packages = Packages::of_need(need, set);
-        // Offline, the tag may have stayed without a digest.
+        // Offline, the lock may still lack the tag's digest.
         let pinned =
             |tag: &ImageName| base_image::pinned(tag, lock)?.ok_or_else(|| anyhow!(Offline(tag.to_string())));
         let image = packages.image.as_ref().map(pinned).transpose()?;
@@ -99,14 +99,15 @@ impl Packages {
     pub fn of(request: &ImageRequest) -> Self {
         let ImageRequest { loaded, base, platform, .. } = request;
         let archive = base.spec.archive.clone();
-        let layer =
+        let position =
             |name: &str| Flavor::ALL.iter().position(|flavor| flavor.name() == name).unwrap_or(usize::MAX);
         let of_base = base.spec.packages.iter().map(|(name, names)| (name.as_str(), names));
-        let groups =
-            of_base.sorted_by_key(|(name, _)| layer(name)).chain([(OWN_PACKAGES, &loaded.recipe.packages)]);
+        let groups = of_base
+            .sorted_by_key(|(name, _)| position(name))
+            .chain([(OWN_PACKAGES, &loaded.recipe.packages)]);
         let groups = groups.map(|(name, names)| Group {
             names: names.clone(),
-            // `test` compiles its samples in the devel flavour of the same recipe and lock.
+            // Python's headers are pinned for any flavour, because `test` builds devel from the same lock.
             is_selected: name == PYTHON_HEADERS.0 && request.python.is_some()
                 || base.package_groups.iter().any(|(chosen, _)| chosen == name),
             is_own: name == OWN_PACKAGES,
@@ -123,7 +124,8 @@ impl Packages {
         let missing = self.selected_in(set).into_iter().filter(|name| !set.has(name)).collect_vec();
         let mut own = self.groups.iter().filter(|group| group.is_own).flat_map(|group| &group.names);
         let is_first_use = self.image.is_some() && !own.any(|name| missing.contains(&name.as_str()));
-        if is_first_use { Reason::FirstUse } else { Reason::Missing }.of("the packages", &missing)
+        let reason = if is_first_use { Reason::FirstUse } else { Reason::Missing };
+        reason.of("the packages", &missing)
     }
 
     /// Whether resolving anew would add security updates that `set` lacks.
@@ -153,11 +155,8 @@ impl Packages {
         let needed: BTreeSet<_> = set.names().flat_map(|(_, needs)| needs).collect();
         let roots =
             set.names().map(|(name, _)| name).filter(|name| !needed.contains(name) && *name != SECURITY);
-        self.groups.push(Group {
-            names: roots.cloned().sorted().collect(),
-            is_selected: false,
-            is_own: false,
-        });
+        let names = roots.cloned().sorted().collect();
+        self.groups.push(Group { names, is_selected: false, is_own: false });
     }
 
     /// Pins all groups. The pins of `before` stay as they are, unless `update` is set.
@@ -257,6 +256,7 @@ pub fn chosen_compiler<'a>(request: &ImageRequest, lock: &'a Lock) -> Option<&'a
     lock.set(Table::Debs, &request.deb_set()).without_file.get(request.base.compiler()?)?.first()
 }
 
+/// The names, with all their direct and indirect dependencies in `set`.
 fn reachable<'a>(names: impl Iterator<Item = &'a String>, set: &'a PinSet) -> BTreeSet<&'a str> {
     let needs: BTreeMap<_, _> = set.names().collect();
     let (mut waiting, mut reached) = (names.collect_vec(), BTreeSet::new());

@@ -12,8 +12,7 @@ use crate::model::{BaseImage, Globs, ImagePath, PackageArchive, Platform, Sha256
 use crate::net::{Network, RecordKind};
 use crate::oci::RootFs;
 use crate::sources::base_image;
-use crate::util::secrets::pattern;
-use crate::util::text;
+use crate::util::{pattern, text};
 
 #[derive(Serialize, Deserialize)]
 pub struct ImageSystem {
@@ -122,7 +121,7 @@ fn archive(root: &RootFs, os_release: &str) -> Result<Option<PackageArchive>> {
         "ID=ubuntu" => Some("noble"),
         _ => None,
     });
-    // These two services serve every release of their distribution.
+    // The snapshot service and Launchpad serve every release, so any shipped suite gives their addresses.
     if let Some(suite) = shipped_suite {
         let shipped = recipe::shipped_archive(&[suite.into()])?.unwrap_or_default();
         (archive.snapshot_url, archive.launchpad_url) = (shipped.snapshot_url, shipped.launchpad_url);

@@ -175,7 +175,7 @@ fn is_documentation(entry: &Entry) -> bool {
             && DOC_FOLDERS.iter().any(|top| path.as_bytes().starts_with(top.as_bytes()))
     };
     match &entry.meta.kind {
-        // Scripts expect the manual's folders.
+        // Install scripts expect the folders of the man pages to exist.
         Kind::Dir => is_inside(&entry.path) && !entry.path.as_bytes().starts_with(b"usr/share/man/man"),
         // Many packages reach their copyright file through a link to another's folder.
         Kind::Symlink(_) => is_inside(&entry.path) && entry.path.parent().as_bytes() != b"usr/share/doc",

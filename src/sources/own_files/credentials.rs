@@ -48,7 +48,7 @@ static ADDRESS_LISTS: LazyLock<GlobSet> = LazyLock::new(|| {
         "*{requirements,constraints}*.{txt,in} requirements/*.txt *.{toml,lock} Pipfile environment*.{yml,yaml} .gitmodules .git/config",
     )
 });
-/// Published packages, whose keys and tokens are their own test data.
+/// Installed packages are not searched, because their keys and tokens are public test data.
 static INSTALLED: LazyLock<GlobSet> =
     LazyLock::new(|| at_any_depth("{site-packages,dist-packages,node_modules}/**"));
 

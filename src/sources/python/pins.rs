@@ -158,7 +158,7 @@ fn target(request: &ImageRequest, lock: &Lock, network: Network) -> Result<Pytho
         let on_disk = base_image::path_of(&base.image);
         glibc = ImageSystem::of(&image, on_disk, platform, network)?.glibc.or(glibc);
         let tree = layer::stack(&base_image::fetch(&image, on_disk, platform, network)?.layers);
-        let interpreter = tree.incomplete(&ImagePath::lexical("usr/bin/python3"));
+        let interpreter = tree.open(&ImagePath::lexical("usr/bin/python3"));
         python = python.or_else(|| interpreter?.0.to_string().strip_prefix("usr/bin/python")?.parse().ok());
     }
     let lacks =

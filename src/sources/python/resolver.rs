@@ -67,7 +67,8 @@ impl Resolver<'_> {
                     left_out.insert(required.name().to_owned());
                 }
                 _ if required.is_constraint => constraints.push(line),
-                outcome => packages.push(outcome.map(|()| line)?),
+                Ok(()) => packages.push(line),
+                Err(error) => return Err(error),
             }
         }
         let scratch = self.fetcher.store.scratch()?;
@@ -81,12 +82,8 @@ impl Resolver<'_> {
         let _busy = report::busy(format!("resolving the packages for {}", self.target));
         let compile = |indexes: &Indexes, without_wheel: &BTreeSet<String>, extra_line: &str| {
             let target = (&self.target.python, self.target.platform, self.target.glibc.minor());
-            let mut command = uv.compile_command(
-                &format!("{}\n{extra_line}", packages.join("\n")),
-                indexes,
-                target,
-                &scratch,
-            )?;
+            let lines = format!("{}\n{extra_line}", packages.join("\n"));
+            let mut command = uv.compile_command(&lines, indexes, target, &scratch)?;
             command.current_dir(&self.request.folder);
             command.arg("--constraint").arg(private_file(&scratch, &constraints.join("\n"))?);
             command.args(requirements.prereleases.iter().map(prerelease_option));
@@ -98,14 +95,12 @@ impl Resolver<'_> {
             Uv::run(&mut command, &scratch, &self.preferred)
         };
         let mut without_wheel = BTreeSet::new();
-        // uv runs again after each unusable mirror or excluded package without a wheel is dropped.
+        // After a failure, uv runs again without unusable mirrors and excluded packages that have no wheel.
         loop {
             let before = (indexes.find_links.len(), without_wheel.len());
             let log = match compile(&indexes, &without_wheel, "") {
                 Ok((pylock, log)) => {
-                    let attempt = |extra_line: &str| {
-                        compile(&indexes, &without_wheel, extra_line).err()?.downcast().ok()
-                    };
+                    let attempt = |line: &str| compile(&indexes, &without_wheel, line).err()?.downcast().ok();
                     let held_back = held_back(&pylock, &log, attempt);
                     let source_only = held_back.iter().map(|package| package.source_only.clone());
                     without_wheel.extend(source_only.filter(|name| self.request.exclude.contains(name)));
@@ -118,7 +113,7 @@ impl Resolver<'_> {
                 }
                 Err(error) => error.downcast::<ClientError>()?.0,
             };
-            // A mirror's server need not list its files.
+            // A mirror's server may have no file listing, and uv cannot use such a mirror.
             let is_unlisted = |url: &reqwest::Url| {
                 let address = Address::from(url.to_string()).to_string();
                 mirrors.find_links.contains(url) && log.contains("--find-links") && log.contains(&address)
@@ -166,7 +161,7 @@ impl Resolver<'_> {
             "locking requirements takes uv; install it, or put {} where pip or --mirror finds it",
             pin.file
         );
-        // Offline, the cause would advise `cudaimg fetch`, which copies only what a build needs.
+        // Offline, the cause is dropped, because it advises `cudaimg fetch`, which does not copy uv.
         match wheel {
             Ok(wheel) => Uv::unpack(&wheel[0], scratch),
             Err(_) if self.fetcher.is_offline() => bail!(remedy),

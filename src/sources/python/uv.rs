@@ -18,7 +18,7 @@ use crate::sources::wheels::pip;
 const OLDEST_VERSION: &str = "0.6.15";
 /// The version that a machine without uv downloads through pip.
 const PINNED_VERSION: &str = "0.13.15";
-/// The glibc 2.x that uv has a platform for.
+/// The minor versions of glibc that uv accepts in `--python-platform`.
 const GLIBCS: [u32; 12] = [17, 28, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40];
 const OUTPUT: &str = "pylock.toml";
 

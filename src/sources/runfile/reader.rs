@@ -12,8 +12,7 @@ use super::patch::{self, PatchManifest};
 use crate::model::lock::role;
 use crate::model::{Globs, ImagePath, Version};
 use crate::oci::{Body, Entry, Kind, Meta, Visit};
-use crate::util::files;
-use crate::util::secrets::pattern;
+use crate::util::{files, pattern};
 
 /// NVIDIA's runfiles nest only one level deep.
 const MAX_NESTING: usize = 3;

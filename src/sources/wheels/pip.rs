@@ -16,7 +16,7 @@ const NVIDIA_INDEX: &str = "https://pypi.nvidia.com";
 const PROGRAMS: [&str; 2] = ["pip3", "pip"];
 /// NVIDIA's wheels suit any Python. A fixed version keeps the machine's Python from affecting the choice.
 pub const PYTHON: &str = "3.12";
-/// The glibc 2.x of Debian 12.
+/// The minor version of Debian 12's glibc.
 const NEWEST_GLIBC: u32 = 36;
 
 /// Whether pip reached its index, and found no such wheel there.

@@ -12,8 +12,7 @@ use md5::{Digest, Md5};
 
 use crate::oci::{Entry, Visit, tarball};
 use crate::sources::expansion::{self, MAX_FACTOR};
-use crate::util::files;
-use crate::util::secrets::pattern;
+use crate::util::{files, pattern};
 #[cfg(test)]
 pub use tests::runfile;
 

@@ -109,7 +109,7 @@ fn a_bomb_is_refused_by_its_header_or_as_it_inflates() {
     };
     assert!(refusal(&bomb(tar::EntryType::Regular, 1 << 40, 0)).contains("limit of 200 times"));
 
-    // No visitor sees a pipe.
+    // A pipe's entry is skipped, so only the count of inflated bytes can catch this bomb.
     let file = bomb(tar::EntryType::Fifo, 1 << 20, 1 << 20);
     let expansion = Expansion { limit: 1 << 19, ..Expansion::of_file(0) };
     let outcome = read("x.run", &mut &*file, file.len() as u64, &expansion, &mut |_| Ok(()));
