@@ -1,34 +1,32 @@
-//! Finds layers in the cache, and keeps new ones there.
+//! Looks layers up in the cache, and stores new ones there.
 
 use std::sync::Arc;
 
 use anyhow::Result;
-use oci_spec::image::{Descriptor, MediaType};
+use oci_spec::image::{Descriptor, ImageManifestBuilder, MediaType};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::role::LayerRole;
 use crate::cache::{Check, Store};
 use crate::model::{LayerForm, Sha256};
 use crate::net::{Network, RecordKind};
-use crate::oci::{self, Layer};
+use crate::oci::{self, Blobs, Layer, Visit};
 
-/// The kind of the records of layers that were made as trees. No other build reads them.
+/// The record kind of layers that exist only as unpacked trees.
 const TREE_LAYERS: &str = "tree-layers";
 
 pub struct Builder<'a> {
     pub store: &'a Arc<Store>,
     pub network: Network<'a>,
     pub check: Check,
-    /// The form that the plans ask for.
     pub form: LayerForm,
-    /// Called from any thread with each layer and its name, unless the whole image is cached.
+    /// Any thread may call this with a finished layer and its name. A fully cached image calls nothing.
     pub on_layer: &'a (dyn Fn(&Layer, &str) + Sync),
 }
 
-/// The cached result of some inputs: their layer, if they give any files, and details such as warnings.
+/// The result of some inputs: their layer, if they have any files, and details such as warnings.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct CachedLayer<T> {
+pub struct BuiltLayer<T> {
     pub layer: Option<Layer>,
     pub detail: T,
     #[serde(skip)]
@@ -40,17 +38,17 @@ impl Builder<'_> {
         &self,
         key: Sha256,
         name: &str,
-    ) -> Option<CachedLayer<T>> {
+    ) -> Option<BuiltLayer<T>> {
         let cache = self.network.cache;
         let as_tree = self.form == LayerForm::Tree;
-        let is_held = |made: &CachedLayer<T>| {
+        let is_present = |built: &BuiltLayer<T>| {
             let is_unpacked = |layer: &Layer| as_tree && self.store.tree(layer.diff_id).is_some();
-            made.layer.iter().all(|layer| is_unpacked(layer) || cache.holds(layer, name, self.check))
+            built.layer.iter().all(|layer| is_unpacked(layer) || cache.holds(layer, name, self.check))
         };
-        let tree = as_tree.then(|| self.store.record(TREE_LAYERS, key)).flatten().filter(is_held);
-        let made = tree.or_else(|| cache.record(RecordKind::Layers, key).filter(is_held))?;
-        made.layer.iter().for_each(|layer| (self.on_layer)(layer, name));
-        Some(made)
+        let tree = as_tree.then(|| self.store.record(TREE_LAYERS, key)).flatten().filter(is_present);
+        let built = tree.or_else(|| cache.record(RecordKind::Layers, key).filter(is_present))?;
+        built.layer.iter().for_each(|layer| (self.on_layer)(layer, name));
+        Some(built)
     }
 
     pub(super) fn put(&self, media_type: MediaType, document: &impl Serialize) -> Result<Descriptor> {
@@ -62,25 +60,35 @@ impl Builder<'_> {
         Ok(oci::describe(media_type, digest, json.len() as u64))
     }
 
-    pub(super) fn keep<T: Serialize>(
+    pub(super) fn store_layer<T: Serialize>(
         &self,
         key: Sha256,
         name: &str,
         layer: Option<Layer>,
         detail: T,
-    ) -> Result<CachedLayer<T>> {
-        let made = CachedLayer { layer, detail, fresh: true };
+    ) -> Result<BuiltLayer<T>> {
+        let built = BuiltLayer { layer, detail, fresh: true };
         match self.form {
-            LayerForm::Blob => self.network.cache.put_record(RecordKind::Layers, key, &made)?,
-            LayerForm::Tree => self.store.put_record(TREE_LAYERS, key, &made)?,
+            LayerForm::Blob => self.network.cache.put_record(RecordKind::Layers, key, &built)?,
+            LayerForm::Tree => self.store.put_record(TREE_LAYERS, key, &built)?,
         }
-        made.layer.iter().for_each(|layer| (self.on_layer)(layer, name));
-        Ok(made)
+        built.layer.iter().for_each(|layer| (self.on_layer)(layer, name));
+        Ok(built)
     }
 
-    /// For a layer that is too small to be worth looking up beforehand, and may well be what the cache had.
-    pub(super) fn keep_unless_cached(&self, layer: Layer, role: &LayerRole) -> Result<CachedLayer<()>> {
-        let (key, name) = (layer.digest, role.name());
-        self.cached_layer(key, &name).map_or_else(|| self.keep(key, &name, Some(layer), ()), Ok)
+    /// Reads a cached layer's entries. A layer that `--cache-from` left in the registry is pulled first.
+    pub(super) fn visit_layer(&self, layer: &Layer, visit: Visit) -> Result<()> {
+        self.network.cache.pull_into_cache(&layer.descriptor())?;
+        oci::layer::ensure_intact(self.store, layer)?;
+        oci::layer::visit(self.store, layer, visit)
+    }
+
+    pub(super) fn put_manifest(&self, config: Descriptor, layers: Vec<Descriptor>) -> Result<Descriptor> {
+        let manifest = ImageManifestBuilder::default()
+            .schema_version(2_u32)
+            .media_type(MediaType::ImageManifest)
+            .config(config)
+            .layers(layers);
+        self.put(MediaType::ImageManifest, &manifest.build()?)
     }
 }

@@ -1,4 +1,4 @@
-//! Checks that a toolkit is whole, from the index of the image's layers alone.
+//! Checks that a toolkit is complete, from the index of the image's layers alone.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,79 +7,76 @@ use bstr::ByteSlice;
 use itertools::Itertools;
 
 use super::libraries::{LibraryResolver, MissingLibrary};
+use super::notes::Notes;
 use super::system::linker;
-use super::toolkit::{Half, Notes, Owners, Part};
+use super::toolkit::{Owners, Part, PartKind};
 use crate::model::{Flavor, Globs, ImagePath, Plan, SourceKind, claims_of, other_sources};
 use crate::oci::{Kind, Tree};
 
-/// Stops if the image lacks what it cannot do without, and warns of any other missing main file.
+/// Fails if the image lacks an essential file, and warns of any other missing main file.
 pub fn main_files(plan: &Plan, tree: &Tree, notes: &mut Notes) -> Result<()> {
-    let (mut vital, mut others) = (Vec::new(), Vec::new());
+    let (mut essential, mut others) = (Vec::new(), BTreeMap::<_, Vec<&str>>::new());
     let components = plan.components.iter();
     for (name, component) in components.filter(|(name, _)| plan.toolkit.selected.contains_key(*name)) {
         for glob in component.expect.iter().chain(&component.main_files) {
-            let paths: Vec<_> = glob.split(" or ").map(ImagePath::new).try_collect()?;
-            let (path, held) = (&paths[0], paths.iter().map(|path| holds(plan, tree, path)));
-            // Taken for a link, so that `libcublas.so` counts as a development file.
+            let path = &ImagePath::new(glob.split(" or ").next().unwrap_or_default())?;
+            // The path is treated as a link, so that `libcublas.so` counts as a development file.
             let part = Part::of(plan, name, path, &Kind::Hardlink(ImagePath::default()));
-            // The headers that come with NVRTC are welcome, but an input may be libraries alone.
+            // An input may hold only libraries, so NVRTC's headers are optional outside `devel`.
             if !Part::selected(plan, name).contains(&part)
-                || part.half == Half::Development && plan.flavor != Flavor::Devel
-                || held.process_results(|mut held| held.contains(&true))?
+                || part.kind == PartKind::Development && plan.flavor != Flavor::Devel
+                || has_any(plan, tree, glob)?
             {
                 continue;
             }
             let is_patched = |library: &String| path.name().starts_with_str(format!("{library}.so"));
-            // An add-on that only the Python packages brought works for them wherever its wheel keeps it.
+            // An add-on that only the Python packages brought may keep its files wherever its wheel has them.
             let is_asked_for = plan.named.contains(name)
                 || !component.is_addon()
                 || component.wheels.iter().all(|wheel| plan.python_pins().all(|pin| pin.name != *wheel));
             if component.expect.contains(glob) && is_asked_for
                 || notes.patched_libraries.iter().any(is_patched)
             {
-                vital.push(glob.clone());
+                essential.push(glob.clone());
             } else {
-                others.push((name, glob));
+                others.entry(name).or_default().push(glob);
             }
         }
     }
     let unplaced = (!notes.unplaced.is_empty())
         .then(|| format!(", and the recipe has no rule for {}", notes.unplaced.iter().take(6).join(", ")));
     ensure!(
-        vital.is_empty(),
+        essential.is_empty(),
         "the input is not the CUDA {} that the recipe describes: the result lacks {}{}. \
          `cudaimg inspect FILE.run` shows where a runfile's paths go",
         plan.version.series(),
-        vital.join(", "),
+        essential.join(", "),
         unplaced.unwrap_or_default()
     );
     if !others.is_empty() {
-        let by_component = others.into_iter().chunk_by(|(name, _)| *name);
-        let lacking = by_component.into_iter();
-        let lacking =
-            lacking.map(|(name, globs)| format!("{name} ({})", globs.map(|(_, glob)| glob).join(", ")));
+        let lacking = others.iter().map(|(name, globs)| format!("{name} ({})", globs.join(", ")));
         notes.warnings.insert(format!("the input lacks main files of {}", lacking.format(", ")));
     }
     Ok(())
 }
 
-/// Warns of each component or part that was asked for by name, and that the source has not given.
-/// `filled` are the components that have a layer.
-pub fn named(plan: &Plan, tree: &Tree, filled: &BTreeSet<String>, notes: &mut Notes) -> Result<()> {
+/// Warns of each component or tool that was asked for by name, and that the source lacks.
+pub fn named(plan: &Plan, tree: &Tree, with_layer: &BTreeSet<String>, notes: &mut Notes) -> Result<()> {
     let mut lacking = Vec::new();
-    for (name, component) in
-        plan.components.iter().filter(|(_, it)| !it.is_addon() || it.own_source().is_some())
-    {
-        // One with main files has been warned of.
-        if plan.named.contains(name) && !filled.contains(name) && component.main_files.is_empty() {
+    for (name, component) in &plan.components {
+        if component.is_addon() && component.own_source().is_none() {
+            continue;
+        }
+        // `main_files` has already warned of a component that has main files.
+        if plan.named.contains(name) && !with_layer.contains(name) && component.main_files.is_empty() {
             lacking.push(name.clone());
         }
         for (part, globs) in component.known_by.iter().filter(|(part, _)| plan.named.contains(*part)) {
-            let held = globs.split(" or ").map(|glob| holds(plan, tree, &ImagePath::new(glob)?));
-            // A program goes by its own name, since `gdb` could be taken for the system's.
+            // The message names the program, since the alias `gdb` could be taken for the system's.
             let shown = globs.strip_prefix("bin/").unwrap_or(part);
-            lacking
-                .extend((!held.process_results(|mut held| held.contains(&true))?).then(|| shown.to_owned()));
+            if !has_any(plan, tree, globs)? {
+                lacking.push(shown.to_owned());
+            }
         }
     }
     if let Some(loaded) = plan.locations.recipe.as_ref().filter(|_| !lacking.is_empty()) {
@@ -99,35 +96,41 @@ pub fn named(plan: &Plan, tree: &Tree, filled: &BTreeSet<String>, notes: &mut No
     Ok(())
 }
 
-/// Whether a file is at this path below the toolkit's root, whose last part may be a glob.
-fn holds(plan: &Plan, tree: &Tree, path: &ImagePath) -> Result<bool> {
-    let glob = Globs::new([(path.name().to_str_lossy(), ())])?;
-    let folder = tree.resolve(&ImagePath::new(plan.root())?.join(path.parent().as_bytes())?)?;
-    Ok(tree.children(&folder).any(|(path, _)| is_named(path, &glob) && tree.open(path).is_some()))
+/// Whether the toolkit has a file at any of the paths in `globs`: `lib64/liba.so* or lib/liba.so*`.
+fn has_any(plan: &Plan, tree: &Tree, globs: &str) -> Result<bool> {
+    for path in globs.split(" or ") {
+        let path = ImagePath::new(path)?;
+        let glob = Globs::new([(path.name().to_str_lossy(), ())])?;
+        let folder = tree.resolve(&ImagePath::new(plan.root())?.join(path.parent().as_bytes())?)?;
+        if tree.children(&folder).any(|(path, _)| is_named(path, &glob) && tree.open(path).is_some()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn is_named(path: &ImagePath, globs: &Globs<()>) -> bool {
     ImagePath::new(path.name()).is_ok_and(|name| globs.matches(&name).next().is_some())
 }
 
-/// Warns of each of the toolkit's libraries and tools that would not load. `folders` are those of the linker's cache.
+/// Warns of each toolkit library or tool that would not load. `folders` are in the linker's cache.
 pub fn libraries(plan: &Plan, tree: &Tree, folders: &[String], notes: &mut Notes) -> Result<()> {
     let plugins = plan.components.values().flat_map(|component| &component.plugins);
     let plugins = Globs::new(plugins.map(|glob| (glob, ())))?;
-    // The loader looks in these two whatever its cache says.
-    let mut needs = LibraryResolver::new(tree, &[], "/lib:/usr/lib", folders)?;
+    // The loader searches /lib and /usr/lib whatever its cache says.
+    let mut resolver = LibraryResolver::new(tree, &[], "/lib:/usr/lib", folders)?;
     for (library, _) in linker::libraries(tree, &linker::toolkit_folders(tree, plan)) {
         let path = ImagePath::lexical(&library.path);
-        match tree.open(&path).and_then(|(_, node)| node.elf.as_deref()) {
+        match linker::elf_at(tree, &path) {
             // Old toolkits also carry 32-bit libraries, for which a 64-bit base has no C library.
             Some(elf) if elf.platform() != Some(plan.platform) || is_named(&path, &plugins) => {}
-            Some(_) => needs.add(&path, "part of the toolkit"),
+            Some(_) => resolver.add(&path, "part of the toolkit"),
             None => drop(notes.warnings.insert(format!("the soname /{path} does not lead to a library"))),
         }
     }
     let programs = plan.components.values().flat_map(|component| component.known_by.values());
     for program in programs.filter(|path| path.starts_with("bin/")) {
-        needs.add(&ImagePath::lexical(&format!("{}/{program}", plan.root())), "part of the toolkit");
+        resolver.add(&ImagePath::lexical(&format!("{}/{program}", plan.root())), "part of the toolkit");
     }
     let claims = claims_of(&plan.components);
     let owners = Owners::new(&claims, plan.toolkit.links())?;
@@ -144,7 +147,7 @@ pub fn libraries(plan: &Plan, tree: &Tree, folders: &[String], notes: &mut Notes
     }
 
     let mut needed_by = BTreeMap::<_, BTreeSet<_>>::new();
-    for MissingLibrary { library, needed_by: file } in &needs.missing {
+    for MissingLibrary { library, needed_by: file } in &resolver.missing {
         needed_by.entry(library).or_default().extend(file.rsplit('/').next());
     }
     for (library, files) in needed_by {

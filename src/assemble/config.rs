@@ -3,30 +3,23 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use itertools::Itertools;
 use oci_spec::image::*;
 
 use super::role::TAG_FIELD;
 use super::stack::Stack;
-use crate::model::{BaseImage, ImagePath, Plan, RECORD_FIELD, ToolkitLabels};
+use crate::model::{BaseImage, ImagePath, Plan, Platform, RECORD_FIELD, ToolkitLabels};
+use crate::oci::Layer;
 
 const SHELL: &str = "/bin/bash";
 
 pub fn of(plan: &Plan, stack: &Stack) -> Result<serde_json::Value> {
-    let time =
-        UNIX_EPOCH.checked_add(Duration::from_secs(plan.epoch)).context("the plan's time is out of range")?;
-    let mut created = String::new();
-    std::fmt::write(&mut created, format_args!("{}", humantime::format_rfc3339_seconds(time)))
-        .context("the plan's time is out of range")?;
+    let created = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(plan.epoch)).to_string();
 
-    let diff_ids = stack.layers.iter().map(|layer| layer.diff_id.prefixed()).collect_vec();
-    let image = ImageConfigurationBuilder::default()
+    let image = with_layers(plan.platform, &stack.layers)?
         .created(created.clone())
-        .os(Os::Linux)
-        .architecture(plan.platform.oci_arch())
         .config(run_settings(plan, stack, &created)?)
-        .rootfs(RootFsBuilder::default().typ("layers").diff_ids(diff_ids).build()?)
         .history(history(stack, &created)?)
         .build()?;
     let mut json = serde_json::to_value(image)?;
@@ -39,22 +32,30 @@ pub fn of(plan: &Plan, stack: &Stack) -> Result<serde_json::Value> {
     Ok(json)
 }
 
+/// Starts a configuration with the fields that every image must have.
+pub fn with_layers<'a>(
+    platform: Platform,
+    layers: impl IntoIterator<Item = &'a Layer>,
+) -> Result<ImageConfigurationBuilder> {
+    let diff_ids = layers.into_iter().map(|layer| layer.diff_id.prefixed()).collect_vec();
+    let rootfs = RootFsBuilder::default().typ("layers").diff_ids(diff_ids).build()?;
+    Ok(ImageConfigurationBuilder::default().os(Os::Linux).architecture(platform.oci_arch()).rootfs(rootfs))
+}
+
 fn run_settings(plan: &Plan, stack: &Stack, created: &str) -> Result<Config> {
     let own = &plan.settings;
     let mut config = stack.base.as_ref().and_then(|base| base.config().clone()).unwrap_or_default();
     config.set_env(Some(stack.env.iter().map(|(name, value)| format!("{name}={value}")).collect()));
     let inherited = config.labels().clone().unwrap_or_default();
-    config.set_labels(Some(
-        inherited.into_iter().chain(labels(plan, created)).chain(own.labels.clone()).collect(),
-    ));
+    let labels = inherited.into_iter().chain(labels(plan, created)).chain(own.labels.clone());
+    config.set_labels(Some(labels.collect()));
     config.set_user(own.user.clone().or(config.user().clone()));
-    // A command may name paths from the folder that it has always started in.
+    // A command may use relative paths, so only an image without one starts in the user's home.
     let has_command = own.entrypoint.is_some() || own.cmd.is_some() || config.entrypoint().is_some();
     let home = stack.home.clone().filter(|_| !has_command);
     let of_base = config.working_dir().clone();
-    config.set_working_dir(
-        own.workdir.clone().or(of_base.clone().filter(|it| !it.is_empty())).or(home).or(of_base),
-    );
+    let named = own.workdir.clone().or(of_base.clone().filter(|folder| !folder.is_empty()));
+    config.set_working_dir(named.or(home).or(of_base));
 
     // As in a Dockerfile, a new entry point drops the arguments of the old one.
     if own.entrypoint.is_some() {
@@ -84,16 +85,14 @@ fn labels(plan: &Plan, created: &str) -> BTreeMap<String, String> {
 
 /// Engines pair history with layers by position, so every layer must have exactly one line.
 fn history(stack: &Stack, created: &str) -> Result<Vec<History>> {
-    let line =
-        |said: &str| HistoryBuilder::default().created(created).created_by(said).comment("cudaimg").build();
     let own = stack.roles.iter().filter_map(|(role, _)| role.history()).collect_vec();
     let base_layers = stack.layers.len() - own.len();
     let mut lines = stack.base.as_ref().and_then(|base| base.history().clone()).unwrap_or_default();
     let described = lines.iter().filter(|line| line.empty_layer() != Some(true)).count();
     ensure!(described <= base_layers, "the base image's history describes more layers than it has");
     let undescribed = std::iter::repeat_n("base image", base_layers - described);
-    for said in undescribed.chain(own.iter().map(String::as_str)) {
-        lines.push(line(said)?);
+    for text in undescribed.chain(own.iter().map(String::as_str)) {
+        lines.push(HistoryBuilder::default().created(created).created_by(text).comment("cudaimg").build()?);
     }
     Ok(lines)
 }

@@ -1,4 +1,4 @@
-//! The layers that come from downloads: found in the cache, or made on all cores.
+//! The layers that come from downloads, which are found in the cache or built in parallel.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,10 +8,11 @@ use anyhow::Result;
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::builder::{Builder, CachedLayer};
+use super::builder::{Builder, BuiltLayer};
+use super::notes::Notes;
 use super::schedule::{self, Arrivals, Task};
 use super::sizes;
-use super::toolkit::{Notes, Part, Pass};
+use super::toolkit::{PackJob, Part};
 use crate::model::{Plan, Sha256};
 use crate::net::Download;
 use crate::oci::{Encoding, Layer, LayerWriter, layer};
@@ -19,8 +20,8 @@ use crate::sources::{DebianPackages, PackageLayer, PackageSet, PythonPackages, d
 use crate::util::{locked, report};
 
 /// A package set's layers, by their position among its `layers`.
-pub type PackageLayers<S> = BTreeMap<usize, CachedLayer<<S as PackageSet>::Installed>>;
-pub type ToolkitLayers = BTreeMap<Part, CachedLayer<Notes>>;
+pub type PackageLayers<S> = BTreeMap<usize, BuiltLayer<<S as PackageSet>::Installed>>;
+pub type ToolkitLayers = BTreeMap<Part, BuiltLayer<Notes>>;
 
 pub struct Downloaded {
     pub system: PackageLayers<DebianPackages>,
@@ -38,20 +39,20 @@ impl Builder<'_> {
         Ok(Downloaded { system: taken(&system), toolkit: taken(&toolkit), wheels: taken(&wheels) })
     }
 
-    /// One layer of a set that is not stacked, outside the schedule.
+    /// Builds one layer of a set that is not stacked, outside the schedule.
     pub(super) fn package_layer<S: PackageSet>(
         &self,
         plan: &Plan,
         layer: &PackageLayer,
-    ) -> Result<CachedLayer<S::Installed>> {
-        if let Some(made) = self.cached_layer(package_key::<S>(plan, layer, &[])?, &layer.name) {
-            return Ok(made);
+    ) -> Result<BuiltLayer<S::Installed>> {
+        if let Some(built) = self.cached_layer(package_key::<S>(plan, layer, &[])?, &layer.name) {
+            return Ok(built);
         }
         let files = self.network.fetcher.fetch(&package_downloads::<S>(plan, layer)?)?;
         self.install::<S>(plan, layer, &[], &files)
     }
 
-    /// Puts the cached layers into `done`, and gives the tasks that add the others.
+    /// Puts the cached layers into `done`, and returns the tasks that build the others.
     fn package_tasks<'a, S: PackageSet>(
         &'a self,
         plan: &'a Plan,
@@ -59,31 +60,32 @@ impl Builder<'_> {
         done: &'a Mutex<PackageLayers<S>>,
     ) -> Result<Vec<Task<'a>>> {
         let layers = S::layers(plan).into_iter().enumerate();
-        let chains = if S::IS_STACKED { vec![layers.collect()] } else { layers.map(|it| vec![it]).collect() };
+        let chains =
+            if S::IS_STACKED { vec![layers.collect()] } else { layers.map(|layer| vec![layer]).collect() };
         let mut tasks = Vec::new();
         for chain in chains {
-            let (mut lower, mut to_make) = (base.to_vec(), Vec::new());
+            let (mut lower, mut to_build) = (base.to_vec(), Vec::new());
             for (position, layer) in chain {
-                // A layer's key covers those below it, so it is unknown until they are made.
-                if to_make.is_empty()
-                    && let Some(made) =
+                // A layer's key covers the layers below, so the key is unknown until they are built.
+                if to_build.is_empty()
+                    && let Some(built) =
                         self.cached_layer(package_key::<S>(plan, &layer, &lower)?, &layer.name)
                 {
-                    lower.extend(made.layer.clone());
-                    locked(done).insert(position, made);
+                    lower.extend(built.layer.clone());
+                    locked(done).insert(position, built);
                 } else {
-                    to_make.push((position, package_downloads::<S>(plan, &layer)?, layer));
+                    to_build.push((position, package_downloads::<S>(plan, &layer)?, layer));
                 }
             }
-            let Some((_, first, _)) = to_make.first() else { continue };
+            let Some((_, first, _)) = to_build.first() else { continue };
             let needed_first = first.len();
-            let downloads = to_make.iter().flat_map(|(_, downloads, _)| downloads.clone()).collect();
+            let downloads = to_build.iter().flat_map(|(_, downloads, _)| downloads.clone()).collect();
             let work = move |arrivals: &Arrivals| {
-                for (position, downloads, layer) in to_make {
+                for (position, downloads, layer) in to_build {
                     let Some(files) = arrivals.wait_for(&downloads) else { break };
-                    let made = self.install::<S>(plan, &layer, &lower, &files)?;
-                    lower.extend(made.layer.clone());
-                    locked(done).insert(position, made);
+                    let built = self.install::<S>(plan, &layer, &lower, &files)?;
+                    lower.extend(built.layer.clone());
+                    locked(done).insert(position, built);
                 }
                 Ok(())
             };
@@ -98,15 +100,20 @@ impl Builder<'_> {
         layer: &PackageLayer,
         lower: &[Layer],
         files: &[PathBuf],
-    ) -> Result<CachedLayer<S::Installed>> {
+    ) -> Result<BuiltLayer<S::Installed>> {
         let _busy = report::busy(format!("installing {}", layer.name));
         let tree = layer::stack(lower);
         let mut writer = LayerWriter::new(self.store, Encoding::of(plan), &tree)?;
         let installed = S::install(plan, layer, files, &mut writer)?;
-        self.keep(package_key::<S>(plan, layer, lower)?, &layer.name, Some(writer.finish()?), installed)
+        self.store_layer(
+            package_key::<S>(plan, layer, lower)?,
+            &layer.name,
+            Some(writer.finish()?),
+            installed,
+        )
     }
 
-    /// Puts the cached layers into `done`, and gives a task for each input that must be read.
+    /// Puts the cached layers into `done`, and returns a task for each input that must be read.
     fn toolkit_tasks<'a>(
         &'a self,
         plan: &'a Plan,
@@ -114,29 +121,29 @@ impl Builder<'_> {
         done: &'a Mutex<ToolkitLayers>,
     ) -> Result<Vec<Task<'a>>> {
         let mut tasks = Vec::new();
-        for mut pass in Pass::all(plan, &layer::stack(base))? {
+        for mut job in PackJob::all(plan, &layer::stack(base))? {
             let keys: Vec<_> =
-                pass.parts.iter().map(|part| anyhow::Ok((part.clone(), pass.key(part)?))).try_collect()?;
+                job.parts.iter().map(|part| anyhow::Ok((part.clone(), job.key(part)?))).try_collect()?;
             let cached = ToolkitLayers::from_par_iter(keys.into_par_iter().filter_map(|(part, key)| {
-                self.cached_layer(key, &part.to_string()).map(|made| (part, made))
+                self.cached_layer(key, &part.to_string()).map(|built| (part, built))
             }));
-            pass.parts.retain(|part| !cached.contains_key(part));
+            job.parts.retain(|part| !cached.contains_key(part));
             locked(done).extend(cached);
-            if pass.parts.is_empty() {
+            if job.parts.is_empty() {
                 continue;
             }
-            let own = downloads_of(plan, pass.input);
+            let own = downloads_of(plan, job.input);
             let (needed_first, downloads) = (own.len(), own.clone());
             let work = move |arrivals: &Arrivals| {
                 let Some(files) = arrivals.wait_for(&own) else { return Ok(()) };
-                let _busy = report::busy(format!("packing {}", pass.label()));
-                for (part, (layer, notes)) in pass.run(self.store, &files)? {
+                let _busy = report::busy(format!("packing {}", job.label()));
+                for (part, (layer, notes)) in job.run(self.store, &files)? {
                     // With Python packages, a component's layer may hold only links to them.
                     if plan.python.is_none() {
-                        sizes::note(self.store, plan, &part, layer.as_ref().map_or(0, |layer| layer.size))?;
+                        sizes::record(self.store, plan, &part, layer.as_ref().map_or(0, |layer| layer.size))?;
                     }
-                    let made = self.keep(pass.key(&part)?, &part.to_string(), layer, notes)?;
-                    locked(done).insert(part, made);
+                    let built = self.store_layer(job.key(&part)?, &part.to_string(), layer, notes)?;
+                    locked(done).insert(part, built);
                 }
                 Ok(())
             };

@@ -13,7 +13,7 @@ use crate::util::nearest;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// The base's variables, then the toolkit's, then the recipe's.
+/// Merges the base's variables, then the toolkit's, then the recipe's.
 pub fn of(plan: &Plan, base: Option<&ImageConfiguration>, tree: &Tree) -> Result<Vec<(String, String)>> {
     let inherited = base.and_then(|base| base.config().as_ref()?.env().as_ref());
     let mut env = Environment(vec![("PATH".into(), DEFAULT_PATH.into())]);
@@ -22,31 +22,28 @@ pub fn of(plan: &Plan, base: Option<&ImageConfiguration>, tree: &Tree) -> Result
     }
 
     let native = format!("/usr/local/cuda/{}", plan.platform.cuda_lib());
-    let real = |path: &str| anyhow::Ok(tree.open(&ImagePath::new(path)?).map(|(real, _)| real));
+    let real = |path: &str| tree.open(&ImagePath::lexical(path)).map(|(real, _)| real);
     // GKE mounts the driver under /usr/local/nvidia, with no container toolkit to announce it.
     let mut libraries = vec!["/usr/local/nvidia/lib", "/usr/local/nvidia/lib64", &native];
-    let lib32 = real("usr/local/cuda/lib")?;
-    if lib32.is_some() && lib32 != real(&native)? {
+    let lib32 = real("usr/local/cuda/lib");
+    if lib32.is_some() && lib32 != real(&native) {
         libraries.push("/usr/local/cuda/lib");
     }
     env.prepend("PATH", &["/usr/local/nvidia/bin", "/usr/local/cuda/bin"]);
     env.prepend("LD_LIBRARY_PATH", &libraries);
     let stubs = [format!("{native}/stubs"), "/usr/local/cuda/lib/stubs".to_owned()];
-    let stubs = stubs.iter().filter_map(|folder| Some((folder.as_str(), real(folder).ok()??)));
+    let stubs = stubs.iter().filter_map(|folder| Some((folder.as_str(), real(folder)?)));
     env.prepend("LIBRARY_PATH", &stubs.unique_by(|(_, real)| *real).map(|(folder, _)| folder).collect_vec());
 
-    let needs_32_bit_driver = plan.platform == Platform::I386;
-    // PyTorch and CuPy would otherwise work it out from the first nvcc on PATH, which may be a launcher.
+    // PyTorch and CuPy would otherwise derive the toolkit's folder from nvcc on PATH, which may be a launcher.
     for name in ["CUDA_HOME", "CUDA_PATH"] {
         env.set(name, "/usr/local/cuda");
     }
     env.set("CUDA_VERSION", &plan.version.to_string());
     env.set("NVIDIA_REQUIRE_CUDA", &format!("cuda>={}", plan.support.cuda_min));
     env.set("NVIDIA_VISIBLE_DEVICES", "all");
-    env.set(
-        "NVIDIA_DRIVER_CAPABILITIES",
-        if needs_32_bit_driver { "compute,utility,compat32" } else { "compute,utility" },
-    );
+    let compat32 = if plan.platform == Platform::I386 { ",compat32" } else { "" };
+    env.set("NVIDIA_DRIVER_CAPABILITIES", &format!("compute,utility{compat32}"));
 
     if plan.python.is_some() {
         env.prepend("PATH", &[&format!("{VENV}/bin")]);
@@ -98,7 +95,9 @@ impl Environment {
         let expanded = VARIABLE.replace_all(&value, |found: &Captures| {
             let Some(name) = found.get(1).or(found.get(2)).map(|name| name.as_str()) else { return "$" };
             self.get(name).unwrap_or_else(|| {
-                unknown = unknown.take().or((name != variable || found[0] == value).then(|| name.to_owned()));
+                if name != variable || found[0] == value {
+                    unknown.get_or_insert(name.to_owned());
+                }
                 ""
             })
         });

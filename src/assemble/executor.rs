@@ -1,4 +1,4 @@
-//! The seam for running programs during a build: a step in, entries out.
+//! Runs programs during a build: a step goes in, and the files that it wrote come out.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
-use oci_spec::image::{ImageConfigurationBuilder, ImageManifestBuilder, MediaType, Os, RootFsBuilder};
+use oci_spec::image::MediaType;
 use rayon::prelude::*;
 
 use super::builder::Builder;
+use super::config;
 use crate::model::{ImagePath, LayerForm, Platform, Sha256};
 use crate::oci::{Body, Entry, Image, Layer, Visit, tarball};
 use crate::runner::{ChosenRunner, Collect, Job, Runner, RunnerKind};
@@ -20,7 +21,7 @@ use crate::util::text;
 /// Under emulation, a large step takes many minutes.
 const TIME_LIMIT: Duration = Duration::from_secs(3600);
 
-/// A command that runs with no network, no card and nothing of this machine.
+/// A command that runs with no network, no GPU and none of the host's files.
 pub struct Step<'a> {
     pub platform: Platform,
     /// The layers of the system that the command runs in.
@@ -34,7 +35,7 @@ pub struct Step<'a> {
 }
 
 impl Step<'_> {
-    /// Covers all that the step's result can depend on.
+    /// The key covers everything that the step's result can depend on.
     pub fn cache_key(&self) -> Result<Sha256> {
         let layers = self.layers().map(|layer| layer.diff_id).collect_vec();
         Sha256::of_json(&(self.platform, layers, &self.command, &self.env, self.capture))
@@ -57,7 +58,7 @@ impl<'a> Executor<'a> {
         Ok(Self { builder, runner: open(Some(RunnerKind::Sandbox)).or_else(|_| open(None))?.runner })
     }
 
-    /// Gives the captured folder's entries to `visit`: relative to that folder, sorted, and owned by root.
+    /// Passes the captured folder's entries to `visit`: relative to that folder, sorted, and owned by root.
     pub fn run(&self, step: &Step, visit: Visit) -> Result<()> {
         self.check_trees(step)?;
         let image = self.runner.load(&self.image_of(step)?, step.platform, &[])?;
@@ -88,17 +89,9 @@ impl<'a> Executor<'a> {
     }
 
     fn image_of(&self, step: &Step) -> Result<Image> {
-        let diff_ids = step.layers().map(|layer| layer.diff_id.prefixed()).collect_vec();
-        let config = ImageConfigurationBuilder::default()
-            .os(Os::Linux)
-            .architecture(step.platform.oci_arch())
-            .rootfs(RootFsBuilder::default().typ("layers").diff_ids(diff_ids).build()?);
-        let manifest = ImageManifestBuilder::default()
-            .schema_version(2_u32)
-            .media_type(MediaType::ImageManifest)
-            .config(self.builder.put(MediaType::ImageConfig, &config.build()?)?)
-            .layers(step.layers().map(Layer::descriptor).collect_vec());
-        let root = self.builder.put(MediaType::ImageManifest, &manifest.build()?)?;
+        let config = config::with_layers(step.platform, step.layers())?.build()?;
+        let config = self.builder.put(MediaType::ImageConfig, &config)?;
+        let root = self.builder.put_manifest(config, step.layers().map(Layer::descriptor).collect())?;
         Ok(Image { root, blobs: Arc::new(self.builder.network.cache.clone()) })
     }
 

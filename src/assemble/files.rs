@@ -6,30 +6,22 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
-use super::builder::{Builder, CachedLayer};
+use super::builder::{Builder, BuiltLayer};
+use super::notes::Notes;
 use super::role::LayerRole;
-use super::toolkit::Notes;
 use crate::model::{Plan, PlannedFile};
 use crate::oci::{Encoding, Entry, Kind, Layer, LayerWriter, Tree};
 use crate::sources::OwnFiles;
 use crate::util::text;
 
 impl Builder<'_> {
-    pub(super) fn file_layer(
-        &self,
-        plan: &Plan,
-        file: &PlannedFile,
-        lower: &Tree,
-    ) -> Result<CachedLayer<()>> {
-        // Only links and folders decide where entries land, so a change to one file leaves the other layers be.
-        let shape = lower
-            .iter()
-            .filter(|(_, node)| matches!(node.meta.kind, Kind::Dir | Kind::Symlink(_)))
-            .collect_vec();
-        let key = Encoding::of(plan).key(&(file, shape))?;
+    pub(super) fn file_layer(&self, plan: &Plan, file: &PlannedFile, lower: &Tree) -> Result<BuiltLayer<()>> {
+        // Only links and folders decide where entries land, so a changed file does not invalidate later layers.
+        let shape = lower.iter().filter(|(_, node)| matches!(node.meta.kind, Kind::Dir | Kind::Symlink(_)));
+        let key = Encoding::of(plan).key(&(file, shape.collect_vec()))?;
         let name = LayerRole::Copy(file.to.clone()).name();
-        if let Some(made) = self.cached_layer(key, &name) {
-            return Ok(made);
+        if let Some(built) = self.cached_layer(key, &name) {
+            return Ok(built);
         }
         let from = plan.path_of(file.from)?;
         let listing = OwnFiles::again(plan, file.from, self.store)?;
@@ -37,17 +29,20 @@ impl Builder<'_> {
         listing
             .read(&mut |entry| writer.add(Entry { path: file.to.join(entry.path.as_bytes())?, ..entry }))?;
         let layer = writer.finish()?;
-        if let Some(part) = layer.left_out.first() {
-            bail!(
-                "/{part}, from {}, is part of NVIDIA's driver; take it out of `files`, since the host's own is mounted at run time",
-                from.display()
-            );
-        }
-        self.keep(key, &name, Some(layer), ())
+        refuse_driver_files(&layer, from, "take it out of `files`")?;
+        self.store_layer(key, &name, Some(layer), ())
     }
 }
 
-/// Files that the last layer reads and adds to, and so keeps.
+pub fn refuse_driver_files(layer: &Layer, from: &Path, remedy: &str) -> Result<()> {
+    let Some(file) = layer.left_out.first() else { return Ok(()) };
+    bail!(
+        "/{file}, from {}, is part of NVIDIA's driver; {remedy}, since the host's own is mounted at run time",
+        from.display()
+    )
+}
+
+/// The last layer appends to these files, so a user's copy of one is not lost.
 const MERGED: [&str; 8] = [
     "etc/environment",
     "etc/group",
@@ -59,7 +54,8 @@ const MERGED: [&str; 8] = [
     "var/lib/dpkg",
 ];
 
-/// Stops a copy that would hide a folder, and warns of the files that it replaces in `original`, the image without any `files`.
+/// Fails if a copy would hide a folder, and warns of the files that it replaces.
+/// `original` is the image without any `files`.
 pub fn check_copy(copy: &Layer, lower: &Tree, original: &Tree, notes: &mut Notes) -> Result<()> {
     let mut replaced = BTreeSet::new();
     for (path, node) in copy.nodes.iter().filter(|(_, node)| node.meta.kind != Kind::Dir) {
@@ -80,9 +76,11 @@ pub fn check_copy(copy: &Layer, lower: &Tree, original: &Tree, notes: &mut Notes
     Ok(())
 }
 
-/// Stops if the last layer, which cudaimg writes itself, would take the place of one of the user's files.
-pub fn check_kept<'a>(copies: impl Iterator<Item = &'a Layer>, settings: &Tree) -> Result<()> {
-    for (path, _) in copies.flat_map(|copy| &copy.nodes).filter(|(_, node)| node.meta.kind != Kind::Dir) {
+/// Fails if the generated last layer would replace one of the user's files.
+pub fn check_kept(copies: &[Layer], settings: &Tree) -> Result<()> {
+    for (path, _) in
+        copies.iter().flat_map(|copy| &copy.nodes).filter(|(_, node)| node.meta.kind != Kind::Dir)
+    {
         ensure!(
             settings.get(path).is_none() || MERGED.iter().any(|merged| path.as_path().starts_with(merged)),
             "cudaimg writes /{path} itself, so the one in `files` would be lost; give yours another name, or leave it out with `exclude`"
@@ -95,18 +93,17 @@ pub fn check_kept<'a>(copies: impl Iterator<Item = &'a Layer>, settings: &Tree) 
 pub fn check_links(copies: &[Layer], image: &Tree, notes: &mut Notes) {
     let is_mounted =
         |path: &Path| ["/dev", "/proc", "/run", "/sys"].iter().any(|folder| path.starts_with(folder));
-    let dangling =
-        copies.iter().flat_map(|copy| &copy.nodes).filter_map(|(path, node)| match &node.meta.kind {
-            Kind::Symlink(target) if image.open(path).is_none() && !is_mounted(target.as_path()) => {
-                Some(format!("/{path} (to {target})"))
-            }
-            _ => None,
-        });
-    let dangling = BTreeSet::from_iter(dangling);
+    let mut dangling = BTreeSet::new();
+    for (path, node) in copies.iter().flat_map(|copy| &copy.nodes) {
+        if let Kind::Symlink(target) = &node.meta.kind
+            && image.open(path).is_none()
+            && !is_mounted(target.as_path())
+        {
+            dangling.insert(format!("/{path} (to {target})"));
+        }
+    }
     if !dangling.is_empty() {
-        notes.warnings.insert(format!(
-            "these links of `files` lead to nothing in the image: {}",
-            text::listed(&dangling)
-        ));
+        let links = text::listed(&dangling);
+        notes.warnings.insert(format!("these links of `files` lead to nothing in the image: {links}"));
     }
 }

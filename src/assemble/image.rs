@@ -1,29 +1,29 @@
-//! An image from its layers: the configuration, the manifests, and the report.
+//! Builds an image from its layers: the configuration, the manifests and the report.
 
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
-use oci_spec::image::{Descriptor, ImageIndexBuilder, ImageManifestBuilder, MediaType, Os, PlatformBuilder};
+use oci_spec::image::{Descriptor, ImageIndexBuilder, MediaType, Os, PlatformBuilder};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::app::{self, AppReport};
 use super::builder::Builder;
 use super::layers::stack_of;
+use super::notes::Notes;
 use super::stack::LayerReport;
-use super::toolkit::Notes;
 use super::{config, start};
 use crate::model::{LayerForm, Plan, Platform, Sha256};
 use crate::oci::{self, Encoding, Image, Layer};
 use crate::sources::UnusablePatch;
 
-/// Docker's classic store stops at 125, and users want to build on top.
+/// Docker's classic store allows 125 layers, and users need room to build on top.
 const MAX_LAYERS: usize = 100;
 
 pub struct BuiltImage {
     pub image: Image,
-    /// One for each platform.
+    /// A report for each platform.
     pub reports: Vec<BuildReport>,
 }
 
@@ -34,20 +34,19 @@ pub struct BuildReport {
     pub config: Sha256,
     pub layers: Vec<LayerReport>,
     pub notes: Notes,
-    /// Where the image keeps NVIDIA's licence.
+    /// The path of NVIDIA's licence in the image.
     pub licence: Option<String>,
     pub app: Option<AppReport>,
 }
 
 impl Builder<'_> {
-    /// The image of one plan, or an index of several platforms' plans.
     pub(super) fn build(&self, plans: &[Plan]) -> Result<BuiltImage> {
-        let mut reports: Vec<_> =
-            plans.iter().map(|plan| self.build_platform(plan)).collect::<Result<_>>()?;
-        reports
-            .iter_mut()
-            .zip(plans)
-            .for_each(|(report, plan)| report.notes.warnings.extend(plan.warnings.clone()));
+        let mut reports = Vec::new();
+        for plan in plans {
+            let mut report = self.build_platform(plan)?;
+            report.notes.warnings.extend(plan.warnings.clone());
+            reports.push(report);
+        }
         let root = match reports.as_slice() {
             [only] => only.manifest.clone(),
             several => {
@@ -62,9 +61,9 @@ impl Builder<'_> {
 
     fn build_platform(&self, plan: &Plan) -> Result<BuildReport> {
         let selected = plan.components.iter().filter(|(name, _)| plan.toolkit.selected.contains_key(*name));
-        let checks = Vec::from_iter(selected.map(|(_, it)| (&it.expect, &it.main_files, &it.plugins)));
+        let checks = selected.map(|(_, spec)| (&spec.expect, &spec.main_files, &spec.plugins)).collect_vec();
         let key = Encoding::of(plan).key(&(&plan.record, checks, &plan.named))?;
-        // The layers' own records are noted only as each is looked up.
+        // A push needs each layer's record, which is collected only when that layer is looked up.
         if !self.network.cache.collects_records()
             && let Some(report) = self.cached(key)?
         {
@@ -77,7 +76,7 @@ impl Builder<'_> {
         Ok(report)
     }
 
-    /// The patch leaves the record too, so that neither `inspect` nor the SBOM claims it.
+    /// Builds again without a patch. The record omits the patch too, so that `inspect` and the SBOM do.
     fn build_without(&self, plan: &Plan, patch: &UnusablePatch) -> Result<BuildReport> {
         let mut plan = plan.clone();
         for input in &mut plan.record.toolkit.inputs {
@@ -104,12 +103,8 @@ impl Builder<'_> {
         let warnings = start::check(plan, &stack, &settings, self.network.cache)?;
         stack.notes.warnings.extend(warnings);
         let config = self.put(MediaType::ImageConfig, &config)?;
-        let manifest = ImageManifestBuilder::default()
-            .schema_version(2_u32)
-            .media_type(MediaType::ImageManifest)
-            .config(config.clone())
-            .layers(stack.layers.iter().map(Layer::descriptor).collect::<Vec<_>>());
-        let mut manifest = self.put(MediaType::ImageManifest, &manifest.build()?)?;
+        let layers = stack.layers.iter().map(Layer::descriptor).collect();
+        let mut manifest = self.put_manifest(config.clone(), layers)?;
         let platform = PlatformBuilder::default().os(Os::Linux).architecture(plan.platform.oci_arch());
         manifest.set_platform(Some(platform.build()?));
 
@@ -130,21 +125,18 @@ impl Builder<'_> {
         };
         let documents = [report.config, oci::digest_of(&report.manifest)?];
         report.layers.iter_mut().for_each(|layer| layer.cached = true);
-        let holds = |blobs: &[Sha256]| {
-            blobs.par_iter().with_max_len(1).all(|&blob| self.store.holds(blob, self.check))
-        };
-        let is_whole = match self.form {
+        let is_complete = match self.form {
             LayerForm::Blob => {
-                holds(&report.layers.iter().map(|layer| layer.digest).chain(documents).collect_vec())
+                let blobs = report.layers.iter().map(|layer| layer.digest).chain(documents).collect_vec();
+                blobs.par_iter().with_max_len(1).all(|&blob| self.store.holds(blob, self.check))
             }
             LayerForm::Tree => {
                 let image = Image { root: report.manifest.clone(), blobs: self.store.clone() };
                 let diff_ids = image.variant(&image.root).and_then(|variant| variant.diff_ids());
-                diff_ids
-                    .is_ok_and(|all| all.into_par_iter().all(|diff_id| self.store.tree(diff_id).is_some()))
+                diff_ids.is_ok_and(|ids| ids.into_par_iter().all(|id| self.store.tree(id).is_some()))
             }
         };
-        Ok(is_whole.then_some(report))
+        Ok(is_complete.then_some(report))
     }
 
     fn record_kind(&self) -> &'static str {

@@ -35,8 +35,8 @@ pub fn stack_of(builder: &Builder, plan: &Plan) -> Result<Stack> {
     let mut linked = stack.tree.clone();
     linked.apply(&links);
     check::main_files(plan, &linked, &mut stack.notes)?;
-    let filled = stack.toolkit_layers().map(|(component, _)| component.clone()).collect();
-    check::named(plan, &linked, &filled, &mut stack.notes)?;
+    let with_layer = stack.toolkit_layers().map(|(component, _)| component.clone()).collect();
+    check::named(plan, &linked, &with_layer, &mut stack.notes)?;
     let first_copy = stack.layers.len();
     push_files(&mut stack, builder, plan, &mut linked)?;
     let copies = first_copy..stack.layers.len();
@@ -52,10 +52,9 @@ pub fn stack_of(builder: &Builder, plan: &Plan) -> Result<Stack> {
     let state = state::write_state(&mut writer, plan, cache, layers, &stack.installed, &stack.env)?;
     stack.home = state.home;
     stack.notes.warnings.extend(state.warnings);
-    files::check_kept(stack.layers[copies.clone()].iter(), writer.own())?;
+    files::check_kept(&stack.layers[copies.clone()], writer.own())?;
     stack.notes.warnings.extend(package_conflicts(&stack.installed, plan)?);
-    let made = builder.keep_unless_cached(writer.finish()?, &LayerRole::Settings)?;
-    stack.push_made(LayerRole::Settings, made);
+    stack.push_generated(builder, LayerRole::Settings, writer.finish()?)?;
     files::check_links(&stack.layers[copies], &stack.tree, &mut stack.notes);
 
     // An `--app` image holds only the libraries that its program loads, and checks them itself.
@@ -64,13 +63,13 @@ pub fn stack_of(builder: &Builder, plan: &Plan) -> Result<Stack> {
         if let Some((python, owners)) = plan.python.as_ref().zip(wheel_files) {
             let library_path = stack.variable("LD_LIBRARY_PATH").to_owned();
             let resolver = LibraryResolver::new(&stack.tree, &[], &library_path, &state.folders)?;
-            python::libraries::check(plan, python, (&stack.tree, &owners), resolver, &mut stack.notes)?;
+            python::libraries::check(plan, python, &stack.tree, &owners, resolver, &mut stack.notes)?;
         }
     }
     Ok(stack)
 }
 
-/// Flavour by flavour, so that each flavour's layers are a prefix of the next one's.
+/// Stacks flavour by flavour, so that each flavour's layers are a prefix of the next one's.
 /// Add-ons and the recipe's own packages come last.
 fn push_system_and_toolkit(
     stack: &mut Stack,
@@ -81,35 +80,34 @@ fn push_system_and_toolkit(
     let mut groups = plan.system.package_groups.iter().zip(system.into_values()).peekable();
     let mut parts = BTreeMap::from_iter(toolkit.into_iter().into_group_map_by(|(part, _)| part.flavor(plan)));
     for stage in Flavor::ALL.map(Some).into_iter().chain([None]) {
-        for (group, made) in
-            groups.peeking_take_while(|(group, _)| stage.is_none_or(|flavor| flavor.name() == group.name))
-        {
-            let installed =
-                stack.push_made(LayerRole::Packages(plan.system.name.clone(), group.clone()), made);
+        let is_of_stage = |name: &str| stage.is_none_or(|flavor| flavor.name() == name);
+        for (group, built) in groups.peeking_take_while(|(group, _)| is_of_stage(&group.name)) {
+            let role = LayerRole::Packages(plan.system.name.clone(), group.clone());
+            let installed = stack.push_built(role, built);
             stack.installed.push(installed);
         }
-        for (part, made) in parts.remove(&stage).unwrap_or_default() {
+        for (part, built) in parts.remove(&stage).unwrap_or_default() {
             let pins = plan.toolkit.own_input(&part.component).map(|input| input.pins.clone());
             let role = LayerRole::Toolkit(part, plan.version.clone(), pins.unwrap_or_default());
-            let notes = stack.push_made(role, made);
-            stack.notes.absorb(&notes);
+            let notes = stack.push_built(role, built);
+            stack.notes.merge(notes);
         }
     }
 }
 
-/// `linked` is the image so far with the toolkit's links, and gets the files too.
+/// `linked` is the image so far plus the toolkit's links. The files are applied to it too.
 fn push_files(stack: &mut Stack, builder: &Builder, plan: &Plan, linked: &mut Tree) -> Result<()> {
     if plan.files.is_empty() {
         return Ok(());
     }
     let original = linked.clone();
     for file in &plan.files {
-        let made = builder.file_layer(plan, file, linked)?;
-        if let Some(copy) = &made.layer {
+        let built = builder.file_layer(plan, file, linked)?;
+        if let Some(copy) = &built.layer {
             files::check_copy(copy, linked, &original, &mut stack.notes)?;
             linked.apply(&copy.nodes);
         }
-        stack.push_made(LayerRole::Copy(file.to.clone()), made);
+        stack.push_built(LayerRole::Copy(file.to.clone()), built);
     }
     Ok(())
 }

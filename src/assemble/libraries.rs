@@ -1,4 +1,4 @@
-//! Follows a program's libraries as the loader would, in the index of a whole image.
+//! Follows a program's libraries as the loader would, in the index of an image.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
@@ -8,7 +8,8 @@ use bstr::ByteSlice;
 use globset::{Glob, GlobMatcher};
 use serde::{Deserialize, Serialize};
 
-use super::system::linker;
+use super::system::ld_cache::Library;
+use super::system::linker::{self, elf_at};
 use crate::model::ImagePath;
 use crate::oci::{ElfInfo, Kind, Node, Tree, driver_guard};
 
@@ -25,15 +26,15 @@ impl fmt::Display for MissingLibrary {
     }
 }
 
-/// What has been found to be needed so far.
+/// Collects the files that some programs load.
 #[derive(Clone)]
 pub struct LibraryResolver<'a> {
     tree: &'a Tree,
     library_path: Vec<&'a str>,
-    /// The linker's cache, as name and path.
-    cache: Vec<(String, String)>,
+    /// The entries of the linker's cache.
+    cache: Vec<Library>,
     loads: Vec<(GlobMatcher, Vec<GlobMatcher>)>,
-    /// Real paths, each with the first reason for it.
+    /// The real paths of the collected files, each with the first reason for it.
     pub files: BTreeMap<&'a ImagePath, String>,
     pub links: BTreeMap<ImagePath, &'a Node>,
     /// The file that each library's name led to.
@@ -42,8 +43,8 @@ pub struct LibraryResolver<'a> {
     pub missing: BTreeSet<MissingLibrary>,
 }
 
-/// A file whose own needs are still to be followed, with the `DT_RPATH` of those that load it.
-type Waiting<'a> = (&'a ImagePath, &'a ElfInfo, Vec<String>);
+/// A file whose libraries are still to be followed, with the `DT_RPATH` that it inherits.
+type Pending<'a> = (&'a ImagePath, &'a ElfInfo, Vec<String>);
 
 impl<'a> LibraryResolver<'a> {
     pub fn new(
@@ -59,10 +60,7 @@ impl<'a> LibraryResolver<'a> {
         Ok(Self {
             tree,
             library_path: library_path.split(':').filter(|folder| folder.starts_with('/')).collect(),
-            cache: linker::libraries(tree, folders)
-                .into_iter()
-                .map(|(library, _)| (library.name, library.path))
-                .collect(),
+            cache: linker::libraries(tree, folders).into_iter().map(|(library, _)| library).collect(),
             loads: loads.collect::<Result<_>>()?,
             files: BTreeMap::new(),
             links: BTreeMap::new(),
@@ -72,28 +70,28 @@ impl<'a> LibraryResolver<'a> {
         })
     }
 
-    /// Holds the file at `path`, if there is one, and all that it loads.
+    /// Collects the file at `path`, if there is one, and everything that it loads.
     pub fn add(&mut self, path: &ImagePath, why: &str) {
-        let first = self.hold(path, why.to_owned(), &[]);
+        let first = self.collect(path, why.to_owned(), &[]);
         self.follow(first);
     }
 
-    /// Holds the library of this name that `opener` would get, if there is one.
+    /// Collects the library that `opener` would get for this name, if there is one.
     pub fn add_library(&mut self, name: &str, opener: &ElfInfo, why: &str) {
         if let Some(path) = self.search(name, opener, &[]) {
             self.add(&path, why);
         }
     }
 
-    /// Whether the linker's cache leads to this real path.
+    /// The path by which the linker's cache leads to this real path.
     pub fn cached_as(&self, real: &ImagePath) -> Option<ImagePath> {
-        let paths = self.cache.iter().map(|(_, path)| ImagePath::lexical(path));
+        let paths = self.cache.iter().map(|library| ImagePath::lexical(&library.path));
         paths.filter(|path| self.tree.open(path).is_some_and(|(found, _)| found == real)).max()
     }
 
-    fn follow(&mut self, first: Option<Waiting<'a>>) {
-        let mut waiting = VecDeque::from_iter(first);
-        while let Some((file, elf, inherited)) = waiting.pop_front() {
+    fn follow(&mut self, first: Option<Pending<'a>>) {
+        let mut pending = VecDeque::from_iter(first);
+        while let Some((file, elf, inherited)) = pending.pop_front() {
             let own_name = elf.soname.clone().unwrap_or_else(|| file.name().to_str_lossy().into_owned());
             let rpath =
                 [folders_of(elf.rpath.as_ref().filter(|_| elf.runpath.is_none()), file), inherited].concat();
@@ -108,43 +106,41 @@ impl<'a> LibraryResolver<'a> {
                     self.from_host.insert(name.clone());
                 } else if let Some(path) = self.search(name, elf, &folders) {
                     self.found.extend(self.tree.open(&path).map(|(real, _)| (name.clone(), real)));
-                    waiting.extend(self.hold(&path, format!("needed by {own_name}"), &rpath));
+                    pending.extend(self.collect(&path, format!("needed by {own_name}"), &rpath));
                 } else if !self.found.contains_key(name) {
-                    self.missing
-                        .insert(MissingLibrary { library: name.clone(), needed_by: format!("/{file}") });
+                    let needed_by = format!("/{file}");
+                    self.missing.insert(MissingLibrary { library: name.clone(), needed_by });
                 }
             }
-            let opened = self
-                .loads
-                .iter()
-                .filter(|(opener, _)| opener.is_match(&own_name))
-                .flat_map(|(_, opened)| opened);
-            let names = opened.flat_map(|glob| self.cache.iter().filter(|(name, _)| glob.is_match(name)));
-            for path in Vec::from_iter(names.filter_map(|(name, _)| self.search(name, elf, &folders))) {
-                waiting.extend(self.hold(&path, format!("opened at run time by {own_name}"), &rpath));
+            let loads = self.loads.iter().filter(|(opener, _)| opener.is_match(&own_name));
+            let globs = loads.flat_map(|(_, opened)| opened);
+            let opened =
+                globs.flat_map(|glob| self.cache.iter().filter(|library| glob.is_match(&library.name)));
+            for path in Vec::from_iter(opened.filter_map(|library| self.search(&library.name, elf, &folders)))
+            {
+                pending.extend(self.collect(&path, format!("opened at run time by {own_name}"), &rpath));
             }
         }
     }
 
-    /// The loader passes over files for another processor.
+    /// Finds a library. Like the loader, this skips files for another processor.
     fn search(&self, name: &str, loader: &ElfInfo, folders: &[String]) -> Option<ImagePath> {
         let paths: Vec<_> = if name.contains('/') {
             vec![name.to_owned()]
         } else {
-            let cached = self.cache.iter().filter(|(cached, _)| cached == name).map(|(_, path)| path.clone());
+            let cached = self.cache.iter().filter(|entry| entry.name == name).map(|entry| entry.path.clone());
             let folders = folders.iter().map(String::as_str).chain(self.library_path.iter().copied());
             folders.map(|folder| format!("{folder}/{name}")).chain(cached).collect()
         };
-        paths.iter().filter(|path| path.starts_with('/')).map(|path| ImagePath::lexical(path)).find(|path| {
-            let elf = self.tree.open(path).and_then(|(_, node)| node.elf.as_deref());
-            elf.is_some_and(|elf| elf.platform() == loader.platform())
-        })
+        let mut paths =
+            paths.iter().filter(|path| path.starts_with('/')).map(|path| ImagePath::lexical(path));
+        paths.find(|path| elf_at(self.tree, path).is_some_and(|elf| elf.platform() == loader.platform()))
     }
 
-    /// Gives the file back if it is an ELF file that was not held before.
-    fn hold(&mut self, path: &ImagePath, why: String, rpath: &[String]) -> Option<Waiting<'a>> {
+    /// Collects a file, and returns it if it is an ELF file that is seen for the first time.
+    fn collect(&mut self, path: &ImagePath, why: String, rpath: &[String]) -> Option<Pending<'a>> {
         let (real, node) = self.tree.open(path)?;
-        self.hold_links(path);
+        self.collect_links(path);
         if node.meta.kind == Kind::Dir || self.files.contains_key(real) {
             return None;
         }
@@ -152,14 +148,14 @@ impl<'a> LibraryResolver<'a> {
         Some((real, node.elf.as_deref()?, rpath.to_vec()))
     }
 
-    fn hold_links(&mut self, path: &ImagePath) {
+    fn collect_links(&mut self, path: &ImagePath) {
         for link in path.prefixes().filter_map(|prefix| self.tree.resolve_parent(&prefix).ok()) {
             if let Some(node) = self.tree.get(&link)
                 && let Kind::Symlink(target) = &node.meta.kind
                 && self.links.insert(link.clone(), node).is_none()
             {
                 let next = link.parent().as_path().join(target.as_path());
-                self.hold_links(&ImagePath::lexical(&next.to_string_lossy()));
+                self.collect_links(&ImagePath::lexical(&next.to_string_lossy()));
             }
         }
     }

@@ -12,6 +12,7 @@ mod files;
 mod image;
 mod layers;
 mod libraries;
+mod notes;
 mod python;
 mod role;
 mod schedule;
@@ -40,7 +41,7 @@ pub use stack::LayerReport;
 pub use toolkit::link_stub;
 pub use toolkit::{Owners, Placement, Rules, UNPLACED};
 
-/// Makes the image of one plan, or an index of several platforms' plans. `on_layer` gets each layer and its
+/// Builds the image of one plan, or an index of several platforms' plans. `on_layer` gets each layer and its
 /// name as soon as the layer is in the cache.
 pub fn assemble(
     plans: &[Plan],

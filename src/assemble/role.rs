@@ -1,4 +1,4 @@
-//! What each layer is for, and how users see it named.
+//! The role of each layer, which gives the layer its name and its line of history.
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -17,7 +17,7 @@ pub const TAG_FIELD: &str = "cudaimg.layer";
 pub enum LayerRole {
     BaseImage,
     Packages(BaseName, PackageGroup),
-    /// With the toolkit's version, and the downloads that are the component's own.
+    /// A part, the toolkit's version, and the downloads that belong to the part's component alone.
     Toolkit(Part, Version, Vec<Pin>),
     Wheels(PackageLayer),
     VirtualEnvironment,
@@ -25,7 +25,7 @@ pub enum LayerRole {
     /// One of the recipe's `files`, or the program of `--app`.
     Copy(ImagePath),
     Settings,
-    /// What `--app` keeps of such a layer.
+    /// The files that `--app` keeps of a layer with this role.
     AppExcerpt(Box<Self>),
     AppSettings,
 }
@@ -57,10 +57,8 @@ impl LayerRole {
                 format!("add {part} of CUDA {version}{}", pins.format(","))
             }
             Self::Wheels(PackageLayer { name, pins, .. }) => {
-                format!(
-                    "install Python packages ({name}): {}",
-                    pins.iter().map(|pin| format!("{}=={}", pin.name, pin.version)).join(" ")
-                )
+                let pins = pins.iter().map(|pin| format!("{}=={}", pin.name, pin.version));
+                format!("install Python packages ({name}): {}", pins.format(" "))
             }
             Self::VirtualEnvironment => format!("make {VENV} a virtual environment"),
             Self::Bytecode => "compile Python bytecode".into(),

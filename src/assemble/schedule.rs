@@ -1,4 +1,4 @@
-//! Runs each task as soon as its downloads are checked, while the others still come.
+//! Runs each task as soon as its downloads are verified, while other downloads continue.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -19,7 +19,7 @@ const MAX_TASKS: usize = 8;
 
 pub struct Task<'a> {
     pub downloads: Vec<Download>,
-    /// How many of the downloads, from the first on, must be there before the task starts.
+    /// The number of leading downloads that must arrive before the task starts.
     pub needed_first: usize,
     pub cost_per_byte: u64,
     pub work: Work<'a>,
@@ -35,11 +35,11 @@ impl Task<'_> {
     }
 }
 
-/// Where each download lies, once it is checked; `None` once it is sure never to come.
+/// Each download's path once it is verified, or `None` once it has failed.
 pub struct Arrivals(HashMap<Option<Sha256>, OnceLock<Option<PathBuf>>>);
 
 impl Arrivals {
-    /// `None` if the downloads have failed, which `run` reports.
+    /// Returns `None` if a download has failed, which `run` reports.
     pub fn wait_for(&self, downloads: &[Download]) -> Option<Vec<PathBuf>> {
         downloads.iter().map(|download| self.0[&download.pin.sha256].wait().clone()).collect()
     }
@@ -57,11 +57,8 @@ pub fn run(fetcher: &Fetcher, mut tasks: Vec<Task>) -> Result<()> {
     let arrivals =
         Arrivals(downloads.iter().map(|download| (download.pin.sha256, OnceLock::new())).collect());
     // A layer is about as large as the download that it comes from.
-    let layer_bytes = downloads
-        .iter()
-        .unique_by(|download| download.pin.sha256)
-        .filter_map(|download| download.pin.size)
-        .fold(0, u64::saturating_add);
+    let distinct = downloads.iter().map(|download| &download.pin).unique_by(|pin| pin.sha256);
+    let layer_bytes = distinct.filter_map(|pin| pin.size).fold(0, u64::saturating_add);
     let workers = tasks.len().min(rayon::current_num_threads()).min(MAX_TASKS);
     let (waiting, failed) = (Mutex::new(tasks), AtomicBool::new(false));
     let (start, ready) = crossbeam_channel::unbounded::<Task>();
@@ -71,7 +68,7 @@ pub fn run(fetcher: &Fetcher, mut tasks: Vec<Task>) -> Result<()> {
         let result = tasks.try_for_each(|task| (task.work)(&arrivals));
         result.inspect_err(|_| failed.store(true, Ordering::Relaxed))
     };
-    // Not on rayon's pool, where a task that waits for its own parallel work could be handed another's wait.
+    // The workers are plain threads, because rayon could hand a waiting task another task's blocking wait.
     thread::scope(|scope| {
         let workers = (0..workers).map(|_| scope.spawn(worker)).collect_vec();
         let fetched = fetcher.fetch_with_callback(&downloads, layer_bytes, &|files: &[Checked]| {
@@ -81,7 +78,7 @@ pub fn run(fetcher: &Fetcher, mut tasks: Vec<Task>) -> Result<()> {
                 arrivals.0[&Some(file.sha256)].get_or_init(|| Some(file.path.clone()));
             }
             let can_start =
-                |task: &mut Task| task.downloads[..task.needed_first].iter().all(|it| arrivals.has(it));
+                |task: &mut Task| task.downloads[..task.needed_first].iter().all(|file| arrivals.has(file));
             waiting.extract_if(.., can_start).for_each(|task| drop(start.send(task)));
             Ok(())
         });

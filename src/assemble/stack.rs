@@ -4,9 +4,9 @@ use anyhow::Result;
 use oci_spec::image::ImageConfiguration;
 use serde::{Deserialize, Serialize};
 
-use super::builder::CachedLayer;
+use super::builder::{Builder, BuiltLayer};
+use super::notes::Notes;
 use super::role::LayerRole;
-use super::toolkit::Notes;
 use crate::model::{ImagePath, Plan, Sha256};
 use crate::oci::{Layer, Tree};
 use crate::sources::UnpackedGroup;
@@ -20,12 +20,12 @@ pub struct LayerReport {
     pub cached: bool,
 }
 
-/// An image's layers, lowest first, and what is known of them.
+/// An image's layers, lowest first, and the file system and settings that they add up to.
 #[derive(Default)]
 pub struct Stack {
     pub base: Option<ImageConfiguration>,
     pub layers: Vec<Layer>,
-    /// For each layer: what it is for, and whether the cache had it.
+    /// Each layer's role, and whether the layer came from the cache.
     pub roles: Vec<(LayerRole, bool)>,
     pub tree: Tree,
     pub env: Vec<(String, String)>,
@@ -36,11 +36,11 @@ pub struct Stack {
 }
 
 impl Stack {
-    /// NVIDIA's EULA, or else the folder in which each wheel has its own licence.
+    /// The path of NVIDIA's EULA, or else of the folder with each wheel's licence.
     pub fn licence(&self, plan: &Plan) -> Result<Option<String>> {
         let root = self.tree.resolve(&ImagePath::new(plan.root())?)?;
-        let is_there = |inside: &&str| root.join(inside).is_ok_and(|path| self.tree.open(&path).is_some());
-        let found = ["EULA.txt", "doc/EULA.txt", "licenses"].into_iter().find(is_there);
+        let exists = |inside: &&str| root.join(inside).is_ok_and(|path| self.tree.open(&path).is_some());
+        let found = ["EULA.txt", "doc/EULA.txt", "licenses"].into_iter().find(exists);
         Ok(found.map(|inside| format!("/{root}/{inside}")))
     }
 
@@ -50,16 +50,24 @@ impl Stack {
     }
 
     pub fn layers_of(&self, has_role: impl Fn(&LayerRole) -> bool) -> impl Iterator<Item = &Layer> {
-        self.roles
-            .iter()
-            .zip(&self.layers)
-            .filter(move |((role, _), _)| has_role(role))
-            .map(|(_, layer)| layer)
+        let layers = self.roles.iter().zip(&self.layers);
+        layers.filter(move |((role, _), _)| has_role(role)).map(|(_, layer)| layer)
     }
 
-    pub fn push_made<T>(&mut self, role: LayerRole, made: CachedLayer<T>) -> T {
-        made.layer.into_iter().for_each(|layer| self.push(role.clone(), layer, !made.fresh));
-        made.detail
+    pub fn push_built<T>(&mut self, role: LayerRole, built: BuiltLayer<T>) -> T {
+        built.layer.into_iter().for_each(|layer| self.push(role.clone(), layer, !built.fresh));
+        built.detail
+    }
+
+    /// Adds a layer of generated files, which is too small to be worth a cache lookup before it is written.
+    pub fn push_generated(&mut self, builder: &Builder, role: LayerRole, layer: Layer) -> Result<()> {
+        let (key, name) = (layer.digest, role.name());
+        let built = match builder.cached_layer(key, &name) {
+            Some(cached) => cached,
+            None => builder.store_layer(key, &name, Some(layer), ())?,
+        };
+        self.push_built(role, built);
+        Ok(())
     }
 
     pub fn push(&mut self, role: LayerRole, layer: Layer, cached: bool) {
@@ -78,9 +86,9 @@ impl Stack {
     }
 
     pub fn reports(&self) -> Vec<LayerReport> {
-        let report = |(&(ref role, cached), layer): (&(LayerRole, bool), &Layer)| {
+        let report = |((role, cached), layer): (&(LayerRole, bool), &Layer)| {
             let Layer { digest, size, unpacked_size, .. } = *layer;
-            LayerReport { name: role.name(), digest, size, unpacked_size, cached }
+            LayerReport { name: role.name(), digest, size, unpacked_size, cached: *cached }
         };
         self.roles.iter().zip(&self.layers).map(report).collect()
     }

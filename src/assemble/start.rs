@@ -1,4 +1,4 @@
-//! Whether a container of the image can start.
+//! Checks that a container of the image can start.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +23,7 @@ pub fn check(plan: &Plan, stack: &Stack, config: &Config, files: &dyn LayerFiles
     }
     let root = RootFs::new(files, &stack.layers, BTreeMap::new());
     let folder = config.working_dir().as_deref().unwrap_or("/");
-    let (mut obstacles, mut missing) = (Vec::new(), None);
+    let (mut obstacles, mut warnings) = (Vec::new(), Vec::new());
     let names = own.user.iter().flat_map(|user| user.split(':')).zip(["/etc/passwd", "/etc/group"]);
     for (name, list) in names.filter(|(name, _)| !name.is_empty() && name.parse::<u32>().is_err()) {
         if !root.read(list)?.lines().any(|line| line.split(':').next() == Some(name)) {
@@ -33,39 +33,34 @@ pub fn check(plan: &Plan, stack: &Stack, config: &Config, files: &dyn LayerFiles
             ));
         }
     }
-    let mut on_the_way = ImagePath::lexical(folder).prefixes().collect::<Vec<_>>().into_iter();
-    if let Some(file) =
-        on_the_way.find(|path| root.tree.open(path).is_some_and(|(_, node)| node.meta.kind != Kind::Dir))
-    {
+    let is_file =
+        |path: &ImagePath| root.tree.open(path).is_some_and(|(_, node)| node.meta.kind != Kind::Dir);
+    if let Some(file) = ImagePath::lexical(folder).prefixes().find(is_file) {
         obstacles.push(format!("its working folder is {folder}, but /{file} is a file"));
     }
-    if let Some(program) =
-        config.entrypoint().iter().chain(config.cmd()).flatten().next().filter(|_| is_own_program)
-    {
-        let search = stack.env.iter().find(|(name, _)| name == "PATH").map_or("", |(_, value)| value);
+    if is_own_program && let Some(program) = config.entrypoint().iter().chain(config.cmd()).flatten().next() {
+        let search = stack.variable("PATH");
         let candidates = match program {
             path if path.starts_with('/') => vec![path.clone()],
             path if path.contains('/') => vec![format!("{folder}/{path}")],
             name => search.split(':').map(|folder| format!("{folder}/{name}")).collect(),
         };
-        obstacles.extend(match candidates.iter().find(|path| root.exists(path)) {
-            Some(path) => program_fault(plan, &root, path)?.map(|fault| format!("{path} {fault}")),
-            None if program.contains(' ') => {
-                Some(format!("it has no program {program:?}; write each word as an item of the list"))
-            }
-            None if program.contains('/') => {
-                missing = Some(format!(
-                    "the image has no program {program:?}, and starts only where a mount supplies it"
-                ));
-                None
-            }
-            None => {
-                Some(format!("it has no program {program:?} on its PATH; add the program, or give its path"))
-            }
-        });
+        if let Some(path) = candidates.iter().find(|path| root.exists(path)) {
+            obstacles.extend(program_fault(plan, &root, path)?.map(|fault| format!("{path} {fault}")));
+        } else if program.contains(' ') {
+            obstacles.push(format!("it has no program {program:?}; write each word as an item of the list"));
+        } else if program.contains('/') {
+            warnings.push(format!(
+                "the image has no program {program:?}, and starts only where a mount supplies it"
+            ));
+        } else {
+            obstacles.push(format!(
+                "it has no program {program:?} on its PATH; add the program, or give its path"
+            ));
+        }
     }
     ensure!(obstacles.is_empty(), "the image would not start: {}", obstacles.join("; and "));
-    Ok(Vec::from_iter(missing))
+    Ok(warnings)
 }
 
 fn program_fault(plan: &Plan, root: &RootFs, path: &str) -> Result<Option<String>> {
@@ -88,7 +83,6 @@ fn program_fault(plan: &Plan, root: &RootFs, path: &str) -> Result<Option<String
             _ => return Ok(Some("is no program, and does not begin with `#!`".into())),
         },
     };
-    Ok(interpreter
-        .filter(|path| !root.exists(path))
-        .map(|path| format!("needs {path}, which the image lacks")))
+    let missing = interpreter.filter(|path| !root.exists(path));
+    Ok(missing.map(|path| format!("needs {path}, which the image lacks")))
 }

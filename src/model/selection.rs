@@ -25,6 +25,11 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// Selects one image of a recipe, with the recipe's own components and base.
+    pub fn of(source: SourceKind, flavor: Flavor, platform: Platform) -> Self {
+        Self { source: Some(source), flavor: Some(flavor), platforms: vec![platform], ..Self::default() }
+    }
+
     pub fn flavor_of(&self, recipe: &Recipe) -> Flavor {
         let default = if self.app.is_some() { Flavor::Runtime } else { Flavor::Devel };
         self.flavor.or(recipe.flavor).unwrap_or(default)

@@ -1,12 +1,13 @@
-//! Building an image, and handing it to where it is wanted.
+//! Builds images, and writes, loads or pushes them.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::cache_from::CacheFrom;
+use super::cache_from;
 use super::config::Config;
+use super::load::load_image;
 use super::names::filled;
 use super::push::{Pushed, build_and_push};
 use super::session::Session;
@@ -19,7 +20,7 @@ use crate::runner::Engine;
 use crate::util::{Exit, report};
 
 pub struct Destinations {
-    /// With `{version}` and `{flavor}` still to fill in.
+    /// The names, with `{version}` and `{flavor}` still to fill in.
     pub tags: Vec<String>,
     pub output: Option<PathBuf>,
     pub load: bool,
@@ -44,7 +45,7 @@ pub struct BuildOutcome {
 }
 
 impl Build {
-    /// Finds what is wrong with the destinations, so that nobody waits for a download to hear of it.
+    /// Checks the destinations first, so that a mistake is reported before any download.
     pub fn start(
         config: &Config,
         to: Destinations,
@@ -66,24 +67,15 @@ impl Build {
 
     pub fn run(&mut self, recipe: &str, selection: &Selection) -> Result<BuildOutcome> {
         let (started, Self { to, cache_from, session, engine }) = (Instant::now(), self);
-        let cache_from = cache_from.as_deref();
-        let cache_from = if to.push {
-            CacheFrom::for_push(cache_from, to.attest)
-        } else {
-            CacheFrom { image: cache_from, pushes_records: false }
-        };
-        let resolved = cache_from.resolve(
-            session,
-            recipe,
-            &Selection { output: to.output.clone(), ..selection.clone() },
-        )?;
+        let selection = Selection { output: to.output.clone(), ..selection.clone() };
+        let pushes_records = to.push && (to.attest || cache_from.is_some());
+        let resolved =
+            cache_from::resolve(session, recipe, &selection, cache_from.as_deref(), pushes_records)?;
         resolved.lacking.iter().for_each(report::note);
+        let first = &resolved.plans[0];
         let names = match &to.tags[..] {
             [] => vec![resolved.name.plain.clone()],
-            tags => tags
-                .iter()
-                .map(|tag| filled(tag, &resolved.plans[0].version, resolved.plans[0].flavor))
-                .collect(),
+            tags => tags.iter().map(|tag| filled(tag, &first.version, first.flavor)).collect(),
         };
         let mut names: Vec<_> = Name::parse_all(&names)?.iter().map(Name::familiar).collect();
         let (built, pushed) = if to.push {
@@ -99,7 +91,7 @@ impl Build {
         }
         if let Some(engine) = engine {
             names.extend(resolved.name.of_project.clone().filter(|_| to.tags.is_empty()));
-            session.load(engine, &built.image, resolved.native(), &names)?;
+            load_image(session, engine, &built.image, resolved.native(), &names)?;
         }
         Ok(BuildOutcome { resolved, built, names, pushed, took: started.elapsed() })
     }

@@ -1,4 +1,4 @@
-//! Checking and pruning the cache.
+//! Checks and prunes the cache.
 
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -15,7 +15,7 @@ use crate::util::report;
 pub struct Tally {
     pub files: usize,
     pub bytes: u64,
-    /// Bytes that layouts hold too, through hard links.
+    /// The bytes that OCI layouts share through hard links.
     pub linked_bytes: u64,
 }
 
@@ -38,7 +38,7 @@ pub fn check(store: &Store, repair: bool) -> Result<(Tally, Vec<PathBuf>)> {
     drop(bar);
     if repair && !damaged.is_empty() {
         store.lock_exclusive()?;
-        // A build may have replaced some meanwhile.
+        // A build may have replaced some of the files meanwhile.
         damaged.retain(|item| item.path.exists() && !item.is_intact());
         store.remove(&damaged)?;
     }

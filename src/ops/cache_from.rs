@@ -9,40 +9,31 @@ use crate::net::{BuildCache, CacheImage};
 use crate::resolve::Resolved;
 use crate::util::{report, text};
 
-#[derive(Clone, Copy)]
-pub struct CacheFrom<'a> {
-    /// The earlier image, with `{version}` and `{flavor}` still to fill in.
-    pub image: Option<&'a str>,
-    /// Whether the layer records are to be pushed.
-    pub pushes_records: bool,
+/// Resolves a recipe with `image` as its cache. Resolving reads the base's layers, so the cache is set first.
+pub fn resolve(
+    session: &mut Session,
+    recipe: &str,
+    selection: &Selection,
+    image: Option<&str>,
+    pushes_records: bool,
+) -> Result<Resolved> {
+    let loaded = recipe::load(recipe)?;
+    let mut cache = BuildCache::new(&session.store);
+    if pushes_records {
+        cache = cache.collecting_records();
+    }
+    if let Some(name) = image {
+        let flavor = selection.flavor_of(&loaded.recipe);
+        let reference = names::in_registry(&names::filled(name, &loaded.version, flavor))?;
+        if let Some(earlier) = open(session, &reference) {
+            cache = cache.with_remote(earlier);
+        }
+    }
+    session.cache = cache;
+    session.resolve(&loaded, selection)
 }
 
-impl<'a> CacheFrom<'a> {
-    /// With `--cache-from`, a push always includes the layer records.
-    pub fn for_push(cache_from: Option<&'a str>, attest: bool) -> Self {
-        Self { image: cache_from, pushes_records: attest || cache_from.is_some() }
-    }
-
-    /// Resolving reads the base image's layers, so the session gets this recipe's cache first.
-    pub fn resolve(self, session: &mut Session, recipe: &str, selection: &Selection) -> Result<Resolved> {
-        let loaded = recipe::load(recipe)?;
-        let mut cache = BuildCache::new(&session.store);
-        if self.pushes_records {
-            cache = cache.collecting_records();
-        }
-        if let Some(name) = self.image {
-            let flavor = selection.flavor_of(&loaded.recipe);
-            let reference = names::in_registry(&names::filled(name, &loaded.version, flavor))?;
-            if let Some(earlier) = open(session, &reference) {
-                cache = cache.with_remote(earlier);
-            }
-        }
-        session.cache = cache;
-        session.resolve(&loaded, selection)
-    }
-}
-
-/// The earlier image only saves time, so no failure to open it ends a build.
+/// The earlier image only saves time, so a failure to open it does not end the build.
 fn open(session: &Session, reference: &Reference) -> Option<CacheImage> {
     match CacheImage::open(&session.registry, reference) {
         Ok(Some(earlier)) => {

@@ -20,11 +20,8 @@ pub struct Config {
 
 impl Config {
     pub fn cache_dir(&self) -> Result<PathBuf> {
-        let default = || Some(dirs::cache_dir()?.join("cudaimg"));
-        self.cache_dir
-            .clone()
-            .or_else(default)
-            .context("there is no home folder for the cache; give --cache-dir")
+        let folder = self.cache_dir.clone().or_else(|| Some(dirs::cache_dir()?.join("cudaimg")));
+        folder.context("there is no home folder for the cache; give --cache-dir")
     }
 
     pub fn locks(&self, loaded: &LoadedRecipe) -> Result<Locks> {

@@ -1,4 +1,4 @@
-//! Whether this machine can run a toolkit.
+//! Checks whether this machine can run a toolkit.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ pub struct Report {
     pub gpus: Vec<Card>,
     pub mig_instances: Vec<Card>,
     pub findings: Vec<Finding>,
-    /// Only without a recipe.
+    /// The versions that run here, if no recipe was given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub versions: Option<Vec<Runnable>>,
     #[serde(skip)]
@@ -46,52 +46,44 @@ pub fn doctor(
     runner: Option<RunnerKind>,
 ) -> Result<Report> {
     let loaded = recipe.map(recipe::load).transpose()?;
-    let wanted = loaded.as_ref().map(|loaded| ImageRequest::all(loaded, selection)).transpose()?;
+    let requests = loaded.as_ref().map(|loaded| ImageRequest::all(loaded, selection)).transpose()?;
 
     let host = Host::probe();
-    // The driver makes missing device nodes when it is used, so the kernel goes first.
+    // The driver creates missing device nodes when it is used, so the test kernel runs before the other checks.
     let kernel = host.try_kernel();
     let mut findings = host.findings();
     findings.extend(kernel);
-    for wanted in wanted.iter().flatten() {
-        let narrowings = wanted.narrowings(config.locks(&wanted.loaded)?.merged());
-        findings.extend(Requirements::of(wanted).findings(&host)?);
+    for request in requests.iter().flatten() {
+        let narrowings = request.narrowings(config.locks(&request.loaded)?.merged());
+        findings.extend(Requirements::of(request).findings(&host)?);
         if host.cards.iter().all(|card| card.capability.is_none()) {
-            findings.push(Requirements::of(wanted).in_words(&wanted.loaded.version));
+            findings.push(Requirements::of(request).in_words(&request.loaded.version));
         }
-        findings.extend(narrowings.iter().map(|narrowing| of_narrowing(narrowing, &host.cards)));
+        findings.extend(narrowings.iter().map(|narrowing| addon_finding(narrowing, &host.cards)));
     }
-    findings.push(of_runner(runner, config));
-    // A recipe for several platforms finds most things once for each.
+    findings.push(runner_finding(runner, config));
+    // A recipe for several platforms repeats most findings.
     let findings = findings.into_iter().unique_by(|finding| finding.text.clone()).collect_vec();
 
     let ready = !findings.iter().any(|finding| matches!(finding.level, Level::Problem | Level::Missing));
     let versions = loaded.is_none().then(|| runnable(&host)).transpose()?;
     let toolkit = loaded.map(|loaded| loaded.version);
-    Ok(Report {
-        ready,
-        driver: host.driver,
-        gpus: host.cards,
-        mig_instances: host.instances,
-        findings,
-        versions,
-        toolkit,
-    })
+    let Host { driver, cards: gpus, instances: mig_instances, .. } = host;
+    Ok(Report { ready, driver, gpus, mig_instances, findings, versions, toolkit })
 }
 
-fn of_narrowing(narrowing: &Narrowing, cards: &[Card]) -> Finding {
+fn addon_finding(narrowing: &Narrowing, cards: &[Card]) -> Finding {
     let is_left_out = |card: &&Card| card.capability.as_ref().is_some_and(|cc| *cc < narrowing.cc_min);
-    match cards.iter().filter(is_left_out).collect_vec() {
-        none if none.is_empty() => Finding::new("add-on", Level::Ok, narrowing.to_string()),
-        left_out => {
-            let level = if left_out.len() == cards.len() { Level::Problem } else { Level::Warning };
-            let text = format!("{} is too old for {}", left_out.iter().join(", "), narrowing.addon);
-            Finding::new("card-too-old", level, text).remedy(narrowing.to_string())
-        }
+    let left_out = cards.iter().filter(is_left_out).collect_vec();
+    if left_out.is_empty() {
+        return Finding::new("add-on", Level::Ok, narrowing.to_string());
     }
+    let level = if left_out.len() == cards.len() { Level::Problem } else { Level::Warning };
+    let text = format!("{} is too old for {}", left_out.iter().join(", "), narrowing.addon);
+    Finding::new("card-too-old", level, text).remedy(narrowing.to_string())
 }
 
-fn of_runner(kind: Option<RunnerKind>, config: &Config) -> Finding {
+fn runner_finding(kind: Option<RunnerKind>, config: &Config) -> Finding {
     match ChosenRunner::open(kind, &|| config.store().map(Arc::new)) {
         Ok(ChosenRunner { fallback: Some(fallback), .. }) => {
             Finding::new("runner", Level::Ok, format!("{}; {}", fallback.news, fallback.cause))
@@ -112,16 +104,13 @@ fn runnable(host: &Host) -> Result<Vec<Runnable>> {
     let mut versions = Vec::new();
     for loaded in recipe::shipped()? {
         // An error means that the version has nothing for this processor.
-        let Ok(wanted) = ImageRequest::all(&loaded, &Selection::default()) else { continue };
-        if wanted.iter().all(|wanted| Requirements::of(wanted).on_system(host).is_empty()) {
+        let Ok(requests) = ImageRequest::all(&loaded, &Selection::default()) else { continue };
+        if requests.iter().all(|request| Requirements::of(request).on_system(host).is_empty()) {
             let cards = host.cards.iter().filter(|card| card.capability.is_some());
             let fits = cards.map(|card| (card.index, fit(&loaded.support, card, &host.driver)));
-            let running = fits.filter(|(_, fit)| fit.runs());
-            versions.extend(running.map(|(gpu, fit)| Runnable {
-                version: loaded.version.series(),
-                gpu,
-                fit,
-            }));
+            for (gpu, fit) in fits.filter(|(_, fit)| fit.runs()) {
+                versions.push(Runnable { version: loaded.version.series(), gpu, fit });
+            }
         }
     }
     Ok(versions)

@@ -1,4 +1,4 @@
-//! Writing a toolkit, or its samples, as a plain folder.
+//! Writes a toolkit, or its samples, as a plain folder.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -28,9 +28,9 @@ pub fn export(config: &Config, recipe: &str, selection: &Selection, dir: &Path) 
     let loaded = recipe::load(recipe)?;
     let environment = Environment::at(&files::real_path(dir)?)?;
     let folder = NewFolder::start(dir)?;
-    let mut packages = loaded.recipe.packages.clone();
-    packages.extend(loaded.recipe.python.as_ref().map(|_| "the Python packages".to_owned()));
-    packages.extend((!loaded.recipe.env.is_empty()).then(|| "`env`".to_owned()));
+    let mut image_only = loaded.recipe.packages.clone();
+    image_only.extend(loaded.recipe.python.as_ref().map(|_| "the Python packages".to_owned()));
+    image_only.extend((!loaded.recipe.env.is_empty()).then(|| "`env`".to_owned()));
     let plan = unpack_toolkit(&Session::open(config)?, loaded, selection, "", &folder.path())?;
     let modulefile = environment.write(&folder.path(), &plan)?;
     let folder = folder.finish()?;
@@ -39,29 +39,34 @@ pub fn export(config: &Config, recipe: &str, selection: &Selection, dir: &Path) 
         version: plan.version.clone(),
         activate: folder.join(Environment::SCRIPT),
         modulefile: folder.join(modulefile),
-        warnings: left_out(&packages, &plan).into_iter().chain(compiler).collect(),
+        warnings: left_out_warning(&image_only, &plan).into_iter().chain(compiler).collect(),
         folder,
     })
 }
 
-/// Our own samples, and with a selection NVIDIA's too. Gives their version and their folder.
+/// Writes cudaimg's samples, and NVIDIA's too if `nvidia` selects a toolkit. Returns their version and folder.
 pub fn write_samples(
     config: &Config,
     recipe: &str,
-    nvidias: Option<&Selection>,
+    nvidia: Option<&Selection>,
     dir: &Path,
 ) -> Result<(Version, PathBuf)> {
     let loaded = recipe::load(recipe)?;
     let (version, folder) = (loaded.version.clone(), NewFolder::start(dir)?);
     samples::write_own(&folder.path())?;
-    if let Some(selection) = nvidias {
-        write_nvidias(&Session::open(config)?, loaded, selection, &folder.path())
+    if let Some(selection) = nvidia {
+        write_nvidia_samples(&Session::open(config)?, loaded, selection, &folder.path())
             .context("cannot get NVIDIA's samples (--own leaves them out)")?;
     }
     Ok((version, folder.finish()?))
 }
 
-fn write_nvidias(session: &Session, loaded: LoadedRecipe, selection: &Selection, dir: &Path) -> Result<()> {
+fn write_nvidia_samples(
+    session: &Session,
+    loaded: LoadedRecipe,
+    selection: &Selection,
+    dir: &Path,
+) -> Result<()> {
     let (version, series) = (loaded.version.clone(), loaded.version.series());
     if samples::comes_from_package(&version) {
         if !selection.from.is_empty() {
@@ -81,7 +86,7 @@ fn write_nvidias(session: &Session, loaded: LoadedRecipe, selection: &Selection,
     samples::build_helpers_first(&tree, &version)
 }
 
-/// Builds the toolkit with no base under it, and writes what is below its folder `part` into `dir`.
+/// Builds the toolkit with no base, and unpacks its folder `part` into `dir`.
 fn unpack_toolkit(
     session: &Session,
     mut loaded: LoadedRecipe,
@@ -109,12 +114,12 @@ fn unpack_toolkit(
 }
 
 /// A warning that names the parts of the recipe which only an image can hold.
-fn left_out(packages: &[String], plan: &Plan) -> Option<String> {
+fn left_out_warning(image_only: &[String], plan: &Plan) -> Option<String> {
     let homes = [plan.root(), "/usr/local/cuda".to_owned()];
     let files = plan.files.iter().map(|file| format!("/{}", file.to));
     let files = files.filter(|file| !homes.iter().any(|home| Path::new(file).starts_with(home)));
     let gl = plan.toolkit.selected.keys().filter(|name| *name == "gl");
-    let names = packages.iter().chain(gl).cloned().chain(files).join(", ");
+    let names = image_only.iter().chain(gl).cloned().chain(files).join(", ");
     (!names.is_empty()).then(|| format!("a folder holds the toolkit alone, so these are left out: {names}"))
 }
 

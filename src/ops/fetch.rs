@@ -1,4 +1,4 @@
-//! Downloading a recipe's inputs, into the cache or a mirror folder.
+//! Downloads a recipe's inputs into the cache or a mirror folder.
 
 use std::path::{Path, PathBuf};
 
@@ -6,13 +6,13 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::session::Session;
-use crate::model::{Lock, Selection, Sha256, recipe};
+use crate::model::{Lock, Selection, Sha256};
 use crate::net::Checked;
 use crate::net::download::mirror_folder;
 use crate::oci;
 use crate::sources::{Fetched, fetch_inputs};
 
-/// Where a mirror folder has the pins that were made on first use.
+/// A mirror folder keeps the first-use pins in this file.
 const LOCK_NAME: &str = "pins.lock";
 
 #[derive(Serialize)]
@@ -39,8 +39,8 @@ pub fn fetch(
     folder: Option<&Path>,
 ) -> Result<FetchReport> {
     folder.map(oci::check_output_name).transpose()?;
-    let resolved = session.resolve(&recipe::load(recipe)?, selection)?;
-    // Before the downloads, so that nobody waits for them only to hear of a mistyped folder.
+    let resolved = session.load_and_resolve(recipe, selection)?;
+    // The folder is created first, so that a mistyped path is reported before any download.
     folder.map(fs_err::create_dir_all).transpose()?;
     let Fetched { downloads, mut files, bases } = fetch_inputs(&resolved.plans, session.network())?;
     let mut lock = None;

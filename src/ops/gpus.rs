@@ -1,4 +1,4 @@
-//! Choosing the cards that `run`, `each` and `test` attach.
+//! Chooses the cards that `run`, `each` and `test` attach.
 
 use anyhow::Result;
 
@@ -38,7 +38,7 @@ impl GpuChoice {
     }
 
     /// Whether the user asked for a GPU with `--gpus`.
-    pub fn are_demanded(&self) -> bool {
+    pub fn requires_gpu(&self) -> bool {
         self.gpus.as_ref().is_some_and(|selector| *selector != Selector::None)
     }
 }

@@ -1,4 +1,4 @@
-//! Looking at images: `inspect`, `diff` and `sbom`.
+//! `inspect`, `diff` and `sbom`.
 
 use std::cmp::Ordering;
 
@@ -8,11 +8,11 @@ use oci_spec::image::Digest;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::names::{Subject, image_name};
 use super::session::Session;
-use super::subject::{Subject, image_name};
 use crate::audit::{self, Description, Differences, RecordedImage, Side};
 use crate::cache::Check;
-use crate::model::{ImageName, Platform, Selection, recipe};
+use crate::model::{ImageName, Platform, Selection};
 use crate::oci::{Image, Variant};
 use crate::util::Exit;
 
@@ -50,14 +50,9 @@ impl Diff {
 pub fn inspect(session: &Session, name: &str, platform: Option<Platform>) -> Result<Inspected> {
     let image = session.open_image(&image_name(name)?)?;
     let (variants, digest) = (variants(&image, platform)?, image.root.digest().clone());
-    Ok(Inspected {
-        platforms: variants
-            .iter()
-            .map(|(_, variant)| Description::of(Side { image: &image, variant }))
-            .collect(),
-        is_index: variants.iter().all(|(_, variant)| *variant.descriptor.digest() != digest),
-        digest,
-    })
+    let platforms = variants.iter().map(|(_, variant)| Description::of(Side { image: &image, variant }));
+    let is_index = variants.iter().all(|(_, variant)| *variant.descriptor.digest() != digest);
+    Ok(Inspected { digest, platforms: platforms.collect(), is_index })
 }
 
 pub fn diff(
@@ -67,8 +62,8 @@ pub fn diff(
     platform: Option<Platform>,
     times: bool,
 ) -> Result<Diff> {
-    let (old_image, new_image) =
-        (session.open_image(&image_name(old)?)?, session.open_image(&image_name(new)?)?);
+    let old_image = session.open_image(&image_name(old)?)?;
+    let new_image = session.open_image(&image_name(new)?)?;
     let (old, new) = (variants(&old_image, platform)?, variants(&new_image, platform)?);
     // Two single-platform images are compared even if their platforms differ.
     let single = old.len() == 1 && new.len() == 1;
@@ -82,8 +77,8 @@ pub fn diff(
             EitherOrBoth::Left((platform, _)) => removed_platforms.push(platform.clone()),
             EitherOrBoth::Right((platform, _)) => added_platforms.push(platform.clone()),
             EitherOrBoth::Both((_, old), (platform, new)) => {
-                let (old, new) =
-                    (Side { image: &old_image, variant: old }, Side { image: &new_image, variant: new });
+                let old = Side { image: &old_image, variant: old };
+                let new = Side { image: &new_image, variant: new };
                 let differences = audit::diff(&session.store, old, new, times)?;
                 platforms.push(Compared { platform: platform.clone(), differences });
             }
@@ -104,7 +99,7 @@ pub fn sbom(session: &Session, name: &str, selection: &Selection, provenance: bo
     );
     let image = match Subject::parse(name)? {
         Subject::Recipe(recipe) => {
-            session.assemble(&session.resolve(&recipe::load(recipe)?, selection)?.plans, Check::Stamp)?.image
+            session.assemble(&session.load_and_resolve(recipe, selection)?.plans, Check::Stamp)?.image
         }
         Subject::Image(name) => open_selected(session, &name, selection)?,
     };

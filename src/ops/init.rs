@@ -14,13 +14,13 @@ const PYTHON_FILES: [(&str, &str); 2] = [("pylock.toml", "lock"), ("requirements
 pub struct Started {
     /// The version that the recipe extends.
     pub version: String,
-    /// The file beside it from which it takes Python packages.
+    /// The file beside the recipe that lists its Python packages.
     pub python: Option<&'static str>,
 }
 
 /// Writes a recipe to start from.
 pub fn init(path: &Path, extends: &str) -> Result<Started> {
-    // `current` would move with each release, and take the user's image along.
+    // The recipe names a version, since `current` would change the user's image with each release.
     let loaded = recipe::load(extends)?;
     let (version, source) = (loaded.version.series(), loaded.recipe.best_source().name());
     let name = path.display();

@@ -27,7 +27,7 @@ pub struct VersionRow {
 }
 
 impl VersionRow {
-    /// The platforms of all sources, with repeats.
+    /// The platforms of all sources. A platform may appear more than once.
     pub fn platforms(&self) -> impl Iterator<Item = Platform> {
         self.sources.iter().flat_map(|source| &source.platforms).copied()
     }
@@ -100,41 +100,36 @@ pub fn versions(config: &Config) -> Result<Vec<VersionRow>> {
     Ok(recipe::shipped()?.iter().map(|loaded| version_row(loaded, &lock)).collect())
 }
 
-fn version_row(loaded: &LoadedRecipe, lock: &Lock) -> VersionRow {
-    let source_row = |source| {
-        let platforms = loaded.recipe.platforms_of(source);
-        let table = source_of(source).pinner()?.table();
-        let flavor = Some(loaded.recipe.fullest_flavor(source));
-        let strength = |&platform: &Platform| {
-            let selection =
-                Selection { source: Some(source), flavor, platforms: vec![platform], ..Selection::default() };
-            let needs = Need::all(&ImageRequest::all(loaded, &selection).unwrap_or_default());
-            Strength::of(
-                needs
-                    .iter()
-                    .filter(|need| need.table() == Some(table))
-                    .flat_map(|need| &lock.set(table, need.name()).pins),
-            )
-        };
-        let pin = platforms.iter().map(strength).min()?;
-        let evidence = Evidence::of(&loaded.recipe, source);
-        Some(SourceRow {
-            source,
-            platforms,
-            pin,
-            fullest_flavor: flavor?,
-            tried: evidence == Evidence::OwnFiles,
-            evidence,
-        })
+fn source_row(loaded: &LoadedRecipe, source: SourceKind, lock: &Lock) -> Option<SourceRow> {
+    let (platforms, fullest_flavor) =
+        (loaded.recipe.platforms_of(source), loaded.recipe.fullest_flavor(source));
+    let table = source_of(source).pinner()?.table();
+    let strength = |&platform: &Platform| {
+        let selection = Selection::of(source, fullest_flavor, platform);
+        let needs = Need::all(&ImageRequest::all(loaded, &selection).unwrap_or_default());
+        let needs = needs.iter().filter(|need| need.table() == Some(table));
+        Strength::of(needs.flat_map(|need| &lock.set(table, need.name()).pins))
     };
-    let sources =
-        SourceKind::SELECTABLE.into_iter().sorted_by_key(|&source| source != loaded.recipe.default_source());
+    let pin = platforms.iter().map(strength).min()?;
+    let evidence = Evidence::of(&loaded.recipe, source);
+    Some(SourceRow {
+        source,
+        platforms,
+        pin,
+        fullest_flavor,
+        tried: evidence == Evidence::OwnFiles,
+        evidence,
+    })
+}
+
+fn version_row(loaded: &LoadedRecipe, lock: &Lock) -> VersionRow {
     let recipe = &loaded.recipe;
+    let sources = SourceKind::SELECTABLE.iter().sorted_by_key(|&&source| source != recipe.default_source());
     VersionRow {
         recipe: loaded.name.clone(),
         version: loaded.version.clone(),
         aliases: recipe.aliases.clone(),
-        sources: sources.filter_map(source_row).collect(),
+        sources: sources.filter_map(|&source| source_row(loaded, source, lock)).collect(),
         base: recipe.base.clone(),
         gcc: recipe.base.as_ref().and_then(|base| recipe.bases.get(base)?.gcc.clone()),
         support: loaded.support.clone(),
@@ -143,30 +138,27 @@ fn version_row(loaded: &LoadedRecipe, lock: &Lock) -> VersionRow {
 
 pub fn components(config: &Config, recipe: &str, selection: &Selection) -> Result<Components> {
     let loaded = &recipe::load(recipe)?;
-    let flavor =
-        selection.source.map(|source| loaded.recipe.fullest_flavor(source)).filter(|&it| it < Flavor::Devel);
+    let fullest = selection.source.map(|source| loaded.recipe.fullest_flavor(source));
+    let flavor = fullest.filter(|&flavor| flavor < Flavor::Devel);
     let locks = config.locks(loaded)?;
     let selection =
         Selection { flavor, preferred_sources: locks.preferred_sources(loaded), ..selection.clone() };
-    let wanted = ImageRequest::all(loaded, &selection)?.remove(0);
-    let (lock, store) = (locks.merged().clone(), config.store()?);
-    let offered = loaded.components().into_iter().filter(|(_, component)| component.is_in(wanted.source));
+    let request = ImageRequest::all(loaded, &selection)?.remove(0);
+    let (lock, store) = (locks.merged(), config.store()?);
+    let known = loaded.components();
+    let offered = known.clone().into_iter().filter(|(_, component)| component.is_in(request.source));
     let mut narrowings = Vec::new();
     let rows = offered.map(|(name, component)| {
-        let pin = component.is_addon().then(|| wanted.addon_pin(&name, &component, &lock)).flatten();
-        let narrowing = wanted.narrowing(&name, &component, &lock);
+        let pin = component.is_addon().then(|| request.addon_pin(&name, &component, lock)).flatten();
+        let narrowing = request.narrowing(&name, &component, lock);
         narrowings.extend(narrowing.clone());
-        let source = source_of(component.own_source().unwrap_or(wanted.source));
-        let inputs = source
-            .inputs(&wanted, &[(name.clone(), component.clone())], &lock, &store)
-            .unwrap_or_default()
-            .inputs;
-        let size = match inputs.first() {
+        let source = source_of(component.own_source().unwrap_or(request.source));
+        let found = source.inputs(&request, &[(name.clone(), component.clone())], lock, &store);
+        let size = match found.unwrap_or_default().inputs.first() {
             Some(Input { component: Some(_), pins, .. }) => pins.iter().filter_map(|pin| pin.size).sum1(),
-            Some(_) if !component.is_addon() => last_size(&store, &loaded.version, wanted.platform, &name),
+            Some(_) if !component.is_addon() => last_size(&store, &loaded.version, request.platform, &name),
             _ => None,
         };
-        let known = loaded.components();
         let needs = component.needs.into_iter().filter(|need| known.contains_key(need)).collect();
         ComponentRow {
             name,
@@ -180,11 +172,6 @@ pub fn components(config: &Config, recipe: &str, selection: &Selection) -> Resul
         }
     });
     let rows = rows.sorted_by_key(|row| (row.flavor.is_none(), row.flavor)).collect_vec();
-    Ok(Components {
-        rows,
-        source: wanted.source,
-        cc_max: loaded.support.cc_max.clone(),
-        narrowings,
-        lacking: advice::what_is_lacking(&wanted),
-    })
+    let (cc_max, lacking) = (loaded.support.cc_max.clone(), advice::what_is_lacking(&request));
+    Ok(Components { rows, source: request.source, cc_max, narrowings, lacking })
 }

@@ -1,6 +1,6 @@
-//! Pinning a recipe's inputs, or checking that recipes and lock agree.
+//! Pins a recipe's inputs, or checks that recipes and lock agree.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::config::Config;
@@ -12,7 +12,7 @@ use crate::util::Exit;
 
 #[derive(Serialize)]
 pub struct Locked {
-    /// The file; the shipped lock has none.
+    /// The lock's path. The shipped lock has none.
     pub lock: Option<String>,
     pub agrees: bool,
     pub changes: Vec<PinChange>,
@@ -26,7 +26,7 @@ pub struct Locked {
     pub is_own: bool,
 }
 
-/// With no recipe, for every shipped one.
+/// Locks `recipe`, or else every shipped recipe.
 pub fn lock(
     config: &Config,
     recipe: Option<&str>,
@@ -35,26 +35,22 @@ pub fn lock(
     update: bool,
 ) -> Result<Locked> {
     let Selection { from, platforms, .. } = selection;
-    let usage = |message: &str| Exit::Usage(message.to_owned());
-    ensure!(
-        recipe.is_some() || config.lock.is_some() || only_check,
-        usage("name a recipe, or give --lock FILE to pin every shipped one there")
-    );
-    ensure!(
-        !from.iter().any(|path| path.is_dir()),
-        usage("--from takes runfiles here; a folder needs no pin")
-    );
-    ensure!(
-        from.is_empty() || platforms.len() <= 1,
-        usage("runfiles are for one platform; name only that one")
-    );
+    if recipe.is_none() && config.lock.is_none() && !only_check {
+        bail!(Exit::Usage("name a recipe, or give --lock FILE to pin every shipped one there".into()));
+    }
+    if from.iter().any(|path| path.is_dir()) {
+        bail!(Exit::Usage("--from takes runfiles here; a folder needs no pin".into()));
+    }
+    if !from.is_empty() && platforms.len() > 1 {
+        bail!(Exit::Usage("runfiles are for one platform; name only that one".into()));
+    }
 
     let loaded = recipe.map(recipe::load).transpose()?;
     let is_own = config.lock.is_some() || loaded.as_ref().is_some_and(|loaded| loaded.path.is_some());
-    ensure!(
-        is_own || from.is_empty(),
-        usage("only a lock of your own overrides shipped pins; add `--lock my.lock`, here and to each build")
-    );
+    if !is_own && !from.is_empty() {
+        let remedy = "add `--lock my.lock`, here and to each build";
+        bail!(Exit::Usage(format!("only a lock of your own overrides shipped pins; {remedy}")));
+    }
     let locks = Locks::for_writing(loaded.as_ref(), config.lock.as_deref(), config.locked)?;
     let relock = match &loaded {
         Some(loaded) => Relock::recipe(loaded, selection, locks, !only_check)?,

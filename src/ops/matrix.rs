@@ -24,7 +24,7 @@ pub struct Matrix {
 
 #[derive(Serialize)]
 pub struct MatrixEntry {
-    /// Fit for a tag or a cache key: `13.0-devel-amd64`.
+    /// A name that is valid as a tag or a cache key: `13.0-devel-amd64`.
     pub name: String,
     pub recipe: String,
     pub version: Version,
@@ -33,22 +33,21 @@ pub struct MatrixEntry {
     pub source: SourceKind,
 }
 
-pub fn matrix(config: &Config, asked: &Matrix) -> Result<Vec<MatrixEntry>> {
-    let mut revision = asked.changed_since.as_deref().map(Revision::open).transpose()?;
-    let store = asked.pinned.then(|| config.store()).transpose()?;
+pub fn matrix(config: &Config, matrix: &Matrix) -> Result<Vec<MatrixEntry>> {
+    let mut revision = matrix.changed_since.as_deref().map(Revision::open).transpose()?;
+    let store = matrix.pinned.then(|| config.store()).transpose()?;
     let (mut jobs, mut offered) = (Vec::new(), 0);
-    for loaded in filter::recipes(&asked.filters)? {
+    for loaded in filter::recipes(&matrix.filters)? {
         let locks = config.locks(&loaded)?;
-        let lock = locks.merged().clone();
-        for job in asked.jobs(&loaded, &locks.preferred_sources(&loaded)) {
+        for job in matrix.jobs(&loaded, &locks.preferred_sources(&loaded)) {
             offered += 1;
-            for wanted in ImageRequest::all(&loaded, &job.selection())? {
+            for request in ImageRequest::all(&loaded, &job.selection())? {
                 let changed = match &mut revision {
-                    Some(revision) => revision.has_changed(&wanted, locks.own_path())?,
+                    Some(revision) => revision.has_changed(&request, locks.own_path())?,
                     None => true,
                 };
                 let pinned = |store| {
-                    make_plan(&wanted, &lock, store)
+                    make_plan(&request, locks.merged(), store)
                         .is_ok_and(|plan| plan.pins().all(|pin| pin.sha256.is_some()))
                 };
                 if changed && store.as_ref().is_none_or(pinned) {
@@ -64,21 +63,17 @@ pub fn matrix(config: &Config, asked: &Matrix) -> Result<Vec<MatrixEntry>> {
 
 impl MatrixEntry {
     fn selection(&self) -> Selection {
-        Selection {
-            flavor: Some(self.flavor),
-            source: Some(self.source),
-            platforms: vec![self.platform],
-            ..Selection::default()
-        }
+        Selection::of(self.source, self.flavor, self.platform)
     }
 }
 
 impl Matrix {
     fn jobs(&self, loaded: &LoadedRecipe, pinned: &[SourceKind]) -> Vec<MatrixEntry> {
         let recipe = &loaded.recipe;
-        let asked = [&self.platforms, &recipe.platforms].into_iter().find(|asked| !asked.is_empty());
-        let platforms =
-            Platform::ALL.into_iter().filter(|platform| asked.is_none_or(|asked| asked.contains(platform)));
+        let allowed = [&self.platforms, &recipe.platforms].into_iter().find(|allowed| !allowed.is_empty());
+        let platforms = Platform::ALL
+            .into_iter()
+            .filter(|platform| allowed.is_none_or(|allowed| allowed.contains(platform)));
         let named = if self.flavors.is_empty() { recipe.flavor.as_slice() } else { &self.flavors[..] };
         let flavors = Flavor::ALL.into_iter().filter(|flavor| named.is_empty() || named.contains(flavor));
         let jobs = iproduct!(flavors, platforms).map(|(flavor, platform)| MatrixEntry {
@@ -100,12 +95,12 @@ impl Matrix {
     }
 }
 
-/// The version, or a recipe file's path in the letters that a tag may have.
+/// The version, or a recipe file's path in the characters that a tag may have.
 pub(super) fn stem(loaded: &LoadedRecipe) -> String {
-    let name = match loaded.path {
-        Some(_) => Path::new(&loaded.name).with_extension("").display().to_string(),
-        None => return loaded.name.clone(),
-    };
-    let parts = name.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.' && letter != '_');
+    if loaded.path.is_none() {
+        return loaded.name.clone();
+    }
+    let name = Path::new(&loaded.name).with_extension("").display().to_string();
+    let parts = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '.' && c != '_');
     parts.map(|part| part.trim_matches('.')).filter(|part| !part.is_empty()).join("-")
 }

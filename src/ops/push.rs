@@ -1,4 +1,4 @@
-//! Pushing an image, with its SBOM and provenance.
+//! Pushes an image, with its SBOM and provenance.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,11 +8,10 @@ use itertools::Itertools;
 use oci_spec::image::{Digest, MediaType};
 use serde::Serialize;
 
-use super::cache_from::CacheFrom;
+use super::cache_from;
 use super::images::open_selected;
-use super::names::{filled, in_registry};
+use super::names::{Subject, filled, in_registry};
 use super::session::Session;
-use super::subject::Subject;
 use crate::assemble::{BuiltImage, LayerTag, assemble};
 use crate::audit::RecordedImage;
 use crate::cache::Check;
@@ -47,18 +46,15 @@ pub fn push(
 ) -> Result<Pushed> {
     match Subject::parse(name)? {
         Subject::Recipe(recipe) => {
-            let plans = CacheFrom::for_push(cache_from, attest).resolve(session, recipe, selection)?.plans;
+            let pushes_records = attest || cache_from.is_some();
+            let plans = cache_from::resolve(session, recipe, selection, cache_from, pushes_records)?.plans;
             let names =
                 names.iter().map(|name| filled(name, &plans[0].version, plans[0].flavor)).collect_vec();
             Ok(build_and_push(session, &plans, &names, attest)?.1)
         }
         Subject::Image(name) => {
-            ensure!(
-                cache_from.is_none(),
-                Exit::Usage(format!(
-                    "{name} is an image, which is built already; --cache-from is for a recipe"
-                ))
-            );
+            let message = format!("{name} is an image, which is built already; --cache-from is for a recipe");
+            ensure!(cache_from.is_none(), Exit::Usage(message));
             let references = parse(names)?;
             let image = open_selected(session, &name, selection)?;
             if let ImageName::Registry { reference, .. } = &name {

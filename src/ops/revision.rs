@@ -14,7 +14,7 @@ use crate::resolve::Need;
 use crate::sources::{IGNORE_FILES, base_image};
 use crate::util::{files, report};
 
-/// Where a checkout of cudaimg keeps what the binary has built in.
+/// A checkout of cudaimg keeps the built-in recipes and lock at these paths.
 const SHIPPED_RECIPES: &str = "recipes";
 const SHIPPED_LOCK: &str = "toolkits.lock";
 
@@ -22,10 +22,10 @@ const SHIPPED_LOCK: &str = "toolkits.lock";
 pub struct Revision {
     top: PathBuf,
     commit: String,
-    /// Only cudaimg's own repository knows the past of the shipped recipes.
+    /// Only cudaimg's own repository has the history of the shipped recipes.
     has_shipped: bool,
     files: HashMap<PathBuf, Option<Vec<u8>>>,
-    /// The pins then and now, by the user's lock that overrides the shipped ones.
+    /// The pins at the revision and now, for each user lock that overrides the shipped pins.
     locks: HashMap<Option<PathBuf>, (Lock, Lock)>,
 }
 
@@ -34,11 +34,10 @@ impl Revision {
         let top = git(Path::new("."), &["rev-parse", "--show-toplevel"])
             .context("--changed-since works only inside a git repository")?;
         let top = fs_err::canonicalize(top.trim_end().to_vec().into_path_buf()?)?;
-        let commit =
-            git(&top, &["rev-parse", "--verify", "--end-of-options", &format!("{revision}^{{commit}}")])
-                .with_context(|| {
-                    format!("git knows no commit {revision:?}; in a shallow clone, fetch it first")
-                })?;
+        let name = format!("{revision}^{{commit}}");
+        let commit = git(&top, &["rev-parse", "--verify", "--end-of-options", &name]).with_context(|| {
+            format!("git knows no commit {revision:?}; in a shallow clone, fetch it first")
+        })?;
         let has_shipped = top.join(SHIPPED_LOCK).is_file() && top.join(SHIPPED_RECIPES).is_dir();
         if !has_shipped {
             report::note(
@@ -49,9 +48,9 @@ impl Revision {
         Ok(Self { top, commit, has_shipped, files: HashMap::new(), locks: HashMap::new() })
     }
 
-    /// Whether a recipe file, a file that it copies, or a set of pins that `wanted` draws on has changed.
-    pub fn has_changed(&mut self, wanted: &ImageRequest, user_lock: Option<&Path>) -> Result<bool> {
-        for origin in &wanted.loaded.origins {
+    /// Whether a recipe file, a file that it copies, or a set of pins that `request` draws on has changed.
+    pub fn has_changed(&mut self, request: &ImageRequest, user_lock: Option<&Path>) -> Result<bool> {
+        for origin in &request.loaded.origins {
             let (path, now) = match origin {
                 RecipeFile::File(path) => (path.clone(), fs_err::read(path)?),
                 RecipeFile::Shipped(_) if !self.has_shipped => continue,
@@ -60,15 +59,15 @@ impl Revision {
                     recipe::shipped_file(name).unwrap_or_default().into(),
                 ),
             };
-            if self.file(&path).map(meaning) != Some(meaning(&now)) {
+            if self.file(&path).map(normalized) != Some(normalized(&now)) {
                 return Ok(true);
             }
         }
-        let layout = base_image::path_of(&wanted.base.image).and_then(Path::to_str);
+        let layout = base_image::path_of(&request.base.image).and_then(Path::to_str);
         // A layout's tag follows its last colon.
         let layout = layout.map(|place| place.rsplit_once(':').map_or(place, |(path, _)| path));
         let mut inputs =
-            wanted.loaded.recipe.files.iter().flat_map(inputs_of).chain(layout.map(PathBuf::from));
+            request.loaded.recipe.files.iter().flat_map(inputs_of).chain(layout.map(PathBuf::from));
         if inputs.any(|input| self.differs_on_disk(&input.to_string_lossy())) {
             return Ok(true);
         }
@@ -78,7 +77,7 @@ impl Revision {
             self.locks.insert(key.clone(), locks);
         }
         let (then, now) = &self.locks[&key];
-        let needs = Need::all([wanted]);
+        let needs = Need::all([request]);
         Ok(Need::excerpt(&needs, then) != Need::excerpt(&needs, now))
     }
 
@@ -90,9 +89,8 @@ impl Revision {
             // The file itself may have been deleted since.
             let mut folder = std::path::absolute(path)?;
             folder.pop();
-            then.overlay(
-                self.lock(&fs_err::canonicalize(folder)?.join(path.file_name().unwrap_or_default())),
-            );
+            let real = fs_err::canonicalize(folder)?.join(path.file_name().unwrap_or_default());
+            then.overlay(self.lock(&real));
         }
         Ok((then, now))
     }
@@ -127,14 +125,13 @@ fn inputs_of(file: &CopiedFile) -> impl Iterator<Item = PathBuf> {
     let followed = links.flat_map(|link| link.path().canonicalize());
     let followed = followed
         .filter(|real| !real.starts_with(&file.from) && (file.outside || real.starts_with(&file.folder)));
-    let ignore_files = IGNORE_FILES.map(|name| file.folder.join(name));
-    followed
-        .chain(ignore_files.into_iter().filter(|_| Path::new(&file.from).is_dir()))
-        .chain([PathBuf::from(&file.from)])
+    let ignore_files =
+        Path::new(&file.from).is_dir().then(|| IGNORE_FILES.map(|name| file.folder.join(name)));
+    followed.chain(ignore_files.into_iter().flatten()).chain([PathBuf::from(&file.from)])
 }
 
-/// A recipe less its comments and line ends. As numbers, 12.1 and 12.10 would be one, so digits stay as written.
-fn meaning(content: &[u8]) -> Option<serde_json::Value> {
+/// A recipe without its comments and line ends. Numbers stay as written, so that 12.1 and 12.10 differ.
+fn normalized(content: &[u8]) -> Option<serde_json::Value> {
     use toml::de::DeValue;
 
     fn plain(value: &DeValue) -> serde_json::Value {

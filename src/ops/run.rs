@@ -1,12 +1,13 @@
-//! Running a shell or a command in an image.
+//! Runs a shell or a command in an image.
 
 use anyhow::{Result, bail};
 
 use super::config::Config;
 use super::gpus::{ChosenGpus, GpuChoice};
 use super::session::Session;
-use super::target::{Needs, TargetRequest, open_runner};
+use super::target::TargetRequest;
 use crate::gpu::Selector;
+use crate::model::LayerForm;
 use crate::runner::{
     BlockedLibraries, Display, GpuRequest, InteractiveRun, Mps, RunOptions, Runner, RunnerKind, Target,
 };
@@ -17,7 +18,7 @@ pub struct Run {
     pub launch: Launch,
 }
 
-/// A command and how to start it, in whichever image.
+/// A command and its options, independent of the image.
 pub struct Launch {
     pub gpus: GpuChoice,
     pub command: Vec<String>,
@@ -27,8 +28,8 @@ pub struct Launch {
     pub display: bool,
 }
 
-/// A launch, with all that it needs of this machine.
-pub(super) struct Ready<'a> {
+/// A launch with its runner, cards, MPS and display.
+pub(super) struct PreparedLaunch<'a> {
     pub runner: Box<dyn Runner>,
     launch: &'a Launch,
     gpus: ChosenGpus,
@@ -37,34 +38,34 @@ pub(super) struct Ready<'a> {
 }
 
 impl Run {
-    /// Gives the command's exit status.
+    /// Returns the command's exit status.
     pub fn run(mut self, config: &Config) -> Result<i64> {
         self.target.check()?;
         self.launch.options.check()?;
         let session = Session::open(config)?;
-        let ready = self.launch.prepare(&session)?;
+        let launch = self.launch.prepare(&session)?;
         if self.launch.display {
             self.target.selection.add_gl();
         }
-        let target = self.target.load(&session, &*ready.runner, Needs::Files)?;
+        let target = self.target.load(&session, &*launch.runner, LayerForm::Tree)?;
         // A runner that reads the cache keeps it open itself.
         drop(session);
-        ready.warn_of_cards(&target);
-        ready.command(&target).run(&*ready.runner, &target)
+        launch.warn_of_cards(&target);
+        launch.command(&target).run(&*launch.runner, &target)
     }
 }
 
 impl Launch {
-    pub(super) fn prepare(&self, session: &Session) -> Result<Ready<'_>> {
-        let runner = open_runner(self.runner, session)?;
+    pub(super) fn prepare(&self, session: &Session) -> Result<PreparedLaunch<'_>> {
+        let runner = session.open_runner(self.runner)?;
         let gpus = self.gpus.choose(Selector::All)?;
         let ChosenGpus { host, cards, .. } = &gpus;
         if cards.is_empty() && self.mps {
             bail!(Exit::NotTried(
-                "--mps needs a GPU, and none is attached; `cudaimg doctor` says why".to_owned()
+                "--mps needs a GPU, and none is attached; `cudaimg doctor` says why".into()
             ));
         }
-        if cards.is_empty() && self.gpus.are_demanded() {
+        if cards.is_empty() && self.gpus.requires_gpu() {
             bail!(Exit::NotTried(if host.cards.is_empty() {
                 "this machine offers no GPU; `cudaimg doctor` says why".to_owned()
             } else {
@@ -77,11 +78,11 @@ impl Launch {
         let RunOptions { network, ipc, ports, .. } = &self.options;
         let network = network.as_deref().or(display.as_ref().and_then(Display::network));
         runner.check_options(network, ipc.as_deref(), ports)?;
-        Ok(Ready { runner, launch: self, gpus, mps, display })
+        Ok(PreparedLaunch { runner, launch: self, gpus, mps, display })
     }
 }
 
-impl Ready<'_> {
+impl PreparedLaunch<'_> {
     pub fn command(&self, target: &Target) -> InteractiveRun<'_> {
         let (launch, &ChosenGpus { ref host, ref cards, ordered }) = (self.launch, &self.gpus);
         InteractiveRun {
@@ -101,11 +102,11 @@ impl Ready<'_> {
         self.blocked(target).announce();
     }
 
-    /// Why a command that failed with this output says nothing of the version: the card was in the way.
+    /// Explains a failure that the card caused, and that therefore says nothing about the CUDA version.
     pub fn obstacle(&self, target: &Target, output: &str) -> Option<String> {
         let ChosenGpus { host, cards, .. } = &self.gpus;
         self.blocked(target).explain(output).or_else(|| {
-            let toolkit = target.toolkit.as_ref().filter(|_| self.launch.gpus.are_demanded())?;
+            let toolkit = target.toolkit.as_ref().filter(|_| self.launch.gpus.requires_gpu())?;
             cards.iter().find_map(|card| toolkit.obstacle(card, &host.driver))
         })
     }

@@ -7,11 +7,11 @@ use anyhow::Result;
 use super::config::Config;
 use crate::assemble::{BuiltImage, assemble};
 use crate::cache::{Check, Store};
-use crate::model::{ImageName, LoadedRecipe, Plan, Selection};
+use crate::model::{ImageName, LoadedRecipe, Plan, Selection, recipe};
 use crate::net::{BuildCache, Fetcher, Network, registry};
-use crate::oci::{self, DamagedBlob, Image};
+use crate::oci::{self, Image};
 use crate::resolve::{Resolved, resolve};
-use crate::runner::{Engine, LoadedImage, Runner};
+use crate::runner::{ChosenRunner, Engine, Runner, RunnerKind};
 use crate::util::report;
 
 pub struct Session {
@@ -38,6 +38,10 @@ impl Session {
         resolve(recipe, selection, self.config.locks(recipe)?, self.network())
     }
 
+    pub fn load_and_resolve(&self, recipe: &str, selection: &Selection) -> Result<Resolved> {
+        self.resolve(&recipe::load(recipe)?, selection)
+    }
+
     pub fn assemble(&self, plans: &[Plan], check: Check) -> Result<BuiltImage> {
         assemble(plans, self.network(), check, &|_, _| {})
     }
@@ -46,25 +50,11 @@ impl Session {
         Network { store: &self.store, cache: &self.cache, fetcher: &self.fetcher, registry: &self.registry }
     }
 
-    /// Loads the image of `plan`. Only the layers that are read are hashed, and a damaged one is made again.
-    pub fn load(
-        &self,
-        runner: &dyn Runner,
-        image: &Image,
-        plan: &Plan,
-        names: &[String],
-    ) -> Result<LoadedImage> {
-        match runner.load(image, plan.platform, names) {
-            Err(error) if error.is::<DamagedBlob>() => {
-                report::note("A layer in the cache is damaged, and is made again.");
-                runner.load(
-                    &self.assemble(std::slice::from_ref(plan), Check::Hash)?.image,
-                    plan.platform,
-                    names,
-                )
-            }
-            loaded => loaded,
-        }
+    /// With no `kind`, opens the first runner that works here.
+    pub fn open_runner(&self, kind: Option<RunnerKind>) -> Result<Box<dyn Runner>> {
+        let ChosenRunner { runner, fallback } = ChosenRunner::open(kind, &|| Ok(self.store.clone()))?;
+        fallback.iter().for_each(|fallback| report::note(fallback.news));
+        Ok(runner)
     }
 
     pub fn open_image(&self, name: &ImageName) -> Result<Image> {

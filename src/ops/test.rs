@@ -1,4 +1,4 @@
-//! Checking an image, compiling samples in it, and running them.
+//! Checks an image, compiles samples in it, and runs them.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,11 +8,13 @@ use itertools::Itertools;
 
 use super::config::Config;
 use super::gpus::{ChosenGpus, GpuChoice};
+use super::load::load_resolved;
+use super::names::Subject;
 use super::session::Session;
-use super::subject::Subject;
-use super::target::{Needs, TargetRequest, open_runner};
+use super::target::TargetRequest;
 use crate::gpu::{Card, Selector};
 use crate::gputest::{ImageChecks, SampleChoice, Suite, TestReport, TestRun};
+use crate::model::{Flavor, LayerForm, Selection, recipe};
 use crate::oci::{self, Image};
 use crate::runner::{Arch, ImageToolkit, Runner, RunnerKind, Target};
 use crate::util::{Exit, report};
@@ -33,11 +35,12 @@ impl Test {
     pub fn run(mut self, config: &Config) -> Result<TestReport> {
         self.check()?;
         let session = Session::open(config)?;
-        let runner = &*open_runner(self.runner, &session)?;
+        let runner = &*session.open_runner(self.runner)?;
         let ChosenGpus { host, cards, .. } = self.gpus.choose(Selector::Free)?;
-        let target = self.target.load(&session, runner, Needs::Digest)?;
+        // The report names the image's digest, for which the layers must be compressed.
+        let target = self.target.load(&session, runner, LayerForm::Blob)?;
         let suite = match Suite::carried_by(&target.image.labels)? {
-            Some(suite) => self.narrow(suite)?,
+            Some(suite) => self.choose_samples(suite)?,
             None => {
                 let suite = self.compile(&session, runner, &target, &cards)?;
                 if self.output.is_some() {
@@ -53,7 +56,7 @@ impl Test {
         run.run(if self.compile_only { &[] } else { &cards })
     }
 
-    /// Finds the mistakes that need no runner to be seen.
+    /// Finds the usage errors that show without a runner.
     pub(super) fn check(&mut self) -> Result<()> {
         self.target.check()?;
         self.output.as_deref().map(oci::check_output).transpose()?;
@@ -79,8 +82,8 @@ impl Test {
             format!("{} is not a CUDA image: neither its labels nor CUDA_VERSION name a version that `cudaimg list` has", target.name)
         })?;
         let architectures = self.architectures(&toolkit, cards)?;
-        let seen = ImageChecks::of(runner, target)?;
-        let checks = seen.findings(&toolkit);
+        let image_checks = ImageChecks::of(runner, target)?;
+        let checks = image_checks.findings(&toolkit);
 
         let (image, digest) = (target.name.clone(), target.digest.clone());
         let mut suite = Suite {
@@ -95,26 +98,50 @@ impl Test {
         };
         if choice.needs_compiler() {
             let toolkit = &suite.toolkit;
-            let (compiler, holds) = if seen.has_nvcc() {
-                (target.image.clone(), seen.as_compiler())
+            let (compiler, contents) = if image_checks.has_nvcc() {
+                (target.image.clone(), image_checks.as_compiler())
             } else {
-                let devel = self.target.load_compiler(session, runner, target, toolkit)?;
-                let holds = ImageChecks::of(runner, &devel)?.as_compiler();
-                (devel.image, holds)
+                let devel = self.load_compiler(session, runner, target, toolkit)?;
+                let contents = ImageChecks::of(runner, &devel)?.as_compiler();
+                (devel.image, contents)
             };
             let sources = session.store.writing(tempfile::tempdir_in(session.store.temp_dir()))?;
             let samples =
-                choice.stage(sources.path(), &toolkit.version, holds, &session.store, &session.fetcher)?;
+                choice.stage(sources.path(), &toolkit.version, contents, &session.store, &session.fetcher)?;
             suite.compile(runner, &compiler, sources.path(), samples)?;
         }
         for &(name, is_named) in &choice.frameworks {
-            if seen.has_module(name) {
+            if image_checks.has_module(name) {
                 suite.add_framework(runner, &target.image, name)?;
             } else if is_named {
                 suite.skip_framework(name);
             }
         }
         Ok(suite)
+    }
+
+    /// For a target without nvcc, loads an image with nvcc and the headers of the same components.
+    fn load_compiler(
+        &self,
+        session: &Session,
+        runner: &dyn Runner,
+        target: &Target,
+        toolkit: &ImageToolkit,
+    ) -> Result<Target> {
+        let (flavor, platforms) = (Some(Flavor::Devel), vec![target.image.platform]);
+        let mut selection = Selection { flavor, platforms, ..self.target.selection.clone() };
+        if !toolkit.components.is_empty() {
+            selection.components = [toolkit.components.as_slice(), &["nvcc".to_owned()]].concat();
+        }
+        let loaded = match Subject::parse(&self.target.name)? {
+            Subject::Recipe(name) => recipe::load(name)?,
+            Subject::Image(_) => recipe::load(&toolkit.version.series())?,
+        };
+        let source = selection.source.or(loaded.recipe.source);
+        if source.is_some_and(|source| loaded.recipe.fullest_flavor(source) < Flavor::Devel) {
+            selection.source = Some(loaded.recipe.best_source());
+        }
+        load_resolved(session, runner, &session.resolve(&loaded, &selection)?, LayerForm::Tree)
     }
 
     /// Makes the test image, and saves it if `-o` was given.
@@ -155,25 +182,19 @@ impl Test {
             return Ok(self.arch.iter().cloned().sorted().dedup().collect());
         }
         let of_cards = Arch::of_cards(&toolkit.support, cards);
-        // The oldest architecture's PTX is what the most cards can take.
+        // The most cards can run the oldest architecture's PTX.
         let is_unsure = of_cards.is_empty() || cards.iter().any(|card| card.capability.is_none());
         Ok(is_unsure.then(|| oldest.clone().into()).into_iter().chain(of_cards).dedup().collect())
     }
 
-    /// A test image's samples are compiled already, so only a choice among them is left.
-    pub(super) fn narrow(&self, mut suite: Suite) -> Result<Suite> {
-        ensure!(
-            self.arch.is_empty() && self.output.is_none(),
-            Exit::Usage(
-                "--arch and --output do not apply to a test image, which is compiled already".to_owned()
-            )
-        );
-        let held = suite.samples.iter().map(|(sample, _)| &sample.name).collect_vec();
-        if let Some(name) = self.samples.iter().find(|name| !held.contains(name)) {
-            bail!(Exit::Usage(format!(
-                "the test image has no sample `{name}`, only {}",
-                held.iter().join(", ")
-            )));
+    /// A test image's samples are compiled already, so the options can only choose among them.
+    pub(super) fn choose_samples(&self, mut suite: Suite) -> Result<Suite> {
+        let message = "--arch and --output do not apply to a test image, which is compiled already";
+        ensure!(self.arch.is_empty() && self.output.is_none(), Exit::Usage(message.into()));
+        let names = suite.samples.iter().map(|(sample, _)| &sample.name).collect_vec();
+        if let Some(name) = self.samples.iter().find(|name| !names.contains(name)) {
+            let names = names.iter().join(", ");
+            bail!(Exit::Usage(format!("the test image has no sample `{name}`, only {names}")));
         }
         suite.samples.retain(|(sample, _)| self.samples.is_empty() || self.samples.contains(&sample.name));
         Ok(suite)

@@ -1,28 +1,26 @@
-//! Compiling samples here, and running them on each kind of card in a Kubernetes cluster.
+//! Compiles samples here, and runs them on each kind of card in a Kubernetes cluster.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
 use super::config::Config;
-use super::names::in_registry;
+use super::names::{Subject, in_registry};
 use super::push;
 use super::session::Session;
-use super::subject::Subject;
-use super::target::{Needs, open_runner};
 use super::test::Test;
 use crate::gputest::{Cluster, ClusterChoice, ClusterRun, Suite, TestReport};
-use crate::model::Reference;
+use crate::model::{LayerForm, Reference};
 use crate::oci::{self, Image};
 use crate::util::{Exit, report};
 
 const TAG_DIGITS: usize = 12;
 
 pub struct TestInCluster {
-    /// The local half, whose runner compiles the samples.
+    /// The test whose runner compiles the samples on this machine.
     pub test: Test,
     pub cluster: ClusterChoice,
-    /// Where the test image goes.
+    /// The repository that the test image is pushed to.
     pub registry: String,
     pub start_limit: Duration,
 }
@@ -38,14 +36,14 @@ impl TestInCluster {
         );
         let cluster = Cluster::open(cluster)?;
         let session = Session::open(config)?;
-        // A wrong password shows before anything is compiled.
+        // Logging in first reports a wrong password before anything is compiled.
         drop(session.registry.start_push(std::slice::from_ref(&repository), &session.store)?);
 
         let (suite, image) = match saved_test_image(&session, &test.target.name)? {
-            Some((suite, image)) => (test.narrow(suite)?, image),
+            Some((suite, image)) => (test.choose_samples(suite)?, image),
             None => {
-                let runner = &*open_runner(test.runner, &session)?;
-                let target = test.target.load(&session, runner, Needs::Digest)?;
+                let runner = &*session.open_runner(test.runner)?;
+                let target = test.target.load(&session, runner, LayerForm::Blob)?;
                 let suite = test.compile(&session, runner, &target, &cluster.cards())?;
                 let image = test.test_image(&session, runner, &target, &suite)?;
                 (suite, image)
@@ -59,7 +57,7 @@ impl TestInCluster {
         let run = ClusterRun {
             cluster: &cluster,
             suite: &suite,
-            image: &pushed(&session, &image, repository)?,
+            image: &push_test_image(&session, &image, repository)?,
             platform: settings.architecture().to_string().parse()?,
             user: settings.config().as_ref().and_then(|config| config.user().as_deref()),
             time_limit: test.time_limit,
@@ -70,7 +68,7 @@ impl TestInCluster {
     }
 }
 
-/// Running one needs no local runner.
+/// Opens `name` if it is a saved test image, which needs no local runner.
 fn saved_test_image(session: &Session, name: &str) -> Result<Option<(Suite, Image)>> {
     let Subject::Image(name) = Subject::parse(name)? else { return Ok(None) };
     let image = session.open_image(&name)?;
@@ -84,16 +82,12 @@ fn saved_test_image(session: &Session, name: &str) -> Result<Option<(Suite, Imag
     Ok(Some((suite, image)))
 }
 
-/// Pushes the image, and gives its name by digest. A unique tag keeps it from the registry's garbage collection.
-fn pushed(session: &Session, image: &Image, mut name: Reference) -> Result<Reference> {
+/// Pushes the image, and returns its name by digest. A unique tag protects it from garbage collection.
+fn push_test_image(session: &Session, image: &Image, mut name: Reference) -> Result<Reference> {
     let digest = oci::digest_of(&image.root)?;
     name.tag.get_or_insert_with(|| format!("cudaimg-test-{:.TAG_DIGITS$}", digest.to_string()));
-    push::finish(
-        session,
-        session.registry.start_push(std::slice::from_ref(&name), &session.store)?,
-        image,
-        false,
-    )?;
+    let upload = session.registry.start_push(std::slice::from_ref(&name), &session.store)?;
+    push::finish(session, upload, image, false)?;
     report::note(format_args!("Pushed the test image as {name}"));
     Ok(Reference { tag: None, digest: Some(digest), ..name })
 }

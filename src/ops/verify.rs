@@ -1,4 +1,4 @@
-//! Rebuilding an image, to say whether it is what its recipe builds.
+//! Rebuilds an image, to tell whether its recipe gives the same image.
 
 use std::collections::BTreeSet;
 
@@ -8,8 +8,8 @@ use oci_spec::image::{Arch, Digest};
 use serde::Serialize;
 
 use super::config::Config;
+use super::names::image_name;
 use super::session::Session;
-use super::subject::image_name;
 use crate::audit::{self, Side, Verdict, Verification, record};
 use crate::cache::Check;
 use crate::model::{MAX_EPOCH, Plan, Platform, Selection, recipe};
@@ -22,7 +22,7 @@ pub struct Verified {
     pub verdict: Verdict,
     pub digest: Digest,
     pub rebuilt_digest: Digest,
-    /// The recipe that the image was held to. A shipped one comes with the options that were found for it.
+    /// The recipe that the image was compared with. A shipped recipe is followed by the options found for it.
     pub recipe: String,
     pub platforms: Vec<PlatformFinding>,
     /// Whether every platform of the image was checked.
@@ -37,7 +37,7 @@ pub struct PlatformFinding {
     pub finding: Verification,
 }
 
-/// With no recipe, the image is held to the shipped one of its version.
+/// With no recipe, the image is compared with the shipped recipe of its version.
 pub fn verify(config: &Config, name: &str, recipe: Option<&str>, selection: &Selection) -> Result<Verified> {
     let session = Session::open(config)?;
     let image = session.open_image(&image_name(name)?)?;
@@ -47,10 +47,10 @@ pub fn verify(config: &Config, name: &str, recipe: Option<&str>, selection: &Sel
     let platforms = variants.iter().map(|(platform, _)| *platform).collect();
     let selection = &Selection { platforms, ..selection.clone() };
     let (mut plans, recipe) = match recipe {
-        Some(recipe) => (session.resolve(&recipe::load(recipe)?, selection)?.plans, recipe.to_owned()),
-        None => shipped_plans(&session, &sides, selection).map_err(untrusted)?,
+        Some(recipe) => (session.load_and_resolve(recipe, selection)?.plans, recipe.to_owned()),
+        None => shipped_plans(&session, &sides, selection).map_err(not_verified)?,
     };
-    // No recipe says when an image was built.
+    // A recipe has no build time, so the image's own is used.
     if source_date_epoch()?.is_none()
         && let Ok(Some(recorded)) = record::recorded_plan(sides[0])
     {
@@ -74,7 +74,7 @@ pub fn verify(config: &Config, name: &str, recipe: Option<&str>, selection: &Sel
 }
 
 /// The image of each platform that is asked for, in the order in which a build lists them.
-fn variants(image: &Image, asked: &[Platform]) -> Result<Vec<(Platform, Variant)>> {
+fn variants(image: &Image, selected: &[Platform]) -> Result<Vec<(Platform, Variant)>> {
     let mut variants = Vec::new();
     for variant in image.variants()? {
         let named = audit::platform_name(&variant);
@@ -87,20 +87,21 @@ fn variants(image: &Image, asked: &[Platform]) -> Result<Vec<(Platform, Variant)
         let may_be_taken = |platform: &Platform| {
             listed.is_none_or(|listed| *listed == platform.oci_arch() || matches!(listed, Arch::Other(_)))
         };
-        if asked.is_empty() || asked.iter().any(may_be_taken) {
+        if selected.is_empty() || selected.iter().any(may_be_taken) {
             variants.push((named.parse().context("cudaimg cannot have built this image")?, variant));
         }
     }
     variants.sort_by_key(|(platform, _)| *platform);
     let platforms: BTreeSet<Platform> = variants.iter().map(|(platform, _)| *platform).collect();
     ensure!(platforms.len() == variants.len(), "the index lists one platform twice, which no build does");
-    let lacking = asked.iter().filter(|platform| !platforms.contains(platform)).join(", ");
+    let lacking = selected.iter().filter(|platform| !platforms.contains(platform)).join(", ");
     ensure!(lacking.is_empty(), "the image has no {lacking}");
     ensure!(!variants.is_empty(), "the index lists no image");
     Ok(variants)
 }
 
-/// The plans of the shipped recipe that has the image's records, and that recipe with its options.
+/// Finds the options with which a shipped recipe gives the image's records. Returns the plans, and the
+/// recipe's name with those options.
 fn shipped_plans(session: &Session, sides: &[Side], given: &Selection) -> Result<(Vec<Plan>, String)> {
     let record_of = |side: &Side| {
         anyhow::Ok(record::recorded_plan(*side)?.context("the image carries no record of a recipe")?.record)
@@ -135,7 +136,7 @@ fn shipped_plans(session: &Session, sides: &[Side], given: &Selection) -> Result
     Ok((plans, format!("{}{options}", loaded.name)))
 }
 
-fn untrusted(error: anyhow::Error) -> anyhow::Error {
+fn not_verified(error: anyhow::Error) -> anyhow::Error {
     if error.is::<Exit>() {
         return error;
     }

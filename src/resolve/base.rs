@@ -1,4 +1,4 @@
-//! Whether a base can serve the toolkit and the rest of a recipe.
+//! Checks that a base can serve the toolkit and the rest of a recipe.
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
@@ -8,15 +8,14 @@ use crate::net::Network;
 use crate::sources::{ImageSystem, base_image, chosen_compiler};
 use crate::util::report;
 
-/// Fills in what the base's image says of itself, and drops the packages that it has no need of or cannot get.
-pub fn describe(wanted: &mut ImageRequest, lock: &Lock, network: Network) -> Result<()> {
-    let base = &mut wanted.base;
-    let Some(image) = base.image.as_ref().map(|image| base_image::pinned(image, lock)).transpose()?.flatten()
-    else {
-        return Ok(());
-    };
-    let system = ImageSystem::of(&image, base_image::path_of(&base.image), wanted.platform, network)?;
-    let max = wanted.loaded.gcc_max();
+/// Reads the base image's compiler, C library and archive into the request. Drops the packages that the
+/// image has already or cannot get.
+pub fn describe(request: &mut ImageRequest, lock: &Lock, network: Network) -> Result<()> {
+    let base = &mut request.base;
+    let Some(name) = &base.image else { return Ok(()) };
+    let Some(image) = base_image::pinned(name, lock)? else { return Ok(()) };
+    let system = ImageSystem::of(&image, base_image::path_of(&base.image), request.platform, network)?;
+    let max = request.loaded.gcc_max();
     let has_compiler = system.gcc.as_ref().is_some_and(|gcc| max.is_none_or(|max| gcc.is_within(&max)));
     base.leave_out(|name| has_compiler && name.starts_with(COMPILER) || system.has_make && name == "make");
     if system.archive.is_none() {
@@ -24,36 +23,31 @@ pub fn describe(wanted: &mut ImageRequest, lock: &Lock, network: Network) -> Res
             base.package_groups.iter().all(|(group, _)| group != OWN_PACKAGES),
             system.refusal_of_packages()
         );
-        // One that is too new has a warning of its own.
+        // A compiler that is too new gets its own warning.
         base.leave_out(|name| system.gcc.is_some() && name.starts_with(COMPILER));
         let lacking = base.leave_out(|_| true);
         let lacking =
             lacking.iter().map(|name| name.replace(COMPILER, "g++").replace("g++-", "g++ up to ")).join(", ");
         if !lacking.is_empty() {
-            report::warn(format_args!(
-                "{}, so the image lacks {lacking}; install them in the base",
-                system.no_archive()
-            ));
+            let cause = system.no_archive();
+            report::warn(format_args!("{cause}, so the image lacks {lacking}; install them in the base"));
         }
     }
-    (base.spec.gcc, base.spec.glibc) =
-        (system.gcc.or(base.spec.gcc.take()), system.glibc.or(base.spec.glibc.take()));
+    base.spec.gcc = system.gcc.or(base.spec.gcc.take());
+    base.spec.glibc = system.glibc.or(base.spec.glibc.take());
     base.spec.archive = system.archive;
     Ok(())
 }
 
-/// What will not work on this base, or was asked for in vain.
-pub fn warnings(wanted: &ImageRequest, lock: &Lock) -> Vec<String> {
-    let ImageRequest { loaded, base, components, .. } = wanted;
-    let mut warnings = if components.contains("nvcc") { compiler_faults(wanted, lock) } else { Vec::new() };
+/// Warnings of what will not work on this base, or has no effect on it.
+pub fn warnings(request: &ImageRequest, lock: &Lock) -> Vec<String> {
+    let ImageRequest { loaded, base, components, .. } = request;
+    let mut warnings = if components.contains("nvcc") { compiler_faults(request, lock) } else { Vec::new() };
     for (name, addon) in loaded.components().iter().filter(|(name, _)| components.contains(*name)) {
-        if addon.is_addon()
-            && addon.own_source().is_none()
-            && addon.paths.is_empty()
-            && !base.spec.packages.contains_key(name)
-        {
-            warnings
-                .push(format!("`{name}` adds nothing, since the base {} has no packages for it", base.name));
+        let is_only_packages = addon.is_addon() && addon.own_source().is_none() && addon.paths.is_empty();
+        if is_only_packages && !base.spec.packages.contains_key(name) {
+            let base = &base.name;
+            warnings.push(format!("`{name}` adds nothing, since the base {base} has no packages for it"));
         }
     }
     if loaded.recipe.security_updates == Some(true)
@@ -65,25 +59,22 @@ pub fn warnings(wanted: &ImageRequest, lock: &Lock) -> Vec<String> {
     warnings
 }
 
-fn compiler_faults(wanted: &ImageRequest, lock: &Lock) -> Vec<String> {
-    let ImageRequest { loaded, base, .. } = wanted;
+fn compiler_faults(request: &ImageRequest, lock: &Lock) -> Vec<String> {
+    let ImageRequest { loaded, base, .. } = request;
     let (series, mut faults) = (loaded.version.series(), Vec::new());
     let remedy = "choose an older --base, or a newer CUDA";
     if let Some(max) = loaded.gcc_max() {
-        if base.compiler().is_some() && chosen_compiler(wanted, lock).is_none() {
-            faults.push(format!(
-                "nvcc {series} needs gcc {max} or older, and the base's archive has none; {remedy}"
-            ));
-        } else if let Some(gcc) =
-            base.spec.gcc.as_ref().filter(|gcc| base.compiler().is_none() && !gcc.is_within(&max))
-        {
-            faults.push(format!(
-                "nvcc {series} needs gcc {max} or older, and the base has gcc {gcc}; {remedy}"
-            ));
+        let needs = format!("nvcc {series} needs gcc {max} or older");
+        if base.compiler().is_some() {
+            if chosen_compiler(request, lock).is_none() {
+                faults.push(format!("{needs}, and the base's archive has none; {remedy}"));
+            }
+        } else if let Some(gcc) = base.spec.gcc.as_ref().filter(|gcc| !gcc.is_within(&max)) {
+            faults.push(format!("{needs}, and the base has gcc {gcc}; {remedy}"));
         }
     }
-    if let Some((glibc, max)) =
-        base.spec.glibc.as_ref().zip(loaded.recipe.host.glibc_max.as_ref()).filter(|(glibc, max)| glibc > max)
+    if let (Some(glibc), Some(max)) = (&base.spec.glibc, &loaded.recipe.host.glibc_max)
+        && glibc > max
     {
         faults.push(format!(
             "nvcc {series} will not compile on this base: its headers clash with those of glibc {glibc}, and need {max} or older; {remedy}"

@@ -13,16 +13,16 @@ const MAX_FOLDER_CHARS: usize = 18;
 const HASH_CHARS: usize = 8;
 
 pub struct DefaultName {
-    /// The same in every folder, so that scripts can rely on it: `cudaimg:9.1-devel`.
+    /// The name is the same in every folder, so that scripts can rely on it: `cudaimg:9.1-devel`.
     pub plain: String,
     /// For a user's recipe or program: `plain` plus its folder's name and a hash of its path.
     pub of_project: Option<String>,
 }
 
 impl DefaultName {
-    pub fn of(wanted: &ImageRequest, selection: &Selection) -> Self {
-        let plain = format!("cudaimg:{:.MAX_TAG_CHARS$}", as_tag(&words(wanted, selection).join("-")));
-        let own_files = [&wanted.loaded.path, &selection.app].into_iter().flatten();
+    pub fn of(request: &ImageRequest, selection: &Selection) -> Self {
+        let plain = format!("cudaimg:{:.MAX_TAG_CHARS$}", as_tag(&words(request, selection).join("-")));
+        let own_files = [&request.loaded.path, &selection.app].into_iter().flatten();
         let own_files = own_files.filter_map(|path| path.canonicalize().ok()).collect_vec();
         let of_project = own_files.first().map(|first| {
             let folder = first.parent().and_then(Path::file_name).unwrap_or_default();
@@ -40,26 +40,16 @@ impl DefaultName {
 }
 
 /// The parts of the tag. Each selection adds one, so that a reduced image never takes the full image's tag.
-fn words(wanted: &ImageRequest, selection: &Selection) -> Vec<String> {
+fn words(request: &ImageRequest, selection: &Selection) -> Vec<String> {
     let stem = |path: &Path| Some(path.file_stem()?.to_string_lossy().into_owned());
-    let mut words = vec![wanted.loaded.version.series(), wanted.flavor.name().to_owned()];
-    words.extend(wanted.loaded.path.as_deref().and_then(stem));
+    let mut words = vec![request.loaded.version.series(), request.flavor.name().to_owned()];
+    words.extend(request.loaded.path.as_deref().and_then(stem));
     words.extend(selection.components.iter().chain(&selection.with).cloned());
-    words.extend(
-        selection
-            .source
-            .filter(|&source| {
-                source
-                    != wanted.loaded.recipe.source_for(
-                        wanted.flavor,
-                        wanted.platform,
-                        &selection.preferred_sources,
-                    )
-            })
-            .map(|source| source.name().to_owned()),
-    );
+    let usual =
+        request.loaded.recipe.source_for(request.flavor, request.platform, &selection.preferred_sources);
+    words.extend(selection.source.filter(|&source| source != usual).map(|source| source.name().to_owned()));
     words.extend(selection.from.iter().any(|path| path.is_dir()).then(|| "installed".to_owned()));
-    words.extend(selection.base.is_some().then(|| wanted.base.name.to_string()));
+    words.extend(selection.base.is_some().then(|| request.base.name.to_string()));
     words.extend(selection.app.as_deref().and_then(stem));
     if let [only] = selection.platforms[..]
         && only != Platform::host()

@@ -1,35 +1,35 @@
-//! From a request to its pins: the system first, so that what is wrong with it is said before the toolkit is downloaded.
+//! Pins a request. The system goes first, so that its faults are reported before the toolkit is downloaded.
 
 use anyhow::Result;
 
 use super::base;
 use super::pins::Need;
-use super::pins::first_use::{self, first_use};
+use super::pins::first_use::{pin_on_first_use, warn_of_stale_lock};
 use crate::model::{ImageRequest, Locks};
 use crate::net::{BuildCache, Missing, Network};
 use crate::util::report;
 
-/// Makes the pins that `wanted` lacks. Offline, the result lists what was missing for them.
-pub fn pin(locks: &mut Locks, wanted: &mut ImageRequest, network: Network) -> Result<Missing> {
+/// Makes the pins that `request` lacks. Offline, the result lists what was missing for them.
+pub fn pin(locks: &mut Locks, request: &mut ImageRequest, network: Network) -> Result<Missing> {
     let mut missing = Missing::default();
-    if wanted.base.is_undescribed() {
-        missing = first_use(locks, wanted, |need| matches!(need, Need::Image(..)), network)?;
-        let (undescribed, lock) = (wanted.clone(), locks.merged());
-        missing.note(base::describe(wanted, lock, network))?;
-        // Pins outlast this build, so none may rest on what `--cache-from` says of the base.
-        let is_open = |need: &Need| need.is_system_packages() && !matches!(need.missing(lock), Ok(None));
-        if network.cache.has_used_remote() && Need::all([&*wanted]).iter().any(is_open) {
-            *wanted = undescribed;
-            base::describe(wanted, lock, Network { cache: &BuildCache::new(network.store), ..network })?;
+    if request.base.is_undescribed() {
+        missing = pin_on_first_use(locks, request, |need| matches!(need, Need::Image(..)), network)?;
+        let (undescribed, lock) = (request.clone(), locks.merged());
+        missing.note(base::describe(request, lock, network))?;
+        // Pins outlast this build, so they must not rely on the base's files from `--cache-from`.
+        let is_unpinned = |need: &Need| need.is_system_packages() && !matches!(need.missing(lock), Ok(None));
+        if network.cache.has_used_remote() && Need::all([&*request]).iter().any(is_unpinned) {
+            *request = undescribed;
+            base::describe(request, lock, Network { cache: &BuildCache::new(network.store), ..network })?;
         }
     }
-    missing.0.extend(first_use(locks, wanted, |need| !matches!(need, Need::Toolkit(..)), network)?.0);
+    missing.0.extend(pin_on_first_use(locks, request, |need| !matches!(need, Need::Toolkit(..)), network)?.0);
     let lock = locks.merged();
-    *wanted = wanted.with_python_components(lock)?;
-    first_use::warn_of_stale_lock(locks, wanted);
+    *request = request.with_python_components(lock)?;
+    warn_of_stale_lock(locks, request);
     if missing.0.is_empty() {
-        base::warnings(wanted, lock).into_iter().for_each(report::warn);
+        base::warnings(request, lock).into_iter().for_each(report::warn);
     }
-    missing.0.extend(first_use(locks, wanted, |need| matches!(need, Need::Toolkit(..)), network)?.0);
+    missing.0.extend(pin_on_first_use(locks, request, |need| matches!(need, Need::Toolkit(..)), network)?.0);
     Ok(missing)
 }

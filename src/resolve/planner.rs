@@ -9,11 +9,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::program::library_inputs;
-use super::python_toolkit::{overruled_releases, take_over};
+use super::python_toolkit::{overruled_releases, use_python_wheels};
 use super::secrets;
 use crate::cache::Store;
 use crate::model::{
-    App, BaseImage, Component, DEFAULT_EPOCH, ImagePath, ImageRequest, LAYER_FORMAT, Local, Locations, Lock,
+    App, Component, DEFAULT_EPOCH, ImagePath, ImageRequest, LAYER_FORMAT, LayerForm, Local, Locations, Lock,
     MAX_EPOCH, Plan, PlannedFile, Platform, RECORD_FORMAT, Recipe, Record, Settings, SourceKind, System,
     Toolkit, Version, toolkit_root,
 };
@@ -27,13 +27,9 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
     let components: BTreeMap<String, Component> = filled(&loaded.components(), request)?;
     let mut local = BTreeMap::new();
     let system = system(request, lock)?;
-    local.extend(
-        system
-            .image
-            .as_ref()
-            .map(BaseImage::digest)
-            .zip(base_image::path_of(&base.image).map(Path::to_owned)),
-    );
+    if let (Some(image), Some(path)) = (&system.image, base_image::path_of(&base.image)) {
+        local.insert(image.digest(), path.to_owned());
+    }
 
     let (mut inputs, mut layouts) = (Vec::new(), BTreeMap::new());
     for (kind, given) in request.components_by_source() {
@@ -48,10 +44,9 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
     let mut warnings = Vec::new();
     let (python, mut selected) = (python::pinned(request, lock)?, request.components.clone());
     if let Some(python) = &python {
-        selected = take_over(&mut inputs, python, request, &components, lock);
-        layouts
-            .entry(SourceKind::Wheels)
-            .or_insert(filled(loaded.recipe.layout(SourceKind::Wheels), request)?);
+        selected = use_python_wheels(&mut inputs, python, request, &components, lock);
+        let layout = filled(loaded.recipe.layout(SourceKind::Wheels), request)?;
+        layouts.entry(SourceKind::Wheels).or_insert(layout);
         warnings.extend(overruled_releases(python, request, &components));
     }
     let output = request.output.as_deref();
@@ -98,22 +93,14 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
         settings,
         app,
     };
-    let archive = base.spec.archive.clone().unwrap_or_default();
     let locations = Locations {
         recipe: Some(loaded.clone()),
-        archive,
+        archive: base.spec.archive.clone().unwrap_or_default(),
         python: request.python.clone(),
         local,
         output: request.output.clone(),
     };
-    Ok(Plan {
-        record,
-        locations,
-        components,
-        named: request.named.clone(),
-        warnings,
-        form: Default::default(),
-    })
+    Ok(Plan { record, locations, components, named: request.named.clone(), warnings, form: LayerForm::Blob })
 }
 
 pub fn source_date_epoch() -> Result<Option<u64>> {
@@ -144,7 +131,7 @@ fn system(request: &ImageRequest, lock: &Lock) -> Result<System> {
     })
 }
 
-/// nvcc and PATH prefer the links in the toolkit, so they hold beside a newer compiler too.
+/// nvcc and PATH prefer the links in the toolkit, so they work beside a newer compiler too.
 fn compiler_links(version: &str) -> impl Iterator<Item = (String, String)> {
     let names = [("gcc", "gcc"), ("g++", "g++"), ("cc", "gcc"), ("c++", "g++")];
     let links = ["{root}/bin", "/usr/bin"].into_iter().cartesian_product(names);
@@ -186,8 +173,9 @@ pub fn filled_for<T: Serialize + DeserializeOwned>(
         ("{lib}", platform.cuda_lib().to_owned()),
     ];
     // No value needs escaping, and in JSON these braces can only stand inside strings.
-    let json = values
-        .iter()
-        .fold(serde_json::to_string(part)?, |json, (placeholder, value)| json.replace(placeholder, value));
+    let mut json = serde_json::to_string(part)?;
+    for (placeholder, value) in values {
+        json = json.replace(placeholder, &value);
+    }
     Ok(serde_json::from_str(&json)?)
 }

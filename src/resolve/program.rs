@@ -1,4 +1,4 @@
-//! Reads what `--app` names.
+//! Reads the program or folder that `--app` names.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
@@ -18,8 +18,8 @@ pub fn read_program(path: &Path, output: Option<&Path>, store: &Store) -> Result
     let to = ImagePath::new(APP_FOLDER)?.join(name.as_bytes())?;
     let mut binaries = BTreeMap::new();
     for (inside, _) in listing.entries().filter(|(_, meta)| matches!(meta.kind, Kind::File { .. })) {
-        if let Some(elf) = ElfInfo::of_file(&listing.on_disk(inside))? {
-            let file = listing.on_disk(inside);
+        let file = listing.on_disk(inside);
+        if let Some(elf) = ElfInfo::of_file(&file)? {
             ensure!(!elf.partial, "{} is cut short or damaged; compile or copy it again", file.display());
             binaries.insert(to.join(inside.as_bytes())?, Binary { file, elf });
         }
@@ -30,11 +30,11 @@ pub fn read_program(path: &Path, output: Option<&Path>, store: &Store) -> Result
         path.display(),
         if path.is_dir() { "holds none" } else { "is not one" }
     );
-    let is_brought = |name: &str| listing.entries().any(|(inside, _)| inside.name() == name.as_bytes());
-    let libraries = search_path::find(binaries.values().cloned().collect(), is_brought)?;
+    let is_bundled = |name: &str| listing.entries().any(|(inside, _)| inside.name() == name.as_bytes());
+    let libraries = search_path::find(binaries.values().cloned().collect(), is_bundled)?;
     let needed = binaries.values().chain(libraries.values()).flat_map(|binary| binary.elf.needed.clone());
     let mut needed = BTreeSet::from_iter(needed);
-    needed.retain(|name| !is_brought(name) && !libraries.contains_key(name));
+    needed.retain(|name| !is_bundled(name) && !libraries.contains_key(name));
     let programs = binaries.into_iter().filter(|(_, binary)| binary.elf.is_program);
     Ok(Program {
         path: path.to_owned(),

@@ -1,4 +1,4 @@
-//! One copy of CUDA: NVIDIA's wheels among the Python packages take the place of the toolkit's own downloads.
+//! Keeps one copy of CUDA: NVIDIA's wheels among the Python packages replace the toolkit's own downloads.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,8 +8,8 @@ use crate::model::{
     Component, Flavor, ImageRequest, Input, Lock, Pin, Python, SourceKind, Table, Version, lock,
 };
 
-/// Changes `inputs`, and gives all the components that the image then holds.
-pub fn take_over(
+/// Puts the Python packages' NVIDIA wheels into `inputs`, and returns all the components of the image.
+pub fn use_python_wheels(
     inputs: &mut Vec<Input>,
     python: &Python,
     request: &ImageRequest,
@@ -20,21 +20,22 @@ pub fn take_over(
     let toolkit_wheels =
         lock.set(Table::Wheels, &lock::release_set(&request.loaded.version, request.platform));
     for (name, component) in components {
-        let brought = component.wheels.iter().filter_map(|wheel| python.wheel(wheel)).cloned().collect_vec();
+        let installed =
+            component.wheels.iter().filter_map(|wheel| python.wheel(wheel)).cloned().collect_vec();
         let is_for_building = component.flavor == Some(Flavor::Devel);
-        if brought.is_empty()
+        if installed.is_empty()
             || is_for_building && request.flavor != Flavor::Devel && !selected.contains(name)
         {
             continue;
         }
         if selected.insert(name.clone()) {
-            inputs.push(Input::new(SourceKind::Wheels, Some(name), brought));
+            inputs.push(Input::new(SourceKind::Wheels, Some(name), installed));
             continue;
         }
         let pin_of = |wheel: &String| python.wheel(wheel).or(toolkit_wheels.get(wheel)).cloned();
         let wheels =
             Input::new(SourceKind::Wheels, Some(name), component.wheels.iter().filter_map(pin_of).collect());
-        // The other sources have more to build with than the wheels do, such as static libraries, so they keep that half.
+        // The other sources have more development files than the wheels, such as static libraries, so those stay.
         let is_from_wheels = component.own_source().unwrap_or(request.source) == SourceKind::Wheels;
         let has_libraries = !component.loads.is_empty();
         if is_from_wheels || is_for_building && has_libraries {
@@ -47,7 +48,7 @@ pub fn take_over(
     selected
 }
 
-/// A warning for each add-on whose release was chosen in vain.
+/// Warns of each add-on whose chosen release the Python packages override.
 pub fn overruled_releases(
     python: &Python,
     request: &ImageRequest,

@@ -1,4 +1,4 @@
-//! From a recipe to its plans, in one pass: choose, pin, and look the pins up.
+//! Turns a recipe into plans: makes the requests, pins them, and looks the pins up.
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -18,13 +18,13 @@ use crate::util::report;
 pub struct Resolved {
     /// `9.1`, or the path of a user's file.
     pub recipe: String,
-    /// What the image is called unless `-t` says otherwise: `cudaimg:9.1-devel`.
+    /// The image's name unless `-t` gives one.
     pub name: DefaultName,
-    /// One for each platform; never empty.
+    /// A plan for each platform; never empty.
     pub plans: Vec<Plan>,
-    /// What another machine would need as `--lock`, if any pin came from this user's own lock.
+    /// The pins that another machine needs as `--lock`, if any came from this user's own lock.
     pub private_pins: Option<Lock>,
-    /// What the image lacks that users may expect, a sentence each.
+    /// A sentence for each thing that the image lacks and users may expect.
     pub lacking: Vec<String>,
 }
 
@@ -52,7 +52,8 @@ pub fn resolve(
     let lock = locks.merged();
     if !missing.0.is_empty() {
         // Offline, the error lists the missing files beside the missing pins.
-        let plans: Vec<_> = requests.iter().map(|it| partial_plan(it, lock, network.store)).try_collect()?;
+        let plans: Vec<_> =
+            requests.iter().map(|request| partial_plan(request, lock, network.store)).try_collect()?;
         missing.note(fetch_inputs(&plans, network))?;
         return Err(missing.into());
     }

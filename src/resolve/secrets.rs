@@ -7,7 +7,7 @@ use crate::model::Settings;
 use crate::util::secrets::{holds_secret, is_secret};
 use crate::util::text::{printable, quoted};
 
-/// Stops at a password or token in an image's settings. The message names its place and never shows it.
+/// Fails on a password or token in an image's settings. The message names its place and never shows it.
 pub fn check_settings(settings: &Settings) -> Result<()> {
     let tables = [("env", &settings.env), ("labels", &settings.labels)];
     let named = tables.into_iter().flat_map(|(table, values)| {
@@ -20,9 +20,10 @@ pub fn check_settings(settings: &Settings) -> Result<()> {
         words.iter().any(|word| holds_secret(word))
             || words.len() > 1 && holds_secret(&words.iter().map(quoted).join(" "))
     };
-    let command = match has_secret(&[&settings.entrypoint]) {
-        true => Some("`entrypoint`"),
-        false => has_secret(&[&settings.entrypoint, &settings.cmd]).then_some("`cmd`"),
+    let command = if has_secret(&[&settings.entrypoint]) {
+        Some("`entrypoint`")
+    } else {
+        has_secret(&[&settings.entrypoint, &settings.cmd]).then_some("`cmd`")
     };
     let places = named.chain(command.map(str::to_owned)).join(", ");
     if !places.is_empty() {

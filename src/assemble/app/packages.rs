@@ -1,4 +1,4 @@
-//! What an `--app` image holds of packages besides libraries, and the licences of all that it holds.
+//! The package data and the licences that an `--app` image holds besides libraries.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,23 +10,23 @@ use crate::assemble::builder::Builder;
 use crate::assemble::libraries::LibraryResolver;
 use crate::assemble::stack::Stack;
 use crate::model::{App, ImagePath, OWN_PACKAGES, Plan};
-use crate::oci::{Blobs, Tree, layer};
+use crate::oci::{Layer, Tree};
 use crate::sources::{UnpackedGroup, UnpackedPackage};
 
 const DATA_FOLDERS: [&str; 2] = ["/etc/", "/usr/share/"];
 
-/// Adds every file of the listed packages, and the data of the packages that came with them.
-/// Gives the names of the packages that had any.
+/// Adds every file of the listed packages, and the data of their dependencies.
+/// Returns the names of the packages that had such files.
 pub fn add_listed(
-    needs: &mut LibraryResolver,
+    resolver: &mut LibraryResolver,
     builder: &Builder,
     plan: &Plan,
     app: &App,
     whole: &Stack,
 ) -> Result<BTreeSet<String>> {
-    let mut held = BTreeSet::new();
+    let mut with_files = BTreeSet::new();
     if app.packages.is_empty() {
-        return Ok(held);
+        return Ok(with_files);
     }
     let own_group = plan.system.package_groups.iter().filter(|group| group.name == OWN_PACKAGES);
     let dependencies = own_group.flat_map(|group| &group.pins).map(|pin| &pin.name);
@@ -34,18 +34,17 @@ pub fn add_listed(
         let is_listed = app.packages.contains(&name);
         let why = format!("{} of the package {name}", if is_listed { "part" } else { "data" });
         let is_data = |path: &[u8]| DATA_FOLDERS.iter().any(|folder| path.starts_with_str(folder));
-        let files_before = needs.files.len();
-        for path in
-            list.lines().filter(|path| !path.starts_with(b"/usr/share/doc") && (is_listed || is_data(path)))
-        {
-            needs.add(&ImagePath::new(path)?, &why);
+        let files_before = resolver.files.len();
+        let paths = list.lines().filter(|path| !path.starts_with(b"/usr/share/doc"));
+        for path in paths.filter(|path| is_listed || is_data(path)) {
+            resolver.add(&ImagePath::new(path)?, &why);
         }
-        held.extend((needs.files.len() > files_before).then_some(name));
+        with_files.extend((resolver.files.len() > files_before).then_some(name));
     }
-    Ok(held)
+    Ok(with_files)
 }
 
-/// dpkg's list of each package's files. A layer is read once, however many of the lists it has.
+/// Reads dpkg's list of each package's files. Each layer is read at most once.
 fn file_lists(
     builder: &Builder,
     whole: &Stack,
@@ -57,12 +56,9 @@ fn file_lists(
         names.contains(&name).then_some(name)
     };
     let mut lists = BTreeMap::new();
-    for holder in
-        whole.layers.iter().filter(|layer| layer.nodes.iter().any(|(path, _)| package_of(path).is_some()))
-    {
-        builder.network.cache.pull_into_cache(&holder.descriptor())?;
-        layer::ensure_intact(builder.store, holder)?;
-        layer::visit(builder.store, holder, &mut |entry| {
+    let has_list = |layer: &&Layer| layer.nodes.iter().any(|(path, _)| package_of(path).is_some());
+    for layer in whole.layers.iter().filter(has_list) {
+        builder.visit_layer(layer, &mut |entry| {
             if let Some(name) = package_of(&entry.path) {
                 lists.insert(name, entry.read_all()?);
             }
@@ -72,34 +68,33 @@ fn file_lists(
     Ok(lists)
 }
 
-/// Adds the licences of all that is held, and gives the packages that any file comes from.
+/// Adds the licences of the chosen files, and returns the packages that those files come from.
 pub fn add_licences<'a>(
-    needs: &mut LibraryResolver,
+    resolver: &mut LibraryResolver,
     plan: &Plan,
     whole: &'a Stack,
     tree: &Tree,
     with_data: &BTreeSet<String>,
 ) -> Result<Vec<&'a UnpackedPackage>> {
     let packages = whole.installed.iter().flat_map(UnpackedGroup::packages);
-    let packages = packages
-        .filter(|package| {
-            with_data.contains(&package.name)
-                || package.libraries.iter().any(|path| needs.files.contains_key(path))
-        })
-        .collect_vec();
+    let is_used = |package: &&UnpackedPackage| {
+        with_data.contains(&package.name)
+            || package.libraries.iter().any(|path| resolver.files.contains_key(path))
+    };
+    let packages = packages.filter(is_used).collect_vec();
     for package in &packages {
-        needs.add(&ImagePath::new(format!("usr/share/doc/{}/copyright", package.name))?, "licence");
+        resolver.add(&ImagePath::new(format!("usr/share/doc/{}/copyright", package.name))?, "licence");
     }
     let root = tree.resolve(&ImagePath::new(plan.root())?)?;
     let toolkit_layers = whole.toolkit_layers().map(|(_, layer)| layer);
     let used = toolkit_layers
-        .filter(|layer| layer.nodes.iter().any(|(path, _)| needs.files.contains_key(path)))
+        .filter(|layer| layer.nodes.iter().any(|(path, _)| resolver.files.contains_key(path)))
         .collect_vec();
     let is_licence =
         |path: &&ImagePath| path.as_bytes().contains_str("/licenses/") && path.strip_prefix(&root).is_some();
-    let of_used = used.iter().flat_map(|layer| &layer.nodes).map(|(path, _)| path).filter(is_licence);
-    let of_all =
+    let licences = used.iter().flat_map(|layer| &layer.nodes).map(|(path, _)| path).filter(is_licence);
+    let eulas =
         tree.below(&root).map(|(path, _)| path).filter(|path| path.name() == b"EULA.txt" && !used.is_empty());
-    of_used.chain(of_all).for_each(|path| needs.add(path, "licence"));
+    licences.chain(eulas).for_each(|path| resolver.add(path, "licence"));
     Ok(packages)
 }

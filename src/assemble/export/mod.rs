@@ -1,9 +1,9 @@
 //! The toolkit of a built image, as a plain folder.
 
-mod environment;
+mod activate;
 mod new_folder;
 mod unpack;
 
-pub use environment::Environment;
+pub use activate::Environment;
 pub use new_folder::NewFolder;
 pub use unpack::unpack;

@@ -9,7 +9,7 @@ use crate::util::files;
 
 const PARTIAL: &str = ".cudaimg-partial";
 
-/// A folder that is written under another name, and appears only once it is whole.
+/// A folder that is written under another name, and appears only once it is complete.
 pub struct NewFolder {
     destination: PathBuf,
     partial: PathBuf,
@@ -34,11 +34,8 @@ impl NewFolder {
                 return Err(error).with_context(|| format!("{shown} cannot be used; name a new folder"));
             }
         };
-        let name = OsString::from_iter([
-            ".".as_ref(),
-            destination.file_name().unwrap_or_default(),
-            PARTIAL.as_ref(),
-        ]);
+        let mut name = OsString::from(".");
+        name.extend([destination.file_name().unwrap_or_default(), PARTIAL.as_ref()]);
         let partial = if existed { destination.join(PARTIAL) } else { destination.with_file_name(name) };
         fs_err::create_dir_all(&partial)
             .with_context(|| format!("cannot write {shown}; choose another folder"))?;
@@ -50,7 +47,7 @@ impl NewFolder {
             bail!("another cudaimg is writing {shown}");
         }
         let folder = Self { destination, partial, existed, _lock: lock };
-        // A run that was killed may have left its work here.
+        // A killed run may have left files here.
         if folder.path().exists() {
             fs_err::remove_dir_all(folder.path())?;
         }
@@ -58,7 +55,7 @@ impl NewFolder {
         Ok(folder)
     }
 
-    /// Where to write.
+    /// The folder to write into until `finish`.
     pub fn path(&self) -> PathBuf {
         self.partial.join("content")
     }

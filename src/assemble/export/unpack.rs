@@ -13,8 +13,8 @@ use crate::model::ImagePath;
 use crate::oci::{Entry, Kind, Meta, Tree, tarball};
 use crate::util::{locked, report};
 
-/// Writes what the image holds below `top` into the empty folder `dir`. Links are made last and
-/// relative, so nothing is written through one. Those that would lead out are left out, and returned.
+/// Unpacks the image's folder `top` into the empty folder `dir`, and returns the links that were left out
+/// because they lead out of `top`. Links are written last, so that nothing is written through one.
 pub fn unpack(store: &Store, image: &BuildReport, top: &ImagePath, dir: &Path) -> Result<Vec<ImagePath>> {
     let unpacker = Unpacker { top, dir, claims: Mutex::default() };
     let total = image.layers.iter().map(|layer| layer.size).sum();
@@ -30,12 +30,12 @@ pub fn unpack(store: &Store, image: &BuildReport, top: &ImagePath, dir: &Path) -
 struct Unpacker<'a> {
     top: &'a ImagePath,
     dir: &'a Path,
-    /// Each path with the highest layer that has had it so far: layers are read side by side.
+    /// The highest layer so far that has each path. Layers are read in parallel, so in no fixed order.
     claims: Mutex<BTreeMap<ImagePath, (usize, Meta)>>,
 }
 
 impl Unpacker<'_> {
-    fn place(&self, path: &ImagePath) -> Option<PathBuf> {
+    fn destination(&self, path: &ImagePath) -> Option<PathBuf> {
         Some(self.dir.join(path.strip_prefix(self.top)?.as_path()))
     }
 
@@ -46,14 +46,14 @@ impl Unpacker<'_> {
         Ok(writer.flush()?)
     }
 
-    /// Notes an entry, and opens its file if it is one that is wanted.
+    /// Records an entry, and creates its file unless it is outside `top` or hidden by a higher layer.
     fn claim(&self, height: usize, path: &ImagePath, meta: &Meta) -> Result<Option<fs_err::File>> {
         let mut claims = locked(&self.claims);
         if claims.get(path).is_some_and(|(higher, _)| *higher > height) {
             return Ok(None);
         }
         let replaced = claims.insert(path.clone(), (height, meta.clone()));
-        let Some(place) = self.place(path) else { return Ok(None) };
+        let Some(place) = self.destination(path) else { return Ok(None) };
         if let Some((_, Meta { kind: Kind::File { .. }, .. })) = replaced {
             fs_err::remove_file(&place)?;
         }
@@ -76,15 +76,13 @@ impl Unpacker<'_> {
                 Kind::Hardlink(first) => Some(first.clone()),
                 Kind::File { .. } | Kind::Dir => continue,
             };
-            let (Some(place), Some(target)) =
-                (self.place(path), target.filter(|target| self.place(target).is_some()))
-            else {
-                left_out.push(path.clone());
-                continue;
-            };
-            match (&node.meta.kind, self.place(&target)) {
-                (Kind::Hardlink(_), Some(first)) => fs_err::hard_link(first, place)?,
-                _ => fs_err::os::unix::fs::symlink(path.link_to(&target).as_path(), place)?,
+            let Some(place) = self.destination(path) else { continue };
+            match target.and_then(|target| Some((self.destination(&target)?, target))) {
+                None => left_out.push(path.clone()),
+                Some((first, _)) if matches!(node.meta.kind, Kind::Hardlink(_)) => {
+                    fs_err::hard_link(first, place)?
+                }
+                Some((_, target)) => fs_err::os::unix::fs::symlink(path.link_to(&target).as_path(), place)?,
             }
         }
         Ok(left_out)
@@ -106,12 +104,8 @@ mod tests {
                 Some(target) => Meta::symlink(LinkTarget::new(target)),
                 None => Meta::file(content.len() as u64, false),
             };
-            let entry = Entry {
-                path: ImagePath::new(path).unwrap(),
-                meta,
-                body: Body::Plain(&mut content.as_bytes()),
-            };
-            unpacker.add(height, entry).unwrap();
+            let (path, body) = (ImagePath::lexical(path), Body::Plain(&mut content.as_bytes()));
+            unpacker.add(height, Entry { path, meta, body }).unwrap();
         }
         let left_out = unpacker.link().unwrap();
         (dir, left_out)
@@ -141,10 +135,7 @@ mod tests {
             (0, "cuda/passwd", "->/etc/passwd"),
         ]);
         assert_eq!(dir.path().join("bin/absolute").read_link().unwrap(), Path::new("../lib/a"));
-        assert_eq!(
-            left_out.iter().map(ImagePath::to_string).collect::<Vec<_>>(),
-            ["cuda/out", "cuda/passwd"]
-        );
+        assert_eq!(left_out, ["cuda/out", "cuda/passwd"].map(ImagePath::lexical));
         assert!(!dir.path().join("out").is_symlink());
     }
 }

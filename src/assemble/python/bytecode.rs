@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use crate::assemble::builder::{Builder, CachedLayer};
+use crate::assemble::builder::{Builder, BuiltLayer};
 use crate::assemble::executor::{Executor, Step};
 use crate::assemble::role::LayerRole;
 use crate::assemble::stack::Stack;
@@ -13,24 +13,23 @@ use crate::util::report;
 const SCRIPT: &str = include_str!("compile.py");
 const OUTPUT: &str = "/tmp/bytecode";
 
-pub fn layer(builder: &Builder, plan: &Plan, python: &Python, stack: &Stack) -> Result<CachedLayer<()>> {
+pub fn layer(builder: &Builder, plan: &Plan, python: &Python, stack: &Stack) -> Result<BuiltLayer<()>> {
     let folders = [format!("/usr/lib/{}", python.name()), format!("/{}", python.site_packages())];
     // With -S Python reads no `.pth` file, so nothing of the wheels is run.
     let command =
         [&python.interpreter(), "-S", "-B", "-Xutf8", "-c", SCRIPT, OUTPUT, &folders[0], &folders[1]];
+    let is_system = |role: &LayerRole| matches!(role, LayerRole::BaseImage | LayerRole::Packages(..));
     let step = Step {
         platform: plan.platform,
-        root: stack
-            .layers_of(|role| matches!(role, LayerRole::BaseImage | LayerRole::Packages(..)))
-            .collect(),
+        root: stack.layers_of(is_system).collect(),
         inputs: stack.layers_of(|role| matches!(role, LayerRole::Wheels(_))).filter(has_sources).collect(),
         command: command.map(str::to_owned).into(),
         env: [("PYTHONHASHSEED".to_owned(), "0".to_owned())].into(),
         capture: OUTPUT,
     };
     let (key, name) = (Encoding::of(plan).key(&step.cache_key()?)?, LayerRole::Bytecode.name());
-    if let Some(made) = builder.cached_layer(key, &name) {
-        return Ok(made);
+    if let Some(built) = builder.cached_layer(key, &name) {
+        return Ok(built);
     }
     let _busy = report::busy("compiling bytecode".into());
     let mut writer = LayerWriter::new(builder.store, Encoding::of(plan), &stack.tree)?;
@@ -47,7 +46,7 @@ pub fn layer(builder: &Builder, plan: &Plan, python: &Python, stack: &Stack) -> 
     Executor::open(builder).and_then(|executor| executor.run(&step, &mut add)).context(
         "cannot compile bytecode with the image's Python; without `bytecode = true` a build runs nothing",
     )?;
-    builder.keep(key, &name, Some(writer.finish()?), ())
+    builder.store_layer(key, &name, Some(writer.finish()?), ())
 }
 
 /// NVIDIA's wheels have nothing to compile, and would be gigabytes to unpack.

@@ -9,9 +9,10 @@ use anyhow::{Result, bail};
 use bstr::ByteSlice;
 use itertools::Itertools;
 
-use super::overlaps::Owners;
+use super::overlaps::WheelOwners;
 use crate::assemble::libraries::LibraryResolver;
-use crate::assemble::toolkit::{self, Notes};
+use crate::assemble::notes::Notes;
+use crate::assemble::toolkit;
 use crate::model::python::{compiling_packages, loaded_components, system_package_of};
 use crate::model::{ImagePath, Pin, Plan, Python, claims_of};
 use crate::oci::Tree;
@@ -19,18 +20,19 @@ use crate::util::text;
 
 struct Checker<'a> {
     plan: &'a Plan,
-    /// With no file added yet.
+    /// Each check starts from a clone of this empty resolver.
     resolver: LibraryResolver<'a>,
-    /// The names of all wheels' libraries. A package loads another's before its own, as torchvision does torch's.
+    /// The names of all wheels' libraries. A package may load another's libraries first, as torchvision does.
     bundled: BTreeSet<String>,
     toolkit_owners: toolkit::Owners<'a>,
 }
 
-/// `resolver` is that of `tree`, the whole image.
+/// `resolver` searches `tree`, the complete image.
 pub fn check(
     plan: &Plan,
     python: &Python,
-    (tree, owners): (&Tree, &Owners),
+    tree: &Tree,
+    owners: &WheelOwners,
     resolver: LibraryResolver,
     notes: &mut Notes,
 ) -> Result<()> {
@@ -65,7 +67,7 @@ pub fn check(
 }
 
 impl Checker<'_> {
-    /// Why the package cannot work, if it cannot. Lesser findings go to `notes`.
+    /// Returns the reason if the package cannot work. Lesser findings go to `notes`.
     fn fault(&self, pin: &Pin, files: &[&ImagePath], notes: &mut Notes) -> Option<String> {
         let (name, lacking) = (&pin.name, self.lacking(files));
         if lacking.is_empty() {
@@ -84,26 +86,25 @@ impl Checker<'_> {
         }
 
         let loaded = loaded_components(std::slice::from_ref(pin), &self.plan.version, true);
-        let mut worth_telling = BTreeSet::new();
+        let (selected, mut to_report) = (&self.plan.toolkit.selected, BTreeSet::new());
         for library in lacking {
             match self.component_of(&library) {
                 // A wheel may have a plug-in for each CUDA, as bitsandbytes does.
                 Some(_) if self.finds_another_version(files, &library) => {}
-                Some(component) if loaded.contains(component) => {
-                    if self.plan.toolkit.selected.contains_key(component) {
-                        return Some(format!("{name} needs {}", self.with_remedies(&[library].into())));
-                    }
+                Some(component) if loaded.contains(component) && selected.contains_key(component) => {
+                    return Some(format!("{name} needs {}", self.with_remedies(&[library].into())));
                 }
-                Some(component) if self.plan.components[component].is_addon() => {}
-                Some(_) => drop(worth_telling.insert(library)),
+                Some(component)
+                    if loaded.contains(component) || self.plan.components[component].is_addon() => {}
+                Some(_) => drop(to_report.insert(library)),
                 None if for_modules.contains(&library) && system_package_of(&library).is_some() => {
-                    worth_telling.insert(library);
+                    to_report.insert(library);
                 }
                 None => {}
             }
         }
-        if !worth_telling.is_empty() {
-            let libraries = self.with_remedies(&worth_telling);
+        if !to_report.is_empty() {
+            let libraries = self.with_remedies(&to_report);
             notes.warnings.insert(format!("parts of {name} cannot be loaded without {libraries}"));
         }
         None
@@ -131,7 +132,8 @@ impl Checker<'_> {
         }
         let file = format!("/{}.so", stem(library));
         let mut components = self.plan.components.iter();
-        let addon = components.find(|(_, component)| component.expect.iter().any(|it| it.contains(&file)));
+        let addon =
+            components.find(|(_, component)| component.expect.iter().any(|glob| glob.contains(&file)));
         addon.map(|(name, _)| name.as_str())
     }
 

@@ -12,7 +12,7 @@ use crate::sources::python::InstalledWheel;
 /// A node of pip's dependency graph.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Node<'a> {
-    /// What every wheel with a `Requires-Python` depends on.
+    /// Every wheel with a `Requires-Python` depends on the interpreter.
     Interpreter,
     Package(&'a str, Vec<ExtraName>),
 }
@@ -20,7 +20,7 @@ enum Node<'a> {
 type Graph<'a> = BTreeMap<Node<'a>, BTreeSet<Node<'a>>>;
 
 /// pip takes the leaves of the graph round by round, and each round's names from z to a.
-/// It promises no order within a cycle, so any fixed one serves there.
+/// pip promises no order within a cycle, so any fixed order serves there.
 pub fn install_order<'a>(wheels: &[&'a InstalledWheel], markers: &MarkerEnvironment) -> Vec<&'a str> {
     let (mut graph, mut order) = (dependency_graph(wheels, markers), Vec::new());
     while !graph.is_empty() {

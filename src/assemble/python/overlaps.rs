@@ -13,25 +13,25 @@ use crate::sources::PackageLayer;
 use crate::sources::python::{Content, InstalledWheel};
 
 /// The wheel that each installed file comes from.
-pub type Owners = BTreeMap<ImagePath, String>;
+pub type WheelOwners = BTreeMap<ImagePath, String>;
 
 pub struct Overlaps {
-    pub owners: Owners,
-    /// The layer to put on top, if the order of the wheels' layers shows other files than pip's.
+    pub owners: WheelOwners,
+    /// The layer to put on top where the stacked wheels show other files than pip would leave.
     pub correction: Option<PackageLayer>,
-    /// One for each pair of wheels that disagree.
+    /// A message for each pair of wheels that disagree.
     pub notes: Vec<String>,
 }
 
-/// The wheels that have a path. The stacked layers show the file of the last.
+/// The wheels that have each path, lowest layer first.
 type Claims<'a> = BTreeMap<&'a ImagePath, Vec<(&'a str, Content)>>;
 
 impl Overlaps {
-    /// `layers` are those of the wheels, lowest first.
+    /// `layers` are the wheels' layers, lowest first.
     pub fn find(python: &Python, platform: Platform, layers: &[(&Layer, &[InstalledWheel])]) -> Result<Self> {
         let claims = claims_in(layers);
         refuse_file_for_folder(&claims)?;
-        let mut owners = Owners::new();
+        let mut owners = WheelOwners::new();
         let mut disputed = Claims::new();
         for (path, claimants) in claims {
             owners.extend(claimants.last().map(|(wheel, _)| (path.clone(), wheel.to_string())));
@@ -87,7 +87,7 @@ fn claims_in<'a>(layers: &[(&'a Layer, &'a [InstalledWheel])]) -> Claims<'a> {
     claims
 }
 
-/// pip stops at this too.
+/// pip also fails where one wheel has a file and another a folder.
 fn refuse_file_for_folder(claims: &Claims) -> Result<()> {
     for (path, claimants) in claims.iter().dedup_by(|(a, _), (b, _)| a.parent() == b.parent()) {
         if let Some((file, others)) = path.parent().prefixes().find_map(|above| claims.get_key_value(&above))

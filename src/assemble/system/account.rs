@@ -6,7 +6,7 @@ use itertools::Itertools;
 use crate::model::{ImagePath, Plan};
 use crate::oci::{Body, Entry, Kind, Layer, LayerWriter, Meta, RootFs, layer};
 
-/// Where Debian starts to number people.
+/// Debian numbers ordinary users from here.
 const FIRST_ID: u64 = 1000;
 
 pub struct Account {
@@ -17,48 +17,48 @@ pub struct Account {
 }
 
 /// The lines of `/etc/passwd` or `/etc/group`, as their fields.
-struct List(Vec<Vec<String>>);
+struct Database(Vec<Vec<String>>);
 
-impl List {
+impl Database {
     fn read(root: &RootFs, path: &str) -> Result<Self> {
         let text = root.read(path)?;
         let lines = text.lines().map(|line| line.split(':').map(str::to_owned).collect_vec());
         Ok(Self(lines.filter(|fields| fields.len() > 2).collect()))
     }
 
-    /// By name or by number.
+    /// Finds an entry by name or by number.
     fn find(&self, word: &str) -> Option<&[String]> {
         self.0.iter().find(|fields| fields[0] == word || fields[2] == word).map(Vec::as_slice)
     }
 
-    /// The name and number of a new entry for `word`, which gives one of the two.
+    /// The name and number of a new entry. `word` gives one of the two, and the other starts from its default.
     fn new_entry(&self, word: &str, name: &str, number: u64) -> (String, u64) {
         match word.parse::<u32>() {
             Ok(id) if self.find(name).is_none() => (name.to_owned(), id.into()),
             Ok(id) => (format!("{name}{id}"), id.into()),
-            Err(_) => (
-                word.to_owned(),
-                (number..).find(|id| self.find(&id.to_string()).is_none()).unwrap_or(number),
-            ),
+            Err(_) => {
+                let free = (number..).find(|id| self.find(&id.to_string()).is_none());
+                (word.to_owned(), free.unwrap_or(number))
+            }
         }
     }
 }
 
-/// Finds the account, or makes it with a home. `None` for root, and for a name that no account may have.
+/// Finds the account, or creates it with a home. Returns `None` for root and for an invalid name.
 pub fn provide(writer: &mut LayerWriter, root: &mut RootFs, plan: &Plan) -> Result<Option<Account>> {
-    let asked = plan.settings.user.as_deref().unwrap_or_default();
-    let (user, group) = asked.split_once(':').map_or((asked, None), |(user, group)| (user, Some(group)));
+    let setting = plan.settings.user.as_deref().unwrap_or_default();
+    let (user, group) = setting.split_once(':').map_or((setting, None), |(user, group)| (user, Some(group)));
     if !is_name(user) || !group.is_none_or(is_name) || ["root", "0"].contains(&user) {
         return Ok(None);
     }
-    let (users, groups) = (List::read(root, "/etc/passwd")?, List::read(root, "/etc/group")?);
+    let (users, groups) = (Database::read(root, "/etc/passwd")?, Database::read(root, "/etc/group")?);
     let number =
         |fields: &[String], field: usize| fields.get(field).and_then(|text| text.parse().ok()).unwrap_or(0);
     let known = users.find(user);
-    let (name, uid) = known.map_or_else(
-        || users.new_entry(user, "user", FIRST_ID),
-        |fields| (fields[0].clone(), number(fields, 2)),
-    );
+    let (name, uid) = match known {
+        Some(fields) => (fields[0].clone(), number(fields, 2)),
+        None => users.new_entry(user, "user", FIRST_ID),
+    };
 
     let group = group.or(known.is_none().then_some(user));
     let gid = match group.map(|word| (word, groups.find(word))) {
@@ -75,20 +75,20 @@ pub fn provide(writer: &mut LayerWriter, root: &mut RootFs, plan: &Plan) -> Resu
         return Ok(Some(Account { uid, gid, home: fields.get(5).filter(|home| root.exists(home)).cloned() }));
     }
 
-    let (home, shell) =
-        (format!("/home/{name}"), if root.exists("/bin/bash") { "/bin/bash" } else { "/bin/sh" });
+    let home = format!("/home/{name}");
+    let shell = if root.exists("/bin/bash") { "/bin/bash" } else { "/bin/sh" };
     let password = if root.exists("/etc/shadow") { "x" } else { "*" };
     add_line(writer, root, "/etc/passwd", &format!("{name}:{password}:{uid}:{gid}::{home}:{shell}"))?;
     add_line(writer, root, "/etc/shadow", &format!("{name}:!::0:99999:7:::"))?;
     let account = Account { uid, gid, home: Some(home.clone()) };
-    account.furnish(writer, root, &ImagePath::new(home)?)?;
+    account.create_home(writer, root, &ImagePath::new(home)?)?;
     Ok(Some(account))
 }
 
 impl Account {
-    /// Gives it the folder that containers start in, and the folders that `files` made there or in its home.
-    /// One that the system has stays the system's: the answer says whether the account can write there all the same.
-    pub fn take_folders(
+    /// Makes the account the owner of `workdir`, its home, and the folders that `files` made inside them.
+    /// A folder of the system keeps its owner. Returns whether the account can write in `workdir`.
+    pub fn own_folders(
         &self,
         writer: &mut LayerWriter,
         root: &mut RootFs,
@@ -104,18 +104,17 @@ impl Account {
                 can_write &= Some(top) != workdir || meta.uid == self.uid || meta.mode & 0o002 != 0;
             } else if root.tree.get(&real).is_none_or(|node| node.meta.kind == Kind::Dir) {
                 let inside = root.tree.below(&real).filter(|(_, node)| node.meta.kind == Kind::Dir);
-                for folder in
-                    [real.clone()].into_iter().chain(inside.map(|(path, _)| path.clone()).collect_vec())
-                {
-                    self.own(writer, root, folder)?;
+                let inside = inside.map(|(path, _)| path.clone()).collect_vec();
+                for folder in [real].into_iter().chain(inside) {
+                    self.own_folder(writer, root, folder)?;
                 }
             }
         }
         Ok(can_write)
     }
 
-    fn furnish(&self, writer: &mut LayerWriter, root: &mut RootFs, home: &ImagePath) -> Result<()> {
-        self.own(writer, root, root.tree.resolve(home)?)?;
+    fn create_home(&self, writer: &mut LayerWriter, root: &mut RootFs, home: &ImagePath) -> Result<()> {
+        self.own_folder(writer, root, root.tree.resolve(home)?)?;
         for name in [".bash_logout", ".bashrc", ".profile"] {
             let (text, path) = (root.read(&format!("/etc/skel/{name}"))?, home.join(name)?);
             if !text.is_empty() && root.tree.open(&path).is_none() {
@@ -126,14 +125,14 @@ impl Account {
         Ok(())
     }
 
-    fn own(&self, writer: &mut LayerWriter, root: &mut RootFs, folder: ImagePath) -> Result<()> {
+    fn own_folder(&self, writer: &mut LayerWriter, root: &mut RootFs, folder: ImagePath) -> Result<()> {
         writer.set_folder(folder.clone(), Meta { uid: self.uid, gid: self.gid, ..Meta::dir() })?;
         root.copy_nodes(writer, &folder);
         Ok(())
     }
 }
 
-/// As `useradd` allows, or a number.
+/// Whether `word` is a number, or a name that `useradd` allows.
 fn is_name(word: &str) -> bool {
     let is_plain = word.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter));
     let is_too_large = word.chars().all(|digit| digit.is_ascii_digit()) && word.parse::<i32>().is_err();

@@ -1,4 +1,4 @@
-//! The small files by which other programs find the toolkit and a mounted driver, with no environment.
+//! The files by which other programs find the toolkit and a mounted driver without environment variables.
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -6,8 +6,8 @@ use itertools::Itertools;
 use crate::model::{ImagePath, Plan, Python};
 use crate::oci::{Kind, LayerWriter, RootFs};
 
-/// Each names a library of the driver, and does nothing until that is mounted. NVIDIA's container toolkit
-/// mounts the host's own over the last two.
+/// Each file names a library of the driver, and has no effect until that library is mounted.
+/// NVIDIA's container toolkit mounts the host's own files over the last two.
 const VENDOR_FILES: [(&str, &str); 3] = [
     ("/etc/OpenCL/vendors/nvidia.icd", "libnvidia-opencl.so.1\n"),
     (
@@ -20,7 +20,7 @@ const VENDOR_FILES: [(&str, &str); 3] = [
     ),
 ];
 
-/// A file that the base or the recipe has there stays.
+/// Writes each file, unless the base or the recipe has one at its path.
 pub fn write(writer: &mut LayerWriter, root: &mut RootFs, plan: &Plan) -> Result<()> {
     let vendor_files = VENDOR_FILES.map(|(path, text)| (path.to_owned(), text.to_owned()));
     let of_toolkit = [pkg_config_files(root, plan), launchers(root, plan)].concat();
@@ -34,8 +34,8 @@ pub fn write(writer: &mut LayerWriter, root: &mut RootFs, plan: &Plan) -> Result
     Ok(())
 }
 
-/// `find_package(CUDAToolkit)` of Debian 12's CMake fails without this library, which newer toolkits lack.
-/// Their NVTX is all in headers, so an empty archive serves.
+/// Debian 12's CMake fails in `find_package(CUDAToolkit)` without libnvToolsExt, which newer toolkits lack.
+/// NVTX is header-only there, so an empty archive serves.
 fn nvtx_for_cmake(root: &RootFs, plan: &Plan) -> Option<(String, String)> {
     let in_toolkit = |path: &str| root.exists(&format!("{}/{path}", plan.root()));
     let is_needed = root.exists("/usr/share/cmake-3.25/Modules/FindCUDAToolkit.cmake")
@@ -44,7 +44,7 @@ fn nvtx_for_cmake(root: &RootFs, plan: &Plan) -> Option<(String, String)> {
     is_needed.then(|| ("/usr/local/lib/libnvToolsExt.a".to_owned(), "!<arch>\n".to_owned()))
 }
 
-/// The plain names in a folder that lead to one of the toolkit's own files, each with that file's mode.
+/// The name and mode of each entry of `folder` that has a shell-safe name and leads to a toolkit file.
 fn files_in(root: &RootFs, plan: &Plan, folder: &str) -> Vec<(String, u32)> {
     let real = |path: &str| root.tree.open(&ImagePath::lexical(path)).map(|(real, _)| real);
     let Some((toolkit, folder)) = real(&plan.root()).zip(real(folder)) else { return Vec::new() };
@@ -59,7 +59,7 @@ fn files_in(root: &RootFs, plan: &Plan, folder: &str) -> Vec<(String, u32)> {
     root.tree.children(folder).filter_map(|(path, _)| file(path)).collect()
 }
 
-/// `cublas-12.8.pc` for each library that can be linked. NVIDIA names most of them in small letters.
+/// A file such as `cublas-12.8.pc` for each linkable library. NVIDIA names most of them in lower case.
 fn pkg_config_files(root: &RootFs, plan: &Plan) -> Vec<(String, String)> {
     let (prefix, series) = (plan.root(), plan.version.series());
     if !root.exists(&format!("{prefix}/include/cuda.h")) {
@@ -84,8 +84,8 @@ fn pkg_config_files(root: &RootFs, plan: &Plan) -> Vec<(String, String)> {
     files
 }
 
-/// For `sudo`, cron and shells that read no profile. Links would not do, since nvcc looks for its parts beside
-/// the name that it was called by.
+/// Launchers serve `sudo`, cron and shells that read no profile. Links would not work, since nvcc looks for
+/// its helpers beside the path that it was called by.
 fn launchers(root: &RootFs, plan: &Plan) -> Vec<(String, String)> {
     let folder = format!("{}/bin", plan.root());
     let programs = files_in(root, plan, &folder).into_iter().filter(|(name, mode)| {

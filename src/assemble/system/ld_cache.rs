@@ -18,7 +18,7 @@ pub struct Library {
     pub flags: u32,
 }
 
-/// The mark by which a loader knows its own kind of library; `None` for other processors.
+/// The flags by which a loader recognises libraries of its own ABI; `None` for other processors.
 pub fn flags(elf: &ElfInfo) -> Option<u32> {
     let names_glibc =
         || elf.needed.iter().chain(&elf.soname).any(|name| name == "libc.so.6" || name == "libm.so.6");
@@ -40,10 +40,8 @@ pub fn encode(mut libraries: Vec<Library>) -> Vec<u8> {
         strings.extend([text.as_bytes(), b"\0"].concat());
         offset as u32
     };
-    let entries: Vec<_> = libraries
-        .iter()
-        .flat_map(|library| [library.flags, store(&library.name), store(&library.path), 0, 0, 0])
-        .collect();
+    let entry = |library: &Library| [library.flags, store(&library.name), store(&library.path), 0, 0, 0];
+    let entries: Vec<_> = libraries.iter().flat_map(entry).collect();
     let header = [libraries.len() as u32, strings.len() as u32, LITTLE_ENDIAN, 0, 0, 0, 0];
     let words = header.into_iter().chain(entries).flat_map(u32::to_le_bytes);
     MAGIC.iter().copied().chain(words).chain(strings).collect()
@@ -53,14 +51,10 @@ pub fn encode(mut libraries: Vec<Library>) -> Vec<u8> {
 /// and come after any other character.
 pub fn compare_names(a: &str, b: &str) -> Ordering {
     fn tokens(name: &str) -> impl Iterator<Item = (bool, u64)> {
-        name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|run| match run {
+        let append = |sum: u64, digit: &u8| sum.saturating_mul(10).saturating_add(u64::from(digit - b'0'));
+        name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(move |run| match run {
             [other] if !other.is_ascii_digit() => (false, u64::from(*other)),
-            digits => (
-                true,
-                digits.iter().fold(0, |sum: u64, digit| {
-                    sum.saturating_mul(10).saturating_add(u64::from(digit - b'0'))
-                }),
-            ),
+            digits => (true, digits.iter().fold(0, append)),
         })
     }
     tokens(a).cmp(tokens(b))
@@ -116,9 +110,7 @@ mod tests {
         ]);
         let entries = decode(&cache);
         assert_eq!(entries[0], library("libz.so.1", "/z", 0x303));
-        assert_eq!(
-            Vec::from_iter(entries.iter().map(|entry| &entry.path)),
-            ["/z", "/first", "/second", "/32"]
-        );
+        let paths = Vec::from_iter(entries.iter().map(|entry| &entry.path));
+        assert_eq!(paths, ["/z", "/first", "/second", "/32"]);
     }
 }

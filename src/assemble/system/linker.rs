@@ -1,6 +1,5 @@
-//! What `ldconfig` would do, worked out from the index of the layers.
+//! Does the work of `ldconfig` from the index of the layers.
 
-use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
@@ -8,17 +7,17 @@ use bstr::ByteSlice;
 
 use super::ld_cache::{self, Library};
 use crate::model::{ImagePath, Plan, Platform};
-use crate::oci::{Kind, LayerWriter, RootFs, Tree};
+use crate::oci::{ElfInfo, Kind, LayerWriter, RootFs, Tree};
 
 const CONF: &str = "/etc/ld.so.conf";
 const OUR_CONF: &str = "/etc/ld.so.conf.d/cuda.conf";
 const MAX_CONF_FILES: usize = 1000;
-/// Where some hosts, GKE among them, mount the driver.
+/// Some hosts, GKE among them, mount the driver here.
 pub const DRIVER_FOLDERS: [&str; 2] = ["/usr/local/nvidia/lib", "/usr/local/nvidia/lib64"];
-/// Below the toolkit's root. `stubs` must never be among them.
+/// The toolkit's library folders. `stubs` must never be among them, or a stub would hide the driver.
 const TOOLKIT_FOLDERS: [&str; 5] = ["lib64", "lib", "extras/CUPTI/lib64", "extras/CUPTI/lib", "nvvm/lib64"];
 
-/// Writes the toolkit's part of `ld.so.conf`, any missing soname link, and the cache, whose folders it gives.
+/// Writes the toolkit's part of `ld.so.conf`, missing soname links and the cache. Returns the cache's folders.
 pub fn configure(writer: &mut LayerWriter, root: &mut RootFs, plan: &Plan) -> Result<Vec<String>> {
     let ours = DRIVER_FOLDERS.map(String::from).into_iter().chain(toolkit_folders(&root.tree, plan));
     root.write(writer, OUR_CONF, ours.map(|folder| folder + "\n").collect())?;
@@ -43,14 +42,20 @@ pub fn write_cache(writer: &mut LayerWriter, root: &mut RootFs, folders: &[Strin
     writer.add_file(ImagePath::new("etc/ld.so.cache")?, &ld_cache::encode(libraries), false)
 }
 
-/// The cache's entries for `folders`, each with the file in its folder that its path stands for.
+/// The cache's entries for `folders`, each with the name of the file that its path should lead to.
 pub fn libraries(tree: &Tree, folders: &[String]) -> Vec<(Library, String)> {
-    let in_folder = |folder| {
-        candidates(tree, folder).into_iter().map(move |(name, Candidate { file, flags, .. })| {
-            (Library { path: format!("{folder}/{name}"), name, flags }, file)
-        })
-    };
-    folders.iter().map(String::as_str).flat_map(in_folder).collect()
+    let mut libraries = Vec::new();
+    for folder in folders {
+        for (name, Candidate { file, flags, .. }) in candidates(tree, folder) {
+            libraries.push((Library { path: format!("{folder}/{name}"), name, flags }, file));
+        }
+    }
+    libraries
+}
+
+/// The ELF facts of the file that `path` leads to.
+pub fn elf_at<'a>(tree: &'a Tree, path: &ImagePath) -> Option<&'a ElfInfo> {
+    tree.open(path)?.1.elf.as_deref()
 }
 
 /// The toolkit's folders of libraries that exist.
@@ -76,9 +81,8 @@ pub fn search_folders(root: &RootFs, plan: &Plan) -> Result<Vec<String>> {
 }
 
 fn real_folder<'a>(tree: &'a Tree, folder: &str) -> Option<&'a ImagePath> {
-    tree.open(&ImagePath::new(folder).ok()?)
-        .filter(|(_, node)| node.meta.kind == Kind::Dir)
-        .map(|(real, _)| real)
+    let (real, node) = tree.open(&ImagePath::new(folder).ok()?)?;
+    (node.meta.kind == Kind::Dir).then_some(real)
 }
 
 #[derive(Default)]
@@ -96,10 +100,10 @@ impl Conf {
         for line in root.read(file)?.lines() {
             let line = line.split('#').next().unwrap_or_default().trim();
             if let Some(("include", patterns)) = line.split_once(char::is_whitespace) {
-                for included in
-                    patterns.split_whitespace().flat_map(|pattern| matches(&root.tree, file, pattern))
-                {
-                    self.read(root, &included)?;
+                for pattern in patterns.split_whitespace() {
+                    for included in included_files(&root.tree, file, pattern).unwrap_or_default() {
+                        self.read(root, &included)?;
+                    }
                 }
             } else if line.starts_with('/') {
                 self.folders.push(line.trim_end_matches('/').to_owned());
@@ -110,16 +114,12 @@ impl Conf {
 }
 
 /// The files that a line `include <pattern>` in `file` names, sorted.
-fn matches(tree: &Tree, file: &str, pattern: &str) -> Vec<String> {
+fn included_files(tree: &Tree, file: &str, pattern: &str) -> Option<Vec<String>> {
     let pattern = std::path::Path::new(file).with_file_name("").join(pattern);
-    let found = || {
-        let (folder, name) = pattern.to_str()?.rsplit_once('/')?;
-        let glob = globset::Glob::new(name).ok()?.compile_matcher();
-        let names =
-            tree.children(real_folder(tree, folder)?).filter_map(|(path, _)| path.name().to_str().ok());
-        Some(names.filter(|name| glob.is_match(name)).map(|name| format!("{folder}/{name}")).collect())
-    };
-    found().unwrap_or_default()
+    let (folder, name) = pattern.to_str()?.rsplit_once('/')?;
+    let glob = globset::Glob::new(name).ok()?.compile_matcher();
+    let names = tree.children(real_folder(tree, folder)?).filter_map(|(path, _)| path.name().to_str().ok());
+    Some(names.filter(|name| glob.is_match(name)).map(|name| format!("{folder}/{name}")).collect())
 }
 
 /// The file that a name in the cache stands for.
@@ -134,7 +134,7 @@ fn candidates(tree: &Tree, folder: &str) -> BTreeMap<String, Candidate> {
     let candidate = |path: &ImagePath, kind: &Kind| {
         let file = path.name().to_str().ok()?;
         let is_named_so = (file.starts_with("lib") || file.starts_with("ld-")) && file.contains(".so");
-        let elf = tree.open(path)?.1.elf.as_deref().filter(|elf| elf.shared && is_named_so)?;
+        let elf = elf_at(tree, path).filter(|elf| elf.shared && is_named_so)?;
         let soname = elf.soname.as_deref().unwrap_or(file);
         let is_link = matches!(kind, Kind::Symlink(_))
             && (file == soname || file.ends_with(".so") && soname.starts_with(file));
@@ -145,14 +145,12 @@ fn candidates(tree: &Tree, folder: &str) -> BTreeMap<String, Candidate> {
     let files = real_folder(tree, folder).into_iter().flat_map(|real| tree.children(real));
     let mut best = BTreeMap::<String, Candidate>::new();
     for (name, new) in files.filter_map(|(path, node)| candidate(path, &node.meta.kind)) {
-        match best.entry(name) {
-            Entry::Vacant(place) => drop(place.insert(new)),
-            Entry::Occupied(mut held) => {
-                let old = held.get();
-                if old.is_link.cmp(&new.is_link).then(ld_cache::compare_names(&new.file, &old.file)).is_gt() {
-                    held.insert(new);
-                }
-            }
+        // A real file wins over a link, and then the higher version wins.
+        let replaces = |old: &Candidate| {
+            old.is_link.cmp(&new.is_link).then(ld_cache::compare_names(&new.file, &old.file)).is_gt()
+        };
+        if best.get(&name).is_none_or(replaces) {
+            best.insert(name, new);
         }
     }
     best

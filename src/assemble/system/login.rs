@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::oci::{LayerWriter, RootFs};
 
 const ENVIRONMENT: &str = "/etc/environment";
-/// `/etc/profile` knows best which of these a user should have.
+/// `/etc/profile` decides which of these folders each user gets.
 const SYSTEM_PATH: [&str; 6] =
     ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 
@@ -38,8 +38,8 @@ fn profile(env: &[(&str, &str)]) -> Result<String> {
     Ok(script)
 }
 
-/// The file has no way to escape, and both PAM and shells read it: values that either would take
-/// for more than text are left to the profile.
+/// `/etc/environment` has no escapes, and both PAM and shells read it. So values with special characters
+/// are set only by the profile.
 fn environment(base: &str, env: &[(&str, &str)]) -> String {
     let is_ours = |line: &str| {
         let name = line.trim().trim_start_matches("export ").split('=').next();

@@ -1,4 +1,6 @@
-//! The little system that one program needs around it: no packages, no shell.
+//! The minimal system around an `--app` program, which has no packages and no shell.
+
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 
@@ -7,10 +9,10 @@ use crate::model::{APP_USER, ImagePath};
 use crate::oci::{LayerWriter, Meta, Node, RootFs};
 
 /// Writes `links`, a user with a home, and a linker cache of those `folders` that exist.
-pub fn write_minimal_state<'a>(
+pub fn write(
     writer: &mut LayerWriter,
     mut root: RootFs,
-    links: impl Iterator<Item = (&'a ImagePath, &'a Node)>,
+    links: &BTreeMap<ImagePath, &Node>,
     folders: &[String],
 ) -> Result<()> {
     for (path, node) in links {
@@ -19,22 +21,19 @@ pub fn write_minimal_state<'a>(
     }
     writer.add_bodiless(ImagePath::new("tmp")?, Meta { mode: 0o1777, ..Meta::dir() })?;
     // The driver keeps the kernels that it compiles under the home folder.
-    writer.add_bodiless(
-        ImagePath::new("home/nonroot")?,
-        Meta { uid: APP_USER, gid: APP_USER, ..Meta::dir() },
-    )?;
+    let home = Meta { uid: APP_USER, gid: APP_USER, ..Meta::dir() };
+    writer.add_bodiless(ImagePath::new("home/nonroot")?, home)?;
 
     let users =
         [("root", 0, "/root"), ("nonroot", APP_USER, "/home/nonroot"), ("nobody", 65534, "/nonexistent")];
     let passwd = users.map(|(name, id, home)| format!("{name}:*:{id}:{id}::{home}:/sbin/nologin\n"));
     let group = users.map(|(name, id, _)| format!("{name}:*:{id}:\n"));
     // NVIDIA's container toolkit makes the cache again from this list when it mounts the driver.
-    let held = folders.iter().map(String::as_str).filter(|folder| root.exists(folder));
-    let conf = linker::DRIVER_FOLDERS.into_iter().chain(held).map(|folder| format!("{folder}\n"));
+    let existing = folders.iter().map(String::as_str).filter(|folder| root.exists(folder));
+    let conf = linker::DRIVER_FOLDERS.into_iter().chain(existing).map(|folder| format!("{folder}\n"));
     let conf = format!("include /etc/ld.so.conf.d/*.conf\n{}", conf.collect::<String>());
-    for (path, text) in
-        [("/etc/passwd", passwd.concat()), ("/etc/group", group.concat()), ("/etc/ld.so.conf", conf)]
-    {
+    let files = [("/etc/passwd", passwd.concat()), ("/etc/group", group.concat()), ("/etc/ld.so.conf", conf)];
+    for (path, text) in files {
         // A recipe's `files` may have brought its own.
         if !root.exists(path) {
             root.write(writer, path, text)?;

@@ -2,7 +2,7 @@
 
 mod account;
 mod discovery;
-mod ld_cache;
+pub mod ld_cache;
 pub mod linker;
 mod login;
 pub mod minimal;

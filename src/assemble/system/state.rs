@@ -9,15 +9,15 @@ use crate::oci::{Layer, LayerWriter, RootFs};
 use crate::sources::{UnpackedGroup, configure_packages, linker_files};
 
 pub struct State {
-    /// Those of the linker's cache.
+    /// The folders in the linker's cache.
     pub folders: Vec<String>,
-    /// That of the recipe's `user`.
+    /// The home folder of the recipe's `user`.
     pub home: Option<String>,
     pub warnings: Vec<String>,
 }
 
-/// Adds the user's account, the base's links, local roots, dpkg's database, the linker's files and the login environment.
-/// `copies` are those of `layers` that hold the recipe's `files`.
+/// Adds the user's account, the base's links, the packages' state, the linker's files and the login environment.
+/// `copies` are the top layers of `layers`, which hold the recipe's `files`.
 /// The toolkit's own links must be in `writer` already.
 pub fn write_state(
     writer: &mut LayerWriter,
@@ -39,7 +39,7 @@ pub fn write_state(
         && let Some(account) = account::provide(writer, &mut root, plan)?
     {
         let workdir = plan.settings.workdir.as_deref();
-        if !account.take_folders(writer, &mut root, workdir, &layers[..layers.len() - copies.len()])? {
+        if !account.own_folders(writer, &mut root, workdir, &layers[..layers.len() - copies.len()])? {
             let folder = workdir.unwrap_or_default();
             warnings.push(format!(
                 "`user` cannot write in {folder}, which is the system's; name a new folder as `workdir`"
@@ -47,7 +47,7 @@ pub fn write_state(
         }
         home = account.home;
     }
-    // Before the alternatives, since the first link of a path stays.
+    // The base's links go before dpkg's alternatives, since the first link at a path stays.
     for (path, target) in &plan.system.links {
         let from_root = if target.starts_with('/') { target.clone() } else { format!("{path}/../{target}") };
         if root.exists(&from_root) && !root.exists(path) {

@@ -1,5 +1,5 @@
-//! What can be written only once the whole input has passed: links, empty folders, stubs
-//! and the installer's own files.
+//! The entries that can be written only after the whole input is read: links, empty folders, stubs and the
+//! files that NVIDIA's installer would write.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -8,7 +8,7 @@ use anyhow::Result;
 use bstr::ByteSlice;
 use itertools::Itertools;
 
-use super::owner::{Half, Part};
+use super::owner::{Part, PartKind};
 use super::packer::Packer;
 use super::stub::link_stub;
 use crate::model::{ImagePath, LinkTarget, Version};
@@ -17,14 +17,14 @@ use crate::oci::{Body, Entry, Kind, Meta};
 impl Packer<'_> {
     pub(super) fn add_derived(&mut self) -> Result<()> {
         let (folders, links): (Vec<_>, Vec<_>) =
-            mem::take(&mut self.held).into_iter().partition(|(_, (_, kind))| *kind == Kind::Dir);
+            mem::take(&mut self.deferred).into_iter().partition(|(_, (_, kind))| *kind == Kind::Dir);
         self.add_links(links)?;
         self.add_soname_links()?;
         self.add_linker_names()?;
         self.add_stubs()?;
         self.add_stub_sonames()?;
         self.add_written_files()?;
-        // Deepest first: a folder with anything in it has been made by then.
+        // The deepest folders go first, so only empty ones are left to write.
         for (path, (part, _)) in folders.into_iter().rev() {
             if self.seen.get(&path).is_none() && self.seen.resolve(&path)? == path {
                 self.write_bodiless(part, path, Meta::dir())?;
@@ -33,9 +33,9 @@ impl Packer<'_> {
         Ok(())
     }
 
-    /// Turns the links that lead to a key of `moved` to its value.
+    /// Points each link that leads to a key of `moved` at that key's value.
     pub(super) fn redirect_links(&mut self, moved: &BTreeMap<ImagePath, ImagePath>) -> Result<()> {
-        for (path, (part, kind)) in mem::take(&mut self.held) {
+        for (path, (part, kind)) in mem::take(&mut self.deferred) {
             let target = match &kind {
                 Kind::Symlink(target) => {
                     let whole = path.parent().as_path().join(target.as_path());
@@ -46,53 +46,46 @@ impl Packer<'_> {
             };
             let new = target.and_then(|target| moved.get(&target));
             let kind = new.map_or(kind, |new| Kind::Symlink(path.link_to(new)));
-            self.held.insert(path, (part, kind));
+            self.deferred.insert(path, (part, kind));
         }
-        // A file named `libcublas.so.9.1` is one that programs ask for.
+        // Programs ask for a name as short as `libcublas.so.9.1`, so it stays as a link.
         let is_soname = |path: &ImagePath| path.name().find_iter(".").count() <= 3;
         for (old, new) in moved.iter().filter(|(old, _)| is_soname(old)) {
             if let Some(part) = self.parts.get(new) {
-                self.held.insert(old.clone(), (part.clone(), Kind::Symlink(old.link_to(new))));
+                self.deferred.insert(old.clone(), (part.clone(), Kind::Symlink(old.link_to(new))));
             }
         }
         Ok(())
     }
 
     fn add_links(&mut self, links: Vec<(ImagePath, (Part, Kind))>) -> Result<()> {
-        // Links lead through one another, so each is judged in a tree that has them all.
+        // Links lead through one another, so each link is resolved in a tree that has them all.
         let mut all = self.seen.clone();
-        let links = links.into_iter().filter(|(path, _)| !self.is_taken(path)).map(|(path, (part, kind))| {
-            let first =
-                if let Kind::Hardlink(first) = &kind { Some(self.locate(first.as_bytes())?) } else { None };
-            let target = match kind {
-                Kind::Symlink(target) => target,
-                _ => path.link_to(&first.clone().unwrap_or_default()),
+        let mut symlinks = Vec::new();
+        for (path, (part, kind)) in links.into_iter().filter(|(path, _)| !self.is_taken(path)) {
+            let (target, is_hard) = match kind {
+                Kind::Symlink(target) => (target, false),
+                Kind::Hardlink(first) => (path.link_to(&self.locate(first.as_bytes())?), true),
+                Kind::File { .. } | Kind::Dir => continue,
             };
-            anyhow::Ok((path, part, target, first))
-        });
-        let links: Vec<_> = links.try_collect()?;
-        for (path, _, target, _) in &links {
-            path.parent()
-                .prefixes()
-                .filter(|folder| self.seen.get(folder).is_none())
-                .for_each(|folder| all.insert(folder, Meta::dir().into()));
+            for folder in path.parent().prefixes().filter(|folder| self.seen.get(folder).is_none()) {
+                all.insert(folder, Meta::dir().into());
+            }
             all.insert(path.clone(), Meta::symlink(target.clone()).into());
+            symlinks.push((path, part, target, is_hard));
         }
-        for (path, part, target, first) in links {
+        for (path, part, target, is_hard) in symlinks {
             let inside = path.strip_prefix(&self.root).unwrap_or_default();
-            let reached = all.open(&path).map(|(real, _)| real.clone());
-            let reached = reached.filter(|real| {
-                real.strip_prefix(&self.root).is_some_and(|rest| first.is_none() || !rest.is_root())
-            });
-            let Some(reached) = reached else {
+            let is_in_toolkit = |real: &ImagePath| {
+                real.strip_prefix(&self.root).is_some_and(|rest| !is_hard || !rest.is_root())
+            };
+            let Some(reached) = all.open(&path).map(|(real, _)| real.clone()).filter(is_in_toolkit) else {
                 self.notes.dangling.insert(inside.to_string());
                 continue;
             };
-            let meta = match self
-                .seen
-                .get(&reached)
-                .filter(|_| first.is_some() && self.parts.get(&reached) == Some(&part))
-            {
+            // A hard link cannot cross layers.
+            let stays_hard = is_hard && self.parts.get(&reached) == Some(&part);
+            let meta = match self.seen.get(&reached).filter(|_| stays_hard) {
                 Some(file) if matches!(file.meta.kind, Kind::File { .. }) => {
                     Meta { kind: Kind::Hardlink(reached), ..file.meta.clone() }
                 }
@@ -104,23 +97,22 @@ impl Packer<'_> {
         Ok(())
     }
 
-    /// `libcublas.so.10` beside `libcublas.so.10.2.1`, as `ldconfig` would make it.
+    /// Adds `libcublas.so.10` beside `libcublas.so.10.2.1`, as `ldconfig` would.
     fn add_soname_links(&mut self) -> Result<()> {
-        let libraries = self.writers.iter().flat_map(|(part, writer)| {
-            let nodes = writer.own().iter().filter(|(path, _)| library_name(path).is_some());
-            nodes.filter_map(move |(path, node)| {
-                Some((
-                    path.parent().join(node.elf.as_ref()?.soname.as_ref()?).ok()?,
-                    (part.clone(), path.clone()),
-                ))
-            })
-        });
-        let links = libraries
-            .filter(|(link, (_, file))| link.parent() == file.parent() && library_name(link).is_some());
-        self.link_to_newest(links.collect())
+        let mut links = Vec::new();
+        for (part, writer) in &self.writers {
+            for (path, node) in writer.own().iter().filter(|(path, _)| library_name(path).is_some()) {
+                let soname = node.elf.as_ref().and_then(|elf| elf.soname.as_ref());
+                let Some(link) = soname.and_then(|soname| path.parent().join(soname).ok()) else { continue };
+                if link.parent() == path.parent() && library_name(&link).is_some() {
+                    links.push((link, (part.clone(), path.clone())));
+                }
+            }
+        }
+        self.link_to_newest(links)
     }
 
-    /// `libcublas.so`, which `-lcublas` needs and wheels lack.
+    /// Adds `libcublas.so`, which `-lcublas` needs and wheels lack.
     fn add_linker_names(&mut self) -> Result<()> {
         let files = self.parts.iter().filter(|(path, _)| {
             self.seen.get(path).is_some_and(|node| matches!(node.meta.kind, Kind::File { .. }))
@@ -157,7 +149,7 @@ impl Packer<'_> {
         Ok(())
     }
 
-    /// `stubs/libcuda.so.1`, which the linker looks for when another library needs the driver.
+    /// Adds `stubs/libcuda.so.1`, which the linker looks for when another library needs the driver.
     fn add_stub_sonames(&mut self) -> Result<()> {
         for stub in &self.layout.stubs {
             let path = self.locate(&stub.path)?;
@@ -173,9 +165,8 @@ impl Packer<'_> {
         for file in &self.layout.write {
             let path = self.locate(&file.path)?;
             let owner = self.parts.get(&self.locate(&file.beside)?).filter(|_| !self.is_taken(&path));
-            let Some(part) = owner.map(|part| Part { half: Half::Development, ..part.clone() }) else {
-                continue;
-            };
+            let Some(owner) = owner else { continue };
+            let part = Part { kind: PartKind::Development, ..owner.clone() };
             match &file.link {
                 Some(target) => {
                     let link = Meta::symlink(path.link_to(&self.locate(target)?));
@@ -188,7 +179,7 @@ impl Packer<'_> {
     }
 
     fn write_bodiless(&mut self, part: Part, path: ImagePath, meta: Meta) -> Result<()> {
-        // Below another of the input's links, it would land wherever that one leads.
+        // An entry below one of the input's links would land wherever that link leads.
         if self.seen.resolve_parent(&path)? != path {
             return Ok(());
         }

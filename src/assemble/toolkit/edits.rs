@@ -27,9 +27,9 @@ impl<'a> Edits<'a> {
         })
     }
 
-    /// The edits of a file that has these names, in the recipe's order.
-    pub fn of(&self, spellings: impl Iterator<Item = ImagePath>) -> Vec<usize> {
-        spellings.flat_map(|path| self.paths.matches(&path).copied()).sorted().dedup().collect()
+    /// The indexes of the edits for a file with these names, in the recipe's order.
+    pub fn of(&self, aliases: impl Iterator<Item = ImagePath>) -> Vec<usize> {
+        aliases.flat_map(|path| self.paths.matches(&path).copied()).sorted().dedup().collect()
     }
 
     pub fn apply(&mut self, chosen: &[usize], mut content: Vec<u8>) -> Vec<u8> {

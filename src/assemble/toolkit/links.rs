@@ -3,8 +3,8 @@ use anyhow::{Context, Result};
 use crate::model::{ImagePath, Plan};
 use crate::oci::{Meta, Node, Tree};
 
-/// `/usr/local/cuda`, and the layout's links with the folders they lead to. They go in the last
-/// layer, since every selection of components needs them.
+/// The link `/usr/local/cuda`, and the layout's links with the folders that they lead to.
+/// These entries go in the last layer, since every selection of components needs them.
 pub fn folder_links(plan: &Plan, lower: &Tree) -> Result<Vec<(ImagePath, Node)>> {
     let root = lower.resolve(&ImagePath::new(plan.root())?)?;
     let link =

@@ -2,18 +2,18 @@
 
 mod derived;
 mod edits;
+mod job;
 mod links;
 mod owner;
 mod packer;
-mod pass;
 mod patches;
 mod rules;
 mod stub;
 
+pub use job::PackJob;
 pub use links::folder_links;
-pub use owner::{Half, Owners, Part};
-pub use packer::{Notes, UNPLACED};
-pub use pass::Pass;
+pub use owner::{Owners, Part, PartKind};
+pub use packer::UNPLACED;
 pub use rules::{Placement, Rules};
 #[cfg(any(test, fuzzing))]
 pub use stub::link_stub;

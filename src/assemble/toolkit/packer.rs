@@ -1,78 +1,49 @@
-//! One pass over an input feeds the layers of many components.
+//! Writes the layers of many components while one input is read.
 
 use std::collections::btree_map::Entry as Slot;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
-use serde::{Deserialize, Serialize};
 
 use super::edits::Edits;
 use super::links::folder_links;
 use super::owner::{Owners, Part};
 use super::rules::{Placement, Rules};
+use crate::assemble::notes::Notes;
 use crate::cache::Store;
-use crate::model::{ImagePath, Layout, Plan};
+use crate::model::{Edit, ImagePath, Layout, Plan};
 use crate::oci::{Body, Encoding, Entry, Kind, Layer, LayerWriter, Meta, Tree, driver_guard};
 
-/// Where paths that no rule covers are kept, below the toolkit's root.
+/// The folder below the toolkit's root for paths that no rule covers.
 pub const UNPLACED: &str = "unplaced";
-/// Even NVIDIA's largest runfiles have under 100,000.
+/// Even NVIDIA's largest runfiles have under 100,000 entries.
 const MAX_ENTRIES: usize = 1_000_000;
 
-/// What a user should hear about an input.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Notes {
-    /// Driver parts that were left out.
-    pub driver: BTreeSet<String>,
-    /// Paths that no rule covers.
-    pub unplaced: BTreeSet<String>,
-    /// Links that were left out because they lead nowhere in the toolkit.
-    pub dangling: BTreeSet<String>,
-    /// The libraries that patches hold, as `libcublas`.
-    pub patched_libraries: BTreeSet<String>,
-    /// The system's libraries that an image with no base needs from wherever its files are put.
-    pub left_to_system: BTreeSet<String>,
-    /// For each pair of wheels that have different files at one path, whose the image has.
-    pub overlaps: BTreeSet<String>,
-    /// Where the image is less than was asked for.
-    pub warnings: BTreeSet<String>,
-}
-
-impl Notes {
-    pub fn absorb(&mut self, other: &Self) {
-        self.driver.extend(other.driver.iter().cloned());
-        self.unplaced.extend(other.unplaced.iter().cloned());
-        self.dangling.extend(other.dangling.iter().cloned());
-        self.patched_libraries.extend(other.patched_libraries.iter().cloned());
-        self.warnings.extend(other.warnings.iter().cloned());
-    }
-}
-
-/// Takes a download's entries; of two for one path, the first wins. It keeps track of the
-/// parts that are not wanted too, so that a layer is the same whatever is made beside it.
+/// Sorts a download's entries into layers. Of two entries for one path, the first wins.
+/// Parts that are not written are tracked too, so that a layer never depends on what is built beside it.
 pub struct Packer<'a> {
     pub(super) plan: &'a Plan,
     pub(super) layout: &'a Layout,
     store: &'a Store,
     lower: &'a Tree,
-    wanted: &'a BTreeSet<Part>,
+    to_write: &'a BTreeSet<Part>,
     rules: Rules<'a>,
     owners: Owners<'a>,
     edits: Edits<'a>,
-    /// The toolkit's root in the image. The paths in the fields below are the image's too.
+    /// The toolkit's root in the image. All paths in the fields below are relative to the image's root.
     pub(super) root: ImagePath,
+    /// The tree of all entries so far, including those of parts that are not written.
     pub(super) seen: Tree,
     pub(super) parts: BTreeMap<ImagePath, Part>,
-    /// Links and folders wait for the end, when it is known where they lead and whether they are empty.
-    pub(super) held: BTreeMap<ImagePath, (Part, Kind)>,
-    /// The content of the headers that stubs are made from, once they have passed.
+    /// Links and folders are written last, when their targets and contents are known.
+    pub(super) deferred: BTreeMap<ImagePath, (Part, Kind)>,
+    /// The headers that stubs are made from, with their content once it has been read.
     pub(super) headers: BTreeMap<ImagePath, Option<Vec<u8>>>,
     pub(super) writers: BTreeMap<Part, LayerWriter<'a>>,
     pub(super) notes: Notes,
-    /// The wheel or SDK being read, and the component that gets all of it.
-    pub(super) whole: Option<(&'a str, &'a str)>,
-    /// The folder in which that wheel is installed as a Python package. Its files then become links.
+    /// The wheel or SDK being read, and the component that gets all its files.
+    pub(super) package: Option<(&'a str, &'a str)>,
+    /// The folder in which that wheel is installed as a Python package. The toolkit then gets links to it.
     pub(super) installed_in: Option<ImagePath>,
 }
 
@@ -82,7 +53,7 @@ impl<'a> Packer<'a> {
         layout: &'a Layout,
         store: &'a Store,
         lower: &'a Tree,
-        wanted: &'a BTreeSet<Part>,
+        to_write: &'a BTreeSet<Part>,
     ) -> Result<Self> {
         let mut seen = lower.clone();
         seen.apply(&folder_links(plan, lower)?);
@@ -91,18 +62,18 @@ impl<'a> Packer<'a> {
             layout,
             store,
             lower,
-            wanted,
+            to_write,
             rules: Rules::new(layout)?,
             owners: Owners::new(&plan.toolkit.claims, plan.toolkit.links())?,
             edits: Edits::new(&layout.edits)?,
             root: lower.resolve(&ImagePath::new(plan.root())?)?,
             seen,
             parts: BTreeMap::new(),
-            held: BTreeMap::new(),
+            deferred: BTreeMap::new(),
             headers: BTreeMap::new(),
             writers: BTreeMap::new(),
             notes: Notes::default(),
-            whole: None,
+            package: None,
             installed_in: None,
         };
         for header in layout.stubs.iter().flat_map(|stub| &stub.headers) {
@@ -120,43 +91,32 @@ impl<'a> Packer<'a> {
         }
         let installed =
             self.installed_in.as_ref().map(|folder| folder.join(entry.path.as_bytes())).transpose()?;
-        self.add_placed(Entry { path, ..entry }, component, installed)
-    }
-
-    /// Takes an entry whose path is below the toolkit's root already.
-    /// `installed` is where the image has its content, if anywhere.
-    fn add_placed(
-        &mut self,
-        entry: Entry,
-        component: Option<&str>,
-        installed: Option<ImagePath>,
-    ) -> Result<()> {
-        let path = self.locate(entry.path.as_bytes())?;
+        let path = self.locate(path.as_bytes())?;
         let Some(inside) = path.strip_prefix(&self.root).filter(|inside| !inside.is_root()) else {
             return Ok(());
         };
         if self.is_driver(&path) || self.is_taken(&path) {
             return Ok(());
         }
-        if self.parts.len() + self.held.len() >= MAX_ENTRIES {
+        if self.parts.len() + self.deferred.len() >= MAX_ENTRIES {
             bail!("it has more entries than the limit of {MAX_ENTRIES}");
         }
-        let component = self.whole.map(|(_, component)| component).or(component);
+        let component = self.package.map(|(_, component)| component).or(component);
         let component = component.unwrap_or_else(|| self.owners.component(&inside));
         let meta = entry.meta.normalized();
         let part = Part::of(self.plan, component, &inside, &meta.kind);
         if !matches!(meta.kind, Kind::File { .. }) {
-            self.held.entry(path).or_insert((part, meta.kind));
+            self.deferred.entry(path).or_insert((part, meta.kind));
             return Ok(());
         }
-        if self.held.get(&path).is_some_and(|(_, kind)| *kind != Kind::Dir) {
+        if self.deferred.get(&path).is_some_and(|(_, kind)| *kind != Kind::Dir) {
             return Ok(());
         }
         let entry = Entry { path, meta, body: entry.body };
         if let Some(installed) = installed {
             return self.write_link(part, entry, &installed);
         }
-        let edits = self.edits.of(self.owners.spellings(&inside));
+        let edits = self.edits.of(self.owners.aliases(&inside));
         if edits.is_empty() && !self.headers.contains_key(&entry.path) {
             return self.write(part, entry);
         }
@@ -167,29 +127,17 @@ impl<'a> Packer<'a> {
         Ok(())
     }
 
-    /// For each wanted part, its layer if it got any entry, and what to tell of it.
+    /// Returns each part's notes, and its layer if the part has any entry.
     pub fn finish(mut self) -> Result<BTreeMap<Part, (Option<Layer>, Notes)>> {
         self.add_derived()?;
         let mut finished = BTreeMap::new();
-        for part in self.wanted {
+        for part in self.to_write {
             let layer = self.writers.remove(part).map(LayerWriter::finish).transpose()?;
             let mut notes = self.notes.clone();
             // A user's own runfiles may leave out the SDK, and then there is nothing to fix.
             for edit in self.edits.unapplied().filter(|_| layer.is_some()) {
                 if self.owners.component(&ImagePath::new(&edit.path)?) == part.component {
-                    // The record keeps no reasons.
-                    let recipes = self.plan.locations.recipe.iter();
-                    let mut written =
-                        recipes.flat_map(|loaded| &loaded.recipe.layout(self.plan.toolkit.source).edits);
-                    let why = written
-                        .find(|it| it.find == edit.find)
-                        .map(|it| format!("; it is for this: {}", it.why));
-                    notes.warnings.insert(format!(
-                        "the recipe's edit of {} does not apply, since no such file has `{}` in it{}",
-                        edit.path,
-                        edit.find,
-                        why.unwrap_or_default()
-                    ));
+                    notes.warnings.insert(self.unapplied_warning(edit));
                 }
             }
             finished.insert(part.clone(), (layer, notes));
@@ -197,8 +145,13 @@ impl<'a> Packer<'a> {
         Ok(finished)
     }
 
-    pub(super) fn warn(&mut self, message: String) {
-        self.notes.warnings.insert(message);
+    fn unapplied_warning(&self, Edit { path, find, .. }: &Edit) -> String {
+        // Only the recipe has the reason for an edit; the record does not.
+        let recipes = self.plan.locations.recipe.iter();
+        let mut edits = recipes.flat_map(|loaded| &loaded.recipe.layout(self.plan.toolkit.source).edits);
+        let why = edits.find(|edit| edit.find == *find).map(|edit| format!("; it is for this: {}", edit.why));
+        let why = why.unwrap_or_default();
+        format!("the recipe's edit of {path} does not apply, since no such file has `{find}` in it{why}")
     }
 
     /// The real path in the image that a rule gives to a download's path.
@@ -232,7 +185,7 @@ impl<'a> Packer<'a> {
         self.write(part, Entry { path, meta, body: Body::Plain(&mut content) })
     }
 
-    /// It counts as the file that it leads to, so that it gets the same other names and stubs.
+    /// Writes a link in place of `file`. The link is tracked as a file, so that it gets soname links and stubs.
     fn write_link(&mut self, part: Part, file: Entry, target: &ImagePath) -> Result<()> {
         let (path, meta) = (file.path.clone(), file.meta.clone());
         if let Some(header) = self.headers.get_mut(&path) {
@@ -246,7 +199,7 @@ impl<'a> Packer<'a> {
 
     pub(super) fn write(&mut self, part: Part, entry: Entry) -> Result<()> {
         self.remember(&part, &entry.path, &entry.meta);
-        if !self.wanted.contains(&part) {
+        if !self.to_write.contains(&part) {
             return Ok(());
         }
         let writer = match self.writers.entry(part) {
@@ -269,7 +222,7 @@ impl<'a> Packer<'a> {
     }
 
     fn place(&mut self, path: &ImagePath, kind: &Kind) -> Result<Option<(ImagePath, Option<&'a str>)>> {
-        Ok(match self.rules.place(path, self.whole.map_or("", |(wheel, _)| wheel))? {
+        Ok(match self.rules.place(path, self.package.map_or("", |(wheel, _)| wheel))? {
             Placement::Placed(to, component) => Some((to, component)),
             _ if self.is_driver(path) => None,
             Placement::NoRule if *kind != Kind::Dir => {
@@ -280,7 +233,7 @@ impl<'a> Packer<'a> {
         })
     }
 
-    /// Notes the outermost folder or file that makes `path` a driver part, if it is one.
+    /// Whether `path` belongs to the driver. The outermost folder or file that does is noted.
     fn is_driver(&mut self, path: &ImagePath) -> bool {
         let Some(what) = driver_guard::driver_part(path) else { return false };
         let outermost =

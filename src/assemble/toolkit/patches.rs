@@ -1,5 +1,5 @@
-//! Lays patches over a toolkit. A library gives way only to a newer one that has really been placed,
-//! and every name that led to it then leads to that one.
+//! Applies patches to a toolkit. A library is dropped only once a newer one has been written, and every
+//! link that led to the old library then leads to the new one.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -15,18 +15,18 @@ use crate::oci::{Body, Entry, Kind, Meta};
 use crate::sources::UnusablePatch;
 use crate::util::files;
 
-/// What the releases of one library share: `lib64/libcublas` and 9.1.
+/// The path and series that a library's releases share: `lib64/libcublas` and 9.1.
 type Series = (ImagePath, String);
 
 #[derive(Default)]
 pub struct Patches {
-    /// The libraries of the patches read so far, and of the one being read.
+    /// The libraries of the patches read so far. `incoming` has those of the current patch.
     libraries: BTreeMap<Series, Library>,
     incoming: BTreeMap<Series, Library>,
     placed_any: bool,
-    /// Each library that was left out, and the one that stands in for it.
+    /// Each library that was left out, and its replacement.
     superseded: BTreeMap<ImagePath, ImagePath>,
-    /// The patches' links to libraries. They come last, since only the toolkit's are sure to lead somewhere.
+    /// The patches' links to libraries. The toolkit's links go first, since only they are sure to lead somewhere.
     links: Vec<(ImagePath, Meta)>,
 }
 
@@ -68,8 +68,8 @@ impl Patches {
         mem::take(&mut self.placed_any)
     }
 
-    /// Takes an entry of what the patches lie on.
-    pub fn add_beneath(&mut self, packer: &mut Packer, entry: Entry) -> Result<()> {
+    /// Takes an entry of the toolkit itself.
+    pub fn add_unpatched(&mut self, packer: &mut Packer, entry: Entry) -> Result<()> {
         if self.libraries.is_empty() {
             packer.add(entry)
         } else {
@@ -84,7 +84,7 @@ impl Patches {
         packer.redirect_links(&self.superseded)
     }
 
-    /// Tells of the entry if it is a library, and was added.
+    /// Adds the entry unless a patch has replaced it. Returns the library, if the added entry is one.
     fn add_unless_superseded(
         &mut self,
         packer: &mut Packer,
@@ -111,11 +111,8 @@ impl Patches {
             let cause = format!("its /{} is not a library for the toolkit's processor", newer.path);
             bail!(UnusablePatch { name: newer.patch.clone(), cause });
         }
-        packer.add(Entry {
-            path: entry.path,
-            meta: entry.meta,
-            body: Body::Plain(&mut start.chain(rest)),
-        })?;
+        let body = Body::Plain(&mut start.chain(rest));
+        packer.add(Entry { path: entry.path, meta: entry.meta, body })?;
         Ok(Some((series, Library { path: path.clone(), version, processor, patch: String::new() })))
     }
 }

@@ -1,4 +1,4 @@
-//! Where each path of a download goes.
+//! The recipe's rules, which map each path of a download to a path in the toolkit.
 
 use anyhow::{Result, ensure};
 use bstr::ByteSlice;
@@ -14,7 +14,7 @@ pub struct Rules<'a> {
 
 #[derive(Debug, PartialEq)]
 pub enum Placement<'a> {
-    /// To this path below the toolkit's root, and to this component if the rule names one.
+    /// The path below the toolkit's root, and the component if the rule names one.
     Placed(ImagePath, Option<&'a str>),
     Dropped {
         why: &'a str,
@@ -34,8 +34,8 @@ impl<'a> Rules<'a> {
         }
         let globs = rules
             .iter()
-            .enumerate()
-            .flat_map(|(index, rule)| rule.from.as_slice().iter().map(move |glob| (glob, index)));
+            .zip(0..)
+            .flat_map(|(rule, index)| rule.from.as_slice().iter().map(move |glob| (glob, index)));
         let for_root = globs.clone().find(|(glob, _)| glob.is_empty()).map(|(_, index)| index);
         Ok(Self { rules, for_root, globs: Globs::new(globs.filter(|(glob, _)| !glob.is_empty()))? })
     }

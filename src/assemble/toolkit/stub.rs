@@ -12,7 +12,7 @@ use crate::oci::elf::write_stub;
 const CUDA_ERROR_STUB_LIBRARY: u8 = 34;
 const NVML_ERROR_DRIVER_NOT_LOADED: u8 = 9;
 
-/// A shared library that exports every function that `headers` declare, under all its names.
+/// Builds a shared library that exports every function that `headers` declare, under all its names.
 pub fn link_stub(soname: &str, headers: &[&[u8]], platform: Platform) -> Result<Vec<u8>> {
     let names = function_names(&headers.join(&b'\n'));
     ensure!(!names.is_empty(), "cannot make a stub of {soname}: its header declares no driver function");

@@ -11,8 +11,8 @@ use crate::model::{Pin, Plan};
 use crate::runner::{Job, Runner, Target};
 use crate::util::{printable, report};
 
-/// A runfile is one pin, and a base image may bring gcc, so the image itself is asked too.
-const QUESTION: &str = r#"
+/// The pins do not name a runfile's libraries or a base image's gcc, so this script asks the image.
+const SCRIPT: &str = r#"
 exec 2>/dev/null
 nvcc --version | sed -n 's/.*release.*V/nvcc /p'
 echo "gcc $(gcc -dumpfullversion -dumpversion)"
@@ -23,7 +23,7 @@ done"#;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 /// The system packages that most often decide a build.
 const PACKAGES: [&str; 5] = ["binutils", "cmake", "libc6", "libstdc++6", "make"];
-const FIRST: [&str; 5] = ["CUDA", "nvcc", "gcc", "source", "base"];
+const LISTED_FIRST: [&str; 5] = ["CUDA", "nvcc", "gcc", "source", "base"];
 
 #[derive(Default)]
 pub struct Contents(BTreeMap<String, String>);
@@ -41,7 +41,7 @@ impl Contents {
         let pins = plan.toolkit_pins().chain(plan.python_pins()).chain(packages);
         let mut versions: BTreeMap<_, _> =
             pins.map(|Pin { name, version, .. }| (name.clone(), version.clone())).collect();
-        let answer = ask(runner, target).unwrap_or_else(|error| {
+        let answer = run_script(runner, target).unwrap_or_else(|error| {
             report::warn(format_args!("cannot ask {} for its compilers' versions: {error:#}", target.name));
             String::new()
         });
@@ -55,15 +55,15 @@ impl Contents {
 
     pub fn changes_to(&self, newer: &Self) -> Vec<Difference> {
         let others = self.0.keys().merge(newer.0.keys()).map(String::as_str);
-        let compared = FIRST.into_iter().chain(others).unique().map(|name| Difference {
+        let compared = LISTED_FIRST.into_iter().chain(others).unique().map(|name| Difference {
             name: name.into(),
             older: self.0.get(name).cloned(),
             newer: newer.0.get(name).cloned(),
         });
-        compared.filter(|it| it.older != it.newer).collect()
+        compared.filter(|row| row.older != row.newer).collect()
     }
 }
 
-fn ask(runner: &dyn Runner, target: &Target) -> Result<String> {
-    Ok(runner.run(&Job::script(&target.image, QUESTION, &[], "/work")?, TIME_LIMIT, None)?.output)
+fn run_script(runner: &dyn Runner, target: &Target) -> Result<String> {
+    Ok(runner.run(&Job::script(&target.image, SCRIPT, &[], "/work")?, TIME_LIMIT, None)?.output)
 }

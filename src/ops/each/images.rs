@@ -1,10 +1,10 @@
-//! Getting each version's image, and giving its room back.
+//! Loads each version's image, and frees its disk space afterwards.
 
 use anyhow::Result;
 
-use crate::model::{LoadedRecipe, Plan, Selection};
+use crate::model::{LayerForm, LoadedRecipe, Plan, Selection};
+use crate::ops::load::load_resolved;
 use crate::ops::session::Session;
-use crate::ops::target::{Needs, load_resolved};
 use crate::runner::{Runner, Target};
 use crate::util::report;
 
@@ -26,12 +26,11 @@ impl Images<'_> {
     pub fn load(&self, recipe: &LoadedRecipe) -> Result<Loaded> {
         let resolved = self.session.resolve(recipe, self.selection)?;
         let is_new = !self.runner.keeps(resolved.name.distinct());
-        let target = load_resolved(self.session, self.runner, &resolved, Needs::Files)?;
+        let target = load_resolved(self.session, self.runner, &resolved, LayerForm::Tree)?;
         Ok(Loaded { plan: resolved.native().clone(), target, is_new })
     }
 
-    /// Keeps to `--max-cache`. The next image comes first, so the layers that both have stay.
-    /// No job or fetch may be under way.
+    /// Enforces `--max-cache`, but keeps the layers of the next image. No job or fetch may be running.
     pub fn make_room(&self, finished: Option<&Loaded>, next: Option<&Loaded>) {
         let Some(max_size) = self.max_cache else { return };
         if let Some(Loaded { target, is_new: true, .. }) = finished

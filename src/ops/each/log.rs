@@ -10,10 +10,10 @@ use crate::ops::matrix::stem;
 use crate::runner::Output;
 use crate::util::files;
 
-/// Names the logs that cudaimg has written in a folder, one a line.
+/// This file lists the logs that cudaimg has written in a folder, one a line.
 const LIST_FILE: &str = ".cudaimg-logs";
 
-/// Writes to the file and to a listener, and remembers the start and the end.
+/// Writes to the file and to a listener, and keeps the start and the end in `output`.
 pub struct Log<'a> {
     file: fs_err::File,
     listener: &'a (dyn Fn(&[u8]) + Sync),
@@ -40,12 +40,12 @@ impl Write for Log<'_> {
 }
 
 /// The real path of the folder that was asked for, or of a new one among the temporary files.
-pub fn folder(asked: Option<&Path>) -> Result<PathBuf> {
-    let made = match asked {
+pub fn folder(given: Option<&Path>) -> Result<PathBuf> {
+    let folder = match given {
         Some(folder) => fs_err::create_dir_all(folder).map(|()| folder.to_owned()),
         None => tempfile::Builder::new().prefix("cudaimg-each-").tempdir().map(tempfile::TempDir::keep),
     };
-    made.and_then(fs_err::canonicalize).context("cannot keep logs; choose a folder with --logs")
+    folder.and_then(fs_err::canonicalize).context("cannot keep logs; choose a folder with --logs")
 }
 
 /// A different log file for each recipe, even where two recipes have one name.

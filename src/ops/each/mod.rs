@@ -1,4 +1,4 @@
-//! Running one command in many versions.
+//! Runs one command in many versions.
 
 mod contents;
 mod images;
@@ -15,8 +15,9 @@ use anyhow::{Result, anyhow, ensure};
 use itertools::Itertools;
 
 use super::config::Config;
-use super::run::{Launch, Ready};
+use super::run::{Launch, PreparedLaunch};
 use super::session::Session;
+use super::target::container_platform;
 use crate::cache::Store;
 use crate::gputest::{cause, one_line};
 use crate::model::recipe::{self, filter};
@@ -47,11 +48,11 @@ pub trait Observer: Sync {
     fn ended(&self, attempt: &Attempt);
 }
 
-/// What is the same for every version's turn.
-struct Turns<'a> {
-    ready: &'a Ready<'a>,
+/// Runs the command in one version at a time.
+struct VersionRunner<'a> {
+    launch: &'a PreparedLaunch<'a>,
     store: &'a Store,
-    /// `None` to work in the folder itself.
+    /// The files of each version's clean view; `None` with `--in-place`.
     sources: Option<Sources>,
     observer: &'a dyn Observer,
 }
@@ -66,17 +67,13 @@ impl Each {
         let session = Session::open(config)?;
         let store = session.store.clone();
         on_fatal_signal(move || store.abandon())?;
-        let ready = self.launch.prepare(&session)?;
-        let (runner, store) = (&*ready.runner, &*session.store);
-        ensure!(
-            runner.sees_host_files(),
-            Exit::NotTried(
-                "an engine that is reached over the network cannot see this folder; try --runner sandbox"
-                    .into()
-            )
-        );
+        let launch = self.launch.prepare(&session)?;
+        let (runner, store) = (&*launch.runner, &*session.store);
+        let remote =
+            "an engine that is reached over the network cannot see this folder; try --runner sandbox";
+        ensure!(runner.sees_host_files(), Exit::NotTried(remote.into()));
         let sources = (!self.in_place).then(|| self.sources(store)).transpose()?;
-        let turns = Turns { ready: &ready, store, sources, observer };
+        let version_runner = VersionRunner { launch: &launch, store, sources, observer };
         let images =
             Images { session: &session, runner, selection: &self.selection, max_cache: self.max_cache };
         let logs = log::folder(self.logs.as_deref())?;
@@ -97,7 +94,7 @@ impl Each {
             let mut fetched = None;
             let attempt = thread::scope(|scope| {
                 scope.spawn(|| fetched = following.map(|following| images.load(&recipes[following])));
-                turns.take(&recipes[index], &loaded, &log_paths[index])
+                version_runner.attempt(&recipes[index], &loaded, &log_paths[index])
             })?;
             outcomes[index] = Some(attempt.outcome);
             attempts.push((index, attempt));
@@ -126,12 +123,8 @@ impl Each {
 
     /// The recipes that have the platform and source, as for `matrix`, and the names of the others.
     fn recipes(&self) -> Result<(Vec<LoadedRecipe>, Vec<String>)> {
-        let Selection { platforms, source, .. } = &self.selection;
-        ensure!(
-            platforms.len() < 2,
-            Exit::Usage("a container has one platform; give --platform only that one".to_owned())
-        );
-        let platform = platforms.first().copied().unwrap_or_else(Platform::host);
+        let platform = container_platform(&self.selection)?.unwrap_or_else(Platform::host);
+        let source = self.selection.source;
         let (offered, others): (Vec<_>, Vec<_>) =
             filter::recipes(&self.filters)?.into_iter().partition(|LoadedRecipe { recipe, .. }| {
                 recipe.platforms_of(source.unwrap_or(recipe.default_source())).contains(&platform)
@@ -142,12 +135,9 @@ impl Each {
             "none of these versions has that platform and source; `cudaimg list` shows them"
         );
         for name in filter::Filter::parse(&self.filters)?.names {
-            ensure!(
-                !others.contains(&recipe::load(&name)?.name),
-                Exit::Usage(format!(
-                    "{name} lacks that platform or source; leave it out, or see `cudaimg list {name}`"
-                ))
-            );
+            let message =
+                format!("{name} lacks that platform or source; leave it out, or see `cudaimg list {name}`");
+            ensure!(!others.contains(&recipe::load(&name)?.name), Exit::Usage(message));
         }
         if !others.is_empty() {
             report::warn(format_args!("left out for lack of that platform or source: {}", others.join(", ")));
@@ -171,14 +161,14 @@ impl Each {
     }
 }
 
-impl Turns<'_> {
-    /// Tries one version. Only a log that cannot be written is an error.
-    fn take(&self, recipe: &LoadedRecipe, loaded: &Result<Loaded>, log_path: &Path) -> Result<Attempt> {
+impl VersionRunner<'_> {
+    /// Tries one version. The result is an error only if the log cannot be written.
+    fn attempt(&self, recipe: &LoadedRecipe, loaded: &Result<Loaded>, log_path: &Path) -> Result<Attempt> {
         let listener = |chunk: &[u8]| self.observer.printed(chunk);
         let mut log = Log::create(log_path, &listener)?;
         let target = loaded.as_ref().map(|loaded| &loaded.target);
-        let ran = target.map_err(|error| anyhow!("{error:#}")).and_then(|it| self.run(it, &mut log));
-        let obstacle = target.ok().and_then(|target| self.ready.obstacle(target, &log.output.text()));
+        let ran = target.map_err(|error| anyhow!("{error:#}")).and_then(|target| self.run(target, &mut log));
+        let obstacle = target.ok().and_then(|target| self.launch.obstacle(target, &log.output.text()));
         let (outcome, detail) = match (&ran, obstacle) {
             (Ok((0, _)), _) => (Outcome::Passed, String::new()),
             (Ok((status, _)), None) if log.output.0.trim_ascii().is_empty() => {
@@ -207,13 +197,13 @@ impl Turns<'_> {
         Ok(attempt)
     }
 
-    /// The command's status, and how many seconds it took.
+    /// Returns the command's status, and how many seconds it took.
     fn run(&self, target: &Target, log: &mut Log) -> Result<(i64, f64)> {
-        self.ready.warn_of_cards(target);
+        self.launch.warn_of_cards(target);
         let view = self.sources.as_ref().map(|sources| View::of(sources, self.store)).transpose()?;
         let started = Instant::now();
         let status =
-            self.ready.command(target).run_logged(&*self.ready.runner, target, view.as_ref(), log)?;
+            self.launch.command(target).run_logged(&*self.launch.runner, target, view.as_ref(), log)?;
         Ok((status, started.elapsed().as_secs_f64()))
     }
 }

@@ -1,4 +1,4 @@
-//! Which version comes next. An outcome is `None` until its version has had its turn.
+//! Chooses the next version. An outcome is `None` until its version has been tried.
 
 use itertools::Itertools;
 
@@ -12,14 +12,14 @@ pub enum Order {
 
 impl Order {
     pub(super) fn next(self, outcomes: &[Option<Outcome>]) -> Option<usize> {
-        let is_open = |&index: &usize| outcomes[index].is_none();
+        let is_untried = |&index: &usize| outcomes[index].is_none();
         if self == Self::OldestFirst {
-            return (0..outcomes.len()).find(is_open);
+            return (0..outcomes.len()).find(is_untried);
         }
         let usable = || outcomes.iter().positions(|outcome| *outcome != Some(Outcome::NotTried));
-        [usable().next()?, usable().next_back()?].into_iter().find(is_open).or_else(|| {
+        [usable().next()?, usable().next_back()?].into_iter().find(is_untried).or_else(|| {
             let (older, newer) = change(outcomes)?;
-            let between = (older..newer).filter(is_open).collect_vec();
+            let between = (older..newer).filter(is_untried).collect_vec();
             between.get(between.len() / 2).copied()
         })
     }
@@ -35,9 +35,9 @@ impl Order {
     }
 }
 
-/// Two versions of which one passed and one failed, with none between them that did either.
+/// Finds a passing and a failing version between which no other version ran.
 pub fn change(outcomes: &[Option<Outcome>]) -> Option<(usize, usize)> {
-    let ran = outcomes.iter().positions(|it| matches!(it, Some(Outcome::Passed | Outcome::Failed)));
+    let ran = outcomes.iter().positions(|outcome| matches!(outcome, Some(Outcome::Passed | Outcome::Failed)));
     ran.tuple_windows().find(|&(older, newer)| outcomes[older] != outcomes[newer])
 }
 

@@ -1,4 +1,4 @@
-//! What `each` found, as a table, JSON and JUnit XML.
+//! The results of `each`, as a table, JSON and JUnit XML.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -23,7 +23,7 @@ pub struct EachReport {
     pub versions: Vec<Attempt>,
     /// The recipes that the filters name, but that lack the platform or source.
     pub not_offered: Vec<String>,
-    /// What `--bisect` found.
+    /// The result of `--bisect`.
     pub change: Option<Change>,
 }
 
@@ -32,7 +32,7 @@ pub struct Attempt {
     pub recipe: String,
     pub version: Version,
     pub outcome: Outcome,
-    /// The command's, if it ran.
+    /// The command's exit status, if it ran.
     pub status: Option<i64>,
     pub seconds: Option<f64>,
     /// The first error line, or why the version could not be tried.
@@ -77,7 +77,7 @@ impl EachReport {
 }
 
 impl Attempt {
-    /// Such as "failed with status 2".
+    /// The result in words, such as "failed with status 2".
     pub fn verdict(&self) -> String {
         match (self.outcome, self.status) {
             (Outcome::Passed, _) => "passed".into(),
@@ -106,14 +106,10 @@ impl fmt::Display for EachReport {
             let time = attempt.seconds.map(|seconds| format!("{seconds:.1} s")).unwrap_or_default();
             [one_line(&attempt.recipe), attempt.outcome.to_string(), time, one_line(&attempt.detail)]
         };
-        writeln!(
-            f,
-            "{}\n",
-            text::table(["CUDA", "RESULT", "TIME", "DETAIL"], self.versions.iter().map(row))
-        )?;
+        let table = text::table(["CUDA", "RESULT", "TIME", "DETAIL"], self.versions.iter().map(row));
         let outcomes = self.versions.iter().map(|attempt| attempt.outcome).sorted().dedup_with_count();
         let tally = outcomes.map(|(count, outcome)| format!("{count} {outcome}")).join(", ");
-        write!(f, "{tally}. The logs are in {}", self.logs.display())?;
+        write!(f, "{table}\n\n{tally}. The logs are in {}", self.logs.display())?;
         self.change.iter().try_for_each(|change| write!(f, "\n\n{change}"))
     }
 }
@@ -130,7 +126,8 @@ impl fmt::Display for Change {
             return write!(f, " Their compilers and libraries have the same versions.");
         }
         let shown = |version: &Option<String>| version.clone().unwrap_or_else(|| "-".into());
-        let rows = self.differences.iter().map(|it| [it.name.clone(), shown(&it.older), shown(&it.newer)]);
+        let rows =
+            self.differences.iter().map(|row| [row.name.clone(), shown(&row.older), shown(&row.newer)]);
         write!(f, "\n\n{}", text::table(["DIFFERS", &older, &newer], rows))
     }
 }

@@ -1,4 +1,4 @@
-//! Making pins: for `cudaimg lock`, and on first use for what no public pin covers.
+//! Makes pins: for `cudaimg lock`, and on first use where no public pin exists.
 
 pub mod first_use;
 mod need;

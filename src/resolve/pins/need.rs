@@ -1,4 +1,4 @@
-//! What a build needs from a lock: whether it is there, and how to get it.
+//! The entries that a build needs from a lock, and how each is checked and resolved.
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -14,13 +14,13 @@ use crate::sources::{
 /// One entry of a lock.
 #[derive(Clone)]
 pub enum Need {
-    /// The digest of this tag.
+    /// The digest of a base image's tag.
     Image(String, Reference),
     Packages(&'static dyn PackageResolver, PackageNeed),
     Toolkit(&'static dyn Pinner, Box<SetNeed>),
 }
 
-/// Something needed that a lock does not pin.
+/// The part of a need that a lock does not pin.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct MissingPins {
     pub table: &'static str,
@@ -30,7 +30,7 @@ pub struct MissingPins {
 }
 
 impl Need {
-    /// In an order in which they can be resolved: an image comes before the packages added to it.
+    /// Lists the needs in an order in which they can be resolved: an image comes before its added packages.
     pub fn all<'a>(requests: impl IntoIterator<Item = &'a ImageRequest>) -> Vec<Self> {
         let mut needs = Vec::new();
         for request in requests {
@@ -71,7 +71,7 @@ impl Need {
         Ok(missing.map(|(what, why)| MissingPins { table, set: self.name().to_owned(), what, why }))
     }
 
-    /// Adds what `lock` lacks. With `update`, what is pinned already moves too.
+    /// Adds the pins that `lock` lacks. With `update`, existing pins are resolved again too.
     pub fn resolve(&self, lock: &mut Lock, network: Network, update: bool) -> Result<()> {
         let before = self.pins(lock)?;
         let set = match self {
@@ -82,17 +82,16 @@ impl Need {
                 return Ok(());
             }
             Self::Packages(resolver, need) => resolver.resolve(need, before, lock, network, update)?,
-            Self::Toolkit(pinner, need) => pinner.resolve(
-                need,
-                &before.filtered(|name| !update || !need.names.contains(name)),
-                network.fetcher,
-            )?,
+            Self::Toolkit(pinner, need) => {
+                let kept = before.filtered(|name| !update || !need.names.contains(name));
+                pinner.resolve(need, &kept, network.fetcher)?
+            }
         };
         self.put(lock, set);
         Ok(())
     }
 
-    /// The set; empty if it was made for another base image.
+    /// The need's set in `lock`, or an empty one if that set was made for another base image.
     pub fn pins<'a>(&self, lock: &'a Lock) -> Result<&'a PinSet> {
         let set = self.table().map_or(PinSet::EMPTY, |table| lock.set(table, self.name()));
         let images = set.base_image.zip(self.base_image(lock)?);
@@ -100,7 +99,9 @@ impl Need {
     }
 
     pub fn put(&self, lock: &mut Lock, set: PinSet) {
-        self.table().and_then(|table| lock.table_mut(table).insert(self.name().to_owned(), set));
+        if let Some(table) = self.table() {
+            lock.table_mut(table).insert(self.name().to_owned(), set);
+        }
     }
 
     pub fn is_in(&self, lock: &Lock) -> bool {
@@ -111,11 +112,9 @@ impl Need {
     /// Copies the entry, if `from` has it.
     pub fn copy(&self, from: &Lock, to: &mut Lock) {
         match self.table() {
-            Some(table) if self.is_in(from) => self.put(to, from.set(table, self.name()).clone()),
-            Some(_) => {}
-            None => {
-                to.images.extend(from.images.get(self.name()).map(|digest| (self.name().to_owned(), *digest)))
-            }
+            _ if !self.is_in(from) => {}
+            Some(table) => self.put(to, from.set(table, self.name()).clone()),
+            None => drop(to.images.insert(self.name().to_owned(), from.images[self.name()])),
         }
     }
 
@@ -153,22 +152,17 @@ impl Need {
 
     fn add_packages(resolver: &'static dyn PackageResolver, request: &ImageRequest, needs: &mut Vec<Self>) {
         if let Some(set) = resolver.set_name(request) {
-            let need = PackageNeed {
-                set,
-                requests: vec![request.clone()],
-                is_shared: false,
-                skips_security_updates: false,
-            };
+            let requests = vec![request.clone()];
+            let need = PackageNeed { set, requests, is_shared: false, skips_security_updates: false };
             Self::Packages(resolver, need).add_to(needs);
         }
     }
 
     /// Requests that share a set share one need.
     fn add_to(self, needs: &mut Vec<Self>) {
-        match (
-            needs.iter_mut().find(|other| (other.table(), other.name()) == (self.table(), self.name())),
-            self,
-        ) {
+        let same =
+            needs.iter_mut().find(|other| (other.table(), other.name()) == (self.table(), self.name()));
+        match (same, self) {
             (Some(Self::Toolkit(_, all)), Self::Toolkit(_, more)) => all.names.extend(more.names),
             (Some(Self::Packages(_, all)), Self::Packages(_, more)) => all.requests.extend(more.requests),
             (Some(_), _) => {}

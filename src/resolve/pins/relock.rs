@@ -1,12 +1,12 @@
-//! `cudaimg lock`: the lock that some recipes need, made from the one that they have.
+//! `cudaimg lock`: makes the lock that some recipes need from the lock that they have.
 
 use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 
-use super::first_use::is_for_want_of_network;
+use super::first_use::is_caused_by_offline;
 use super::need::{MissingPins, Need};
 use crate::model::{
     ImageRequest, LoadedRecipe, Lock, Locks, PinSet, Platform, Selection, SourceKind, Table, recipe,
@@ -21,7 +21,7 @@ pub struct Relock {
     pub path: Option<PathBuf>,
     pub old: Lock,
     scope: Scope,
-    wanted: Vec<ImageRequest>,
+    requests: Vec<ImageRequest>,
     /// All the pins that a build would see.
     merged: Lock,
     _claim: Option<File>,
@@ -29,18 +29,18 @@ pub struct Relock {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Scope {
-    /// Every shipped recipe, less what is left to first use.
+    /// The lock pins every shipped recipe, except what is left to first use.
     Shipped,
-    /// All that one recipe needs, and nothing else.
+    /// The lock pins one recipe, and nothing else.
     BesideRecipe,
-    /// All that one recipe needs, beside what the file has for others.
+    /// The lock pins one recipe, and keeps its pins for other recipes.
     GivenFile,
-    /// What the shipped lock lacks for one recipe.
+    /// The lock pins what the shipped lock lacks for one recipe.
     User,
 }
 
 impl Relock {
-    /// For every source, platform and add-on of every shipped recipe.
+    /// Covers every source, platform and add-on of every shipped recipe.
     pub fn shipped(locks: Locks) -> Result<Self> {
         let mut requests = Vec::new();
         for loaded in recipe::shipped()? {
@@ -50,36 +50,26 @@ impl Relock {
                 choices.extend(addon.older_releases.iter().map(|release| vec![format!("{name}={release}")]));
                 choices[0].push(name);
             }
-            for (source, with) in SourceKind::SELECTABLE.into_iter().rev().cartesian_product(choices) {
-                for platform in loaded.recipe.platforms_of(source) {
-                    let (flavor, with) = (Some(loaded.recipe.fullest_flavor(source)), with.clone());
-                    let selection = Selection {
-                        source: Some(source),
-                        flavor,
-                        platforms: vec![platform],
-                        with,
-                        ..Selection::default()
-                    };
+            for &source in SourceKind::SELECTABLE.iter().rev() {
+                let flavor = loaded.recipe.fullest_flavor(source);
+                for (with, platform) in iproduct!(choices.clone(), loaded.recipe.platforms_of(source)) {
+                    let selection = Selection { with, ..Selection::of(source, flavor, platform) };
                     requests.extend(ImageRequest::all(&loaded, &selection)?);
                 }
             }
         }
-        // A base that is no version's own is pinned too, unless it is an image.
+        // The bases that no version uses by default are pinned too, except for images.
         let newest = recipe::load("current")?;
-        for (base, platform) in
-            recipe::shipped_base_names().cartesian_product(newest.recipe.wheels.platforms.clone())
-        {
+        for (base, &platform) in iproduct!(recipe::shipped_base_names(), &newest.recipe.wheels.platforms) {
             if newest.base_named(base)?.is_some_and(|base| base.images.is_empty()) {
                 let (base, with) = (Some(base.to_owned()), vec!["gl".to_owned()]);
-                requests.extend(ImageRequest::all(
-                    &newest,
-                    &Selection { base, with, platforms: vec![platform], ..Selection::default() },
-                )?);
+                let selection = Selection { base, with, platforms: vec![platform], ..Selection::default() };
+                requests.extend(ImageRequest::all(&newest, &selection)?);
             }
         }
         let merged = locks.merged().clone();
         let (path, old) = locks.own.map_or((None, Lock::shipped()), |own| (Some(own.path), own.lock));
-        Ok(Self { path, old, scope: Scope::Shipped, wanted: requests, merged, _claim: None })
+        Ok(Self { path, old, scope: Scope::Shipped, requests, merged, _claim: None })
     }
 
     /// `will_write` keeps other processes from changing the user's lock meanwhile.
@@ -98,25 +88,28 @@ impl Relock {
             Some(own) => (Scope::GivenFile, own.path, own.lock),
             None => (Scope::User, user_lock_path()?, locks.user().clone()),
         };
-        let mut wanted = ImageRequest::all(loaded, selection)?;
+        let mut requests = ImageRequest::all(loaded, selection)?;
         if scope == Scope::BesideRecipe && selection.from.is_empty() && loaded.recipe.platforms.is_empty() {
             // A platform that a colleague has added is kept up to date, not dropped.
-            let platforms = Platform::ALL.into_iter().filter(|platform| {
-                old.tables()
+            let tables = old.tables();
+            for platform in Platform::ALL {
+                if tables
                     .iter()
                     .flat_map(|(_, sets)| sets.keys())
                     .any(|set| set.ends_with(&platform.to_string()))
-            });
-            let also = platforms.map(|platform| Selection { platforms: vec![platform], ..selection.clone() });
-            wanted.extend(also.filter_map(|selection| ImageRequest::all(loaded, &selection).ok()).flatten());
+                {
+                    let selection = Selection { platforms: vec![platform], ..selection.clone() };
+                    requests.extend(ImageRequest::all(loaded, &selection).unwrap_or_default());
+                }
+            }
         }
-        Ok(Self { path: Some(path), old, scope, wanted, merged, _claim: claim })
+        Ok(Self { path: Some(path), old, scope, requests, merged, _claim: claim })
     }
 
     /// The old lock, with the files of `--from` in place of the recipe's runfiles.
     pub fn with_own_runfiles(&self) -> Result<Lock> {
         let mut new = self.old.clone();
-        for need in &Need::all(&self.wanted) {
+        for need in &Need::all(&self.requests) {
             if let Need::Toolkit(pinner, runfiles) = need
                 && pinner.table() == Table::Runfiles
             {
@@ -126,41 +119,40 @@ impl Relock {
         Ok(new)
     }
 
-    /// The new lock, and what it leaves open. With no network, nothing leaves this machine.
+    /// Returns the new lock, and what it leaves unpinned. Without `network`, nothing is resolved.
     pub fn run(&self, network: Option<Network>, update: bool) -> Result<(Lock, Vec<MissingPins>)> {
-        let keeps_others = matches!(self.scope, Scope::GivenFile | Scope::User);
-        let mut new = if keeps_others { self.old.clone() } else { Lock::default() };
+        let mut new = if self.is_shared() { self.old.clone() } else { Lock::default() };
         if self.scope == Scope::BesideRecipe {
-            // Only `--from` made these, and nothing could make them again.
+            // The pins of a user's own runfiles are kept, since only `--from` can make them.
             new.runfiles = self.old.runfiles.clone();
             new.runfiles.retain(|_, set| has_own_runfiles(set));
         }
-        let (mut work, needs) = (self.merged.clone(), Need::all(&self.wanted));
+        let (mut work, needs) = (self.merged.clone(), Need::all(&self.requests));
         let mut gaps = self.pin(needs.clone(), network, &|_| update, &mut work, &mut new)?;
         // Only the pinned Python packages tell which further components they load.
-        if self.wanted.iter().any(|request| request.python.is_some()) {
+        if self.requests.iter().any(|request| request.python.is_some()) {
             let fuller: Vec<_> =
-                self.wanted.iter().map(|it| it.with_python_components(&work)).try_collect()?;
-            let is_due = |need: &Need| update && needs.iter().all(|done| done.name() != need.name());
+                self.requests.iter().map(|request| request.with_python_components(&work)).try_collect()?;
+            let should_update = |need: &Need| update && needs.iter().all(|done| done.name() != need.name());
             let mut of_toolkit = Need::all(&fuller);
             of_toolkit.retain(|need| matches!(need, Need::Toolkit(..)));
-            gaps.extend(self.pin(of_toolkit, network, &is_due, &mut work, &mut new)?);
+            gaps.extend(self.pin(of_toolkit, network, &should_update, &mut work, &mut new)?);
         }
         Ok((new, gaps.into_iter().unique().collect()))
     }
 
-    /// Pins `needs` in `work`, copies them to `new`, and gives what stays open.
+    /// Pins `needs` in `work`, copies them to `new`, and returns what stays unpinned.
     fn pin(
         &self,
         needs: Vec<Need>,
         network: Option<Network>,
-        is_to_update: &dyn Fn(&Need) -> bool,
+        should_update: &dyn Fn(&Need) -> bool,
         work: &mut Lock,
         new: &mut Lock,
     ) -> Result<Vec<MissingPins>> {
         let mut gaps = Vec::new();
         for mut need in needs {
-            let mut update = is_to_update(&need) && self.prepare_update(&need, work);
+            let mut update = should_update(&need) && self.prepare_update(&need, work);
             self.tidy(&mut need, work)?;
             if let Some(network) = network.filter(|_| update || !need.is_in(&self.old)) {
                 update &= !self.add_security_updates(&mut need, work, network)?;
@@ -180,19 +172,19 @@ impl Relock {
         Ok(gaps)
     }
 
-    /// Resolves a set of packages anew if it lacks security updates, and tells whether it did.
-    /// The shipped lock never has them, and the user's lock cannot override the shipped one.
+    /// Resolves a set of packages again if it lacks security updates, and returns whether it did.
+    /// The shipped lock never has the updates, and the user's lock cannot override the shipped one.
     fn add_security_updates(&self, need: &mut Need, work: &mut Lock, network: Network) -> Result<bool> {
         let set = need.pins(work)?;
-        let lacks_them =
+        let lacks_updates =
             |packages: &PackageNeed| Packages::of(&packages.requests[0]).lacks_security_updates(set);
-        if !matches!(&*need, Need::Packages(_, packages) if need.is_system_packages() && lacks_them(packages))
+        if !matches!(&*need, Need::Packages(_, packages) if need.is_system_packages() && lacks_updates(packages))
         {
             return Ok(false);
         }
         if matches!(self.scope, Scope::BesideRecipe | Scope::GivenFile) {
             match need.resolve(work, network, true) {
-                Err(error) if network.fetcher.is_offline() && is_for_want_of_network(&error) => {
+                Err(error) if network.fetcher.is_offline() && is_caused_by_offline(&error) => {
                     report::warn(format_args!(
                         "--offline, and no --mirror has their index, so {} gets no security updates; \
                          `cudaimg lock --update` adds them where there is a network",
@@ -208,12 +200,17 @@ impl Relock {
         Ok(false)
     }
 
+    /// Whether the lock also holds the pins of other recipes.
+    fn is_shared(&self) -> bool {
+        matches!(self.scope, Scope::GivenFile | Scope::User)
+    }
+
     /// Whether the lock is complete in spite of this gap. A recipe's own lock leaves nothing to first use.
     pub fn allows(&self, gap: &MissingPins) -> bool {
         gap.why != Reason::Missing && matches!(self.scope, Scope::Shipped | Scope::User)
     }
 
-    /// Whether `--update` resolves this anew. One recipe's wheels move to the shipped ones instead,
+    /// Whether `--update` resolves this need again. A recipe's wheels move to the shipped pins instead,
     /// which saves downloading them all. The user's lock cannot override shipped pins.
     fn prepare_update(&self, need: &Need, work: &mut Lock) -> bool {
         let shipped = Lock::shipped();
@@ -228,15 +225,15 @@ impl Relock {
         }
     }
 
-    /// Brings a set in line with the recipe as far as that takes no network.
+    /// Brings a set in line with the recipe, as far as that is possible without the network.
     fn tidy(&self, need: &mut Need, work: &mut Lock) -> Result<()> {
         let set = need.pins(work)?;
         let tidied = match need {
             Need::Packages(resolver, packages) => {
-                packages.is_shared = matches!(self.scope, Scope::GivenFile | Scope::User);
+                packages.is_shared = self.is_shared();
                 resolver.pruned(packages, set)
             }
-            // The shipped recipes are all that the shipped lock serves, so what none of them names can go.
+            // The shipped lock serves only the shipped recipes, so a pin that none of them names is dropped.
             Need::Toolkit(pinner, need) if self.scope == Scope::Shipped => {
                 pinner.tidy(need, &set.filtered(|name| need.names.contains(name)))
             }

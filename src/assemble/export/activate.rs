@@ -8,9 +8,8 @@ use itertools::Itertools;
 use crate::model::Plan;
 use crate::util::Exit;
 
-/// Search paths split at the first two, and nvcc hands its own path to a shell in double quotes.
+/// Search paths split at `:` and `;`, and nvcc passes its own path to a shell in double quotes.
 const UNUSABLE: [char; 6] = [':', ';', '$', '`', '"', '\\'];
-const HOME_VARIABLES: [&str; 2] = ["CUDA_HOME", "CUDA_PATH"];
 
 /// The variables that point at a toolkit in `home`.
 pub struct Environment {
@@ -23,16 +22,16 @@ impl Environment {
 
     pub fn at(home: &Path) -> Result<Self> {
         let text = home.to_str().with_context(|| format!("{home:?} is not UTF-8; choose another folder"))?;
-        if let Some(letter) = text.chars().find(|letter| letter.is_control() || UNUSABLE.contains(letter)) {
+        if let Some(c) = text.chars().find(|c| c.is_control() || UNUSABLE.contains(c)) {
             bail!(Exit::Usage(format!(
-                "a toolkit cannot work in {text:?}, because of the {letter:?}; choose another folder"
+                "a toolkit cannot work in {text:?}, because of the {c:?}; choose another folder"
             )));
         }
         Ok(Self { home: text.to_owned() })
     }
 
-    /// Writes both files into `dir`, which holds the toolkit and will become its home.
-    /// Gives the modulefile's path below it.
+    /// Writes both files into `dir`, which holds the toolkit and will be renamed to `home`.
+    /// Returns the modulefile's path relative to `dir`.
     pub fn write(&self, dir: &Path, plan: &Plan) -> Result<PathBuf> {
         let lib = plan.platform.cuda_lib();
         let searched = [
@@ -44,7 +43,7 @@ impl Environment {
         let searched = searched.into_iter().filter(|(_, folder)| dir.join(folder).is_dir()).collect_vec();
         let (home, version) = (&self.home, &plan.version);
 
-        // `at` has refused all that is special between double quotes, to a shell or to Lua.
+        // `at` has refused every character that a shell or Lua treats specially between double quotes.
         let mut script = format!(
             "# CUDA {version}. Read this into sh, bash or zsh with `. ./activate`.\n\
              if [ ! -d \"{home}\" ]; then\n  \
@@ -53,7 +52,7 @@ impl Environment {
              fi\n"
         );
         let mut module = format!("whatis(\"CUDA {version}, exported by cudaimg\")\nfamily(\"cuda\")\n");
-        for name in HOME_VARIABLES {
+        for name in ["CUDA_HOME", "CUDA_PATH"] {
             script += &format!("export {name}=\"{home}\"\n");
             module += &format!("setenv(\"{name}\", \"{home}\")\n");
         }
@@ -73,10 +72,9 @@ impl Environment {
 
     /// The launchers and pkg-config files that the recipe writes name the toolkit's place in an image.
     fn relocate(&self, dir: &Path, plan: &Plan) -> Result<()> {
-        // A shell and pkg-config both take a backslash.
-        let is_plain =
-            |letter: char| !letter.is_ascii() || letter.is_alphanumeric() || "/._-".contains(letter);
-        let escape = |letter| (!is_plain(letter)).then_some('\\').into_iter().chain([letter]);
+        // A shell and pkg-config both escape with a backslash.
+        let is_plain = |c: char| !c.is_ascii() || c.is_alphanumeric() || "/._-".contains(c);
+        let escape = |c| (!is_plain(c)).then_some('\\').into_iter().chain([c]);
         let home: String = self.home.chars().flat_map(escape).collect();
         for file in &plan.toolkit.layout(plan.toolkit.source).write {
             let path = dir.join(&file.path);

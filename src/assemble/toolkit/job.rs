@@ -1,41 +1,42 @@
-//! The passes over inputs that a plan's toolkit takes.
+//! The jobs that build a toolkit's layers, each of which reads one input once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
-use super::owner::{Half, Part};
-use super::packer::{Notes, Packer};
+use super::owner::{Part, PartKind};
+use super::packer::Packer;
 use super::patches::Patches;
+use crate::assemble::notes::Notes;
 use crate::cache::Store;
 use crate::model::{ImagePath, Input, Pin, Plan, Python, Sha256};
 use crate::oci::{Encoding, Entry, Kind, Layer, Meta, Tree};
 use crate::sources::{Content, FetchedInput, Sink, UnusablePatch, source_of};
 
 /// One input, and the parts that the image takes from it.
-pub struct Pass<'a> {
+pub struct PackJob<'a> {
     plan: &'a Plan,
     pub input: &'a Input,
-    /// What the layers can feel of the base.
+    /// The base's entries that can affect the toolkit's layers.
     lower: Tree,
     pub parts: BTreeSet<Part>,
 }
 
-impl<'a> Pass<'a> {
+impl<'a> PackJob<'a> {
     pub fn all(plan: &'a Plan, base: &Tree) -> Result<Vec<Self>> {
         let lower = around_toolkit(plan, base)?;
-        let pass = |input| {
+        let job = |input| {
             let parts =
                 plan.toolkit.components_of(input).flat_map(|component| Part::selected(plan, component));
             let is_own = |part: &Part| {
-                let comes_apart =
-                    part.half == Half::Runtime && plan.toolkit.libraries_input(&part.component).is_some();
-                comes_apart == input.libraries_only
+                let has_own_input =
+                    part.kind == PartKind::Runtime && plan.toolkit.libraries_input(&part.component).is_some();
+                has_own_input == input.libraries_only
             };
             Self { plan, input, lower: lower.clone(), parts: parts.filter(is_own).collect() }
         };
-        Ok(plan.toolkit.inputs.iter().map(pass).collect())
+        Ok(plan.toolkit.inputs.iter().map(job).collect())
     }
 
     pub fn label(&self) -> String {
@@ -45,8 +46,9 @@ impl<'a> Pass<'a> {
     /// The cache key of one part's layer, which is the same whatever else is selected.
     pub fn key(&self, part: &Part) -> Result<Sha256> {
         let (Input { source, pins, folder, component, .. }, toolkit) = (self.input, &self.plan.toolkit);
-        let feeds =
-            |pin: &&Pin| source_of(*source).contributes_to(pin, &part.component, part.half == Half::Runtime);
+        let feeds = |pin: &&Pin| {
+            source_of(*source).contributes_to(pin, &part.component, part.kind == PartKind::Runtime)
+        };
         let files = Vec::from_iter(pins.iter().filter(feeds).map(|pin| (&pin.name, pin.sha256)));
         let place = (self.plan.root(), self.plan.platform, Vec::from_iter(self.lower.iter()));
         let claims = component.is_none().then(|| toolkit.claims_on([&part.component]));
@@ -60,18 +62,13 @@ impl<'a> Pass<'a> {
         if linked.is_empty() { Ok(key) } else { Sha256::of_json(&(key, linked)) }
     }
 
-    /// Makes the layers of `self.parts` from the input's downloads.
+    /// Builds the layers of `self.parts` from the input's downloads.
     pub fn run(&self, store: &Store, files: &[PathBuf]) -> Result<BTreeMap<Part, (Option<Layer>, Notes)>> {
         let layout = self.plan.toolkit.layout(self.input.source);
         let packer = Packer::new(self.plan, layout, store, &self.lower, &self.parts)?;
-        let mut sink = PatchingSink {
-            packer,
-            patches: Patches::default(),
-            input: self.input,
-            content: Content::Toolkit,
-        };
-        let fetched = FetchedInput { plan: self.plan, input: self.input, files, store };
-        source_of(self.input.source).read(fetched, &mut sink)?;
+        let (patches, input) = (Patches::default(), self.input);
+        let mut sink = PatchingSink { packer, patches, input, content: Content::Toolkit };
+        source_of(input.source).read(FetchedInput { plan: self.plan, input, files, store }, &mut sink)?;
         sink.begin(Content::Toolkit)?;
         sink.patches.finish(&mut sink.packer)?;
         sink.packer.finish()
@@ -93,38 +90,36 @@ impl<'a> Sink<'a> for PatchingSink<'a> {
             let cause = "neither a manifest nor a rule gives its files a place. `cudaimg inspect` shows them";
             bail!(UnusablePatch { name: name.to_owned(), cause: cause.to_owned() });
         }
-        self.packer.whole =
-            if let Content::Component { name, package } = content { Some((package, name)) } else { None };
-        let pin = self
-            .input
-            .pins
-            .iter()
-            .find(|pin| self.packer.whole.is_some_and(|(package, _)| pin.name == package));
-        self.packer.installed_in =
-            pin.and_then(|pin| self.packer.plan.installing(pin)).map(Python::site_packages);
+        (self.packer.package, self.packer.installed_in) = (None, None);
+        if let Content::Component { name, package } = content {
+            let pin = self.input.pins.iter().find(|pin| pin.name == package);
+            self.packer.package = Some((package, name));
+            self.packer.installed_in =
+                pin.and_then(|pin| self.packer.plan.installing(pin)).map(Python::site_packages);
+        }
         Ok(())
     }
 
     fn add(&mut self, entry: Entry) -> Result<()> {
         match self.content {
             Content::Patch(name) => self.patches.add(&mut self.packer, name, entry),
-            _ => self.patches.add_beneath(&mut self.packer, entry),
+            _ => self.patches.add_unpatched(&mut self.packer, entry),
         }
     }
 
     fn warn(&mut self, message: String) {
-        self.packer.warn(message);
+        self.packer.notes.warnings.insert(message);
     }
 }
 
-/// The base's links, and its unusual folders, on the way to the toolkit. On nearly every base
-/// there are none, so the toolkit's layers are the same on all of those.
+/// The base's links and unusual folders on the way to the toolkit. Nearly every base has none, so the
+/// toolkit's layers are the same on all such bases.
 fn around_toolkit(plan: &Plan, base: &Tree) -> Result<Tree> {
     let mut around = Tree::default();
     for passed in base.visited_paths(&ImagePath::new(plan.root())?)? {
         let unusual = base.get(&passed).filter(|node| node.meta != Meta::dir());
         if let Some(node) = unusual {
-            anyhow::ensure!(
+            ensure!(
                 !matches!(node.meta.kind, Kind::File { .. }),
                 "the base has a file at /{passed}, where the toolkit needs a folder"
             );

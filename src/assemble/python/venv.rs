@@ -8,12 +8,12 @@ use crate::model::{ImagePath, LinkTarget, Python, VENV};
 use crate::oci::{LayerWriter, Meta, Tree};
 use crate::sources::python::{InstalledWheel, launcher};
 
-/// Where Debian and Ubuntu keep the pip that `python -m venv` would install.
+/// Debian and Ubuntu keep here the pip that `python -m venv` would install.
 const SYSTEM_WHEELS: &str = "usr/share/python-wheels";
-/// Where their `python3-*` packages keep modules.
+/// The `python3-*` packages keep their modules here.
 const SYSTEM_MODULES: &str = "usr/lib/python3/dist-packages";
 
-/// `system` is all that lies below the wheels' layers, which were made without a look at it.
+/// The wheels' layers are built without looking at `system`, the layers below, so this checks that they fit.
 pub fn check_system(python: &Python, system: &Tree) -> Result<()> {
     let (venv, interpreter) = (ImagePath::new(VENV)?, python.interpreter());
     ensure!(
@@ -27,11 +27,11 @@ pub fn check_system(python: &Python, system: &Tree) -> Result<()> {
     Ok(())
 }
 
-pub fn write<'a>(
+pub fn write(
     writer: &mut LayerWriter,
     python: &Python,
     lower: &Tree,
-    wheels: impl Iterator<Item = &'a InstalledWheel>,
+    wheels: &[InstalledWheel],
 ) -> Result<()> {
     let (venv, name) = (ImagePath::new(VENV)?, python.name());
     writer.add_bodiless(python.site_packages(), Meta::dir())?;
@@ -58,24 +58,22 @@ pub fn write<'a>(
         writer.add_file(python.site_packages().join("system-packages.pth")?, line.as_bytes(), false)?;
     }
     if python.wheel("pip").is_none() {
-        lend_pip(writer, python, lower)?;
+        add_system_pip(writer, python, lower)?;
     }
-    let list = PackageList::of(wheels.map(|wheel| (wheel.name.clone(), wheel.facts.clone())).collect());
+    let list =
+        PackageList::of(wheels.iter().map(|wheel| (wheel.name.clone(), wheel.facts.clone())).collect());
     writer.add_file(ImagePath::new(PackageList::PATH)?, &serde_json::to_vec_pretty(&list)?, false)
 }
 
 /// Python imports pip straight from the system's wheel. A pip that is installed later comes first on the path.
-fn lend_pip(writer: &mut LayerWriter, python: &Python, lower: &Tree) -> Result<()> {
+fn add_system_pip(writer: &mut LayerWriter, python: &Python, lower: &Tree) -> Result<()> {
     let folder = ImagePath::new(SYSTEM_WHEELS)?;
     let Some((wheel, _)) = lower.children(&folder).find(|(path, _)| path.name().starts_with_str("pip-"))
     else {
         return Ok(());
     };
-    writer.add_file(
-        python.site_packages().join("system-pip.pth")?,
-        format!("/{wheel}\n").as_bytes(),
-        false,
-    )?;
+    let line = format!("/{wheel}\n");
+    writer.add_file(python.site_packages().join("system-pip.pth")?, line.as_bytes(), false)?;
     for name in ["pip", "pip3"] {
         let program = launcher("pip._internal.cli.main", "main");
         writer.add_file(ImagePath::new(format!("{VENV}/bin/{name}"))?, program.as_bytes(), true)?;
