@@ -76,11 +76,11 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
 }
 
 fn exit_status(report: &TestReport, compile_only: bool) -> Result<ExitCode> {
-    let any = |outcome| report.samples.iter().any(|finding| finding.outcome == outcome);
-    if report.findings().any(|finding| finding.outcome == Outcome::Failed) {
+    let any = |outcome| report.samples.iter().any(|result| result.outcome == outcome);
+    if report.results().any(|result| result.outcome == Outcome::Failed) {
         return Ok(ExitCode::FAILURE);
     }
-    let untried = report.jobs.iter().filter(|job| !job.is_an_answer());
+    let untried = report.jobs.iter().filter(|job| !job.is_conclusive());
     let untried = untried.map(|job| format!("{} ({})", report.card_name(job.gpu), job.verdict)).join(", ");
     ensure!(untried.is_empty(), Exit::NotTried(format!("these cards were not tested: {untried}")));
     if report.kernel_ran || compile_only && any(Outcome::Compiled) {
@@ -106,10 +106,10 @@ fn exit_status(report: &TestReport, compile_only: bool) -> Result<ExitCode> {
 }
 
 fn show_failures(report: &TestReport) {
-    let failures = report.findings().filter(|finding| finding.outcome == Outcome::Failed);
-    for finding in failures.filter(|finding| !finding.output.trim().is_empty()) {
-        let lines = finding.output.lines().tail(OUTPUT_LINES_SHOWN);
+    let failures = report.results().filter(|result| result.outcome == Outcome::Failed);
+    for result in failures.filter(|result| !result.output.trim().is_empty()) {
+        let lines = result.output.lines().tail(OUTPUT_LINES_SHOWN);
         let quoted = lines.map(|line| format!("\n  | {}", line.replace(char::is_control, " "))).join("");
-        report::note(format_args!("{} printed:{quoted}", report.title(finding)));
+        report::note(format_args!("{} printed:{quoted}", report.title(result)));
     }
 }

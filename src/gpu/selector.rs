@@ -22,7 +22,7 @@ pub enum Selector {
 impl Selector {
     /// Picks from the `visible` cards. The only error is that a named card is unavailable.
     pub fn pick(&self, host: &Host, visible: &Visible) -> Result<Vec<Card>> {
-        let offered = visible.among(host);
+        let offered = visible.cards_of(host);
         Ok(match self {
             Self::All => offered,
             Self::None => Vec::new(),

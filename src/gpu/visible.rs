@@ -30,7 +30,7 @@ impl Visible {
     }
 
     /// Lists the cards that a program on the host would get, in order. As in CUDA, an unknown name ends the list.
-    pub fn among(&self, host: &Host) -> Vec<Card> {
+    pub fn cards_of(&self, host: &Host) -> Vec<Card> {
         let usable = host.usable();
         let Some(list) = &self.list else { return if self.under_slurm { Vec::new() } else { usable } };
         if let Some(cards) = host.mixed_cards_in_cuda_order() {

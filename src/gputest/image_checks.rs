@@ -71,7 +71,7 @@ impl ImageChecks {
         }
     }
 
-    pub fn findings(&self, toolkit: &ImageToolkit) -> Vec<TestResult> {
+    pub fn results(&self, toolkit: &ImageToolkit) -> Vec<TestResult> {
         let checks = [
             ("nvcc on PATH", self.nvcc_on_path(toolkit)),
             ("libraries resolve", self.libraries_resolve()),

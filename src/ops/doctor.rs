@@ -57,7 +57,7 @@ pub fn doctor(
         let narrowings = request.narrowings(config.locks(&request.loaded)?.merged());
         findings.extend(Requirements::of(request).findings(&host)?);
         if host.cards.iter().all(|card| card.capability.is_none()) {
-            findings.push(Requirements::of(request).in_words(&request.loaded.version));
+            findings.push(Requirements::of(request).summary(&request.loaded.version));
         }
         findings.extend(narrowings.iter().map(|narrowing| addon_finding(narrowing, &host.cards)));
     }
@@ -86,7 +86,7 @@ fn addon_finding(narrowing: &Narrowing, cards: &[Card]) -> Finding {
 fn runner_finding(kind: Option<RunnerKind>, config: &Config) -> Finding {
     match ChosenRunner::open(kind, &|| config.store().map(Arc::new)) {
         Ok(ChosenRunner { fallback: Some(fallback), .. }) => {
-            Finding::new("runner", Level::Ok, format!("{}; {}", fallback.news, fallback.cause))
+            Finding::new("runner", Level::Ok, format!("{}; {}", fallback.note, fallback.cause))
         }
         Ok(ChosenRunner { runner, .. }) if runner.runs_from_trees() => {
             Finding::new("runner", Level::Ok, format!("{runner} can run images"))

@@ -53,7 +53,7 @@ impl Session {
     /// With no `kind`, opens the first runner that works here.
     pub fn open_runner(&self, kind: Option<RunnerKind>) -> Result<Box<dyn Runner>> {
         let ChosenRunner { runner, fallback } = ChosenRunner::open(kind, &|| Ok(self.store.clone()))?;
-        fallback.iter().for_each(|fallback| report::note(fallback.news));
+        fallback.iter().for_each(|fallback| report::note(fallback.note));
         Ok(runner)
     }
 

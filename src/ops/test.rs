@@ -83,7 +83,7 @@ impl Test {
         })?;
         let architectures = self.architectures(&toolkit, cards)?;
         let image_checks = ImageChecks::of(runner, target)?;
-        let checks = image_checks.findings(&toolkit);
+        let checks = image_checks.results(&toolkit);
 
         let (image, digest) = (target.name.clone(), target.digest.clone());
         let mut suite = Suite {

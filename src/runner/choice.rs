@@ -33,7 +33,7 @@ pub struct ChosenRunner {
 
 /// Explains why the default runner is not the engine.
 pub struct Fallback {
-    pub news: &'static str,
+    pub note: &'static str,
     /// The reason why no engine answers.
     pub cause: String,
 }
@@ -60,7 +60,7 @@ impl ChosenRunner {
             Err(NoEngine(cause)) => cause,
         };
         let store = store()?;
-        let (runner, news) = match sandbox(store.clone()) {
+        let (runner, note) = match sandbox(store.clone()) {
             Ok(runner) => (runner, SANDBOX_NOTE),
             Err(no_sandbox) => match apptainer(store) {
                 Ok(runner) => (runner, APPTAINER_NOTE),
@@ -70,7 +70,7 @@ impl ChosenRunner {
                 ))),
             },
         };
-        Ok(Self { runner, fallback: Some(Fallback { news, cause: no_engine }) })
+        Ok(Self { runner, fallback: Some(Fallback { note, cause: no_engine }) })
     }
 }
 

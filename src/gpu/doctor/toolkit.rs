@@ -48,7 +48,7 @@ impl Requirements {
     }
 
     /// Describes the driver and cards that the toolkit needs, for a machine with no card to check.
-    pub fn in_words(&self, toolkit: &Version) -> Finding {
+    pub fn summary(&self, toolkit: &Version) -> Finding {
         let Support { driver_min, driver_paired, cc_min, cc_max, .. } = &self.support;
         let for_ptx = (driver_paired > driver_min).then(|| format!(" ({driver_paired} for its PTX)"));
         let text = format!(

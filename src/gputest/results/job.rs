@@ -44,7 +44,7 @@ pub struct JobResult {
 
 impl JobResult {
     /// Whether the verdict is about the image, rather than about a fault of the cluster.
-    pub fn is_an_answer(&self) -> bool {
+    pub fn is_conclusive(&self) -> bool {
         matches!(self.verdict, Verdict::Ran | Verdict::Unfit)
     }
 

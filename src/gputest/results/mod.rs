@@ -106,7 +106,7 @@ impl TestReport {
         self.samples.push(result);
     }
 
-    pub fn findings(&self) -> impl Iterator<Item = &TestResult> {
+    pub fn results(&self) -> impl Iterator<Item = &TestResult> {
         self.checks.iter().chain(&self.samples)
     }
 

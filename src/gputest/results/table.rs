@@ -14,9 +14,9 @@ impl fmt::Display for TestReport {
             writeln!(f, "{name:8}{}", one_line(&value))?;
         }
         let tables = if self.jobs.is_empty() {
-            vec![self.table_of(self.findings())]
+            vec![self.table_of(self.results())]
         } else {
-            let details = self.table_of(self.findings().filter(|result| self.needs_own_row(result)));
+            let details = self.table_of(self.results().filter(|result| self.needs_own_row(result)));
             vec![details, self.table_of_jobs(), self.samples_by_card()]
         };
         writeln!(f, "\n{}\n", tables.join("\n\n"))?;
