@@ -170,9 +170,9 @@ fn a_damaged_layer_is_not_read_until_it_must_be_sent_and_is_then_made_again() {
     machine.damage_a_layer();
     machine.sandbox.write("note", "second");
     let thin = machine.load("-t app:1").exits(0);
-    assert!(!thin.stderr.contains("packing"), "{}", thin.stderr);
+    assert!(!thin.stderr.contains("installing"), "{}", thin.stderr);
     machine.state.lock().unwrap().images.clear();
-    let whole = machine.load("-t app:1").exits(0).says("is damaged").says("packing");
+    let whole = machine.load("-t app:1").exits(0).says("is damaged").says("installing tiny base");
     assert_eq!((whole.stdout, machine.sent()), (thin.stdout, vec![3, machine.layers]));
 }
 

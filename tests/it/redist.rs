@@ -96,9 +96,9 @@ fn what_a_source_lacks_is_said_with_the_source_that_has_it() {
     let whole = sandbox.ok(&format!("build current {FIXTURE}"));
     whole.says("wheels have no static maths libraries").says("--source redist");
     sandbox.ok("list current").says("wheels have no static maths libraries");
-    for part in ["gdb", "cuxxfilt", "NVPrune"] {
+    for (part, program) in [("gdb", "cuda-gdb"), ("cuxxfilt", "cu++filt"), ("NVPrune", "nvprune")] {
         let ran = sandbox.ok(&format!("build current {FIXTURE} --components {part}"));
-        ran.says(&format!("warning: the image has no {}", part.to_lowercase())).says("--source redist");
+        ran.says(&format!("warning: the image has no {program}")).says("--source redist");
     }
     let ran = sandbox.ok(&format!("build current {REDIST} --components gdb,cuxxfilt"));
     assert!(!ran.stderr.contains("the image has no"), "{}", ran.stderr);

@@ -314,7 +314,10 @@ fn inspect_shows_what_each_rule_does() {
 fn the_old_paper_example_builds() {
     let recipe = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/old-paper/recipe.toml");
     let fixture = runfile::nested();
-    let image = build(&fixture.sandbox(), &shlex::try_quote(recipe).unwrap());
+    let sandbox = fixture.sandbox();
+    // The fixture has no base, and so no `make`.
+    sandbox.write("paper.toml", format!("extends = {recipe:?}\ncmd = ['nvcc']"));
+    let image = build(&sandbox, "paper.toml");
     assert!(image.text("paper/experiment.cu").contains("__global__"));
     assert_eq!(image.config["config"]["WorkingDir"], "/paper");
     let toolkit = image.toolkit("9.1");
