@@ -7,7 +7,7 @@ use bollard::query_parameters::{ListImagesOptions, RemoveImageOptions};
 use crate::measure::{Way, compare, is_on_path, shell};
 use crate::setup::{EDIT, Setup, app_on};
 
-/// Its images have this time, so they share no layer with the engine's others, and are told apart by it.
+/// The benchmark's images have this time, which tells their layers from the engine's others.
 pub const EPOCH: i64 = 1_234_567;
 const IMAGE: &str = "cudaimg-bench:toolkit";
 pub const REMOVE_IMAGES: &str = r#""$BENCH" remove-images"#;

@@ -1,5 +1,5 @@
 //! The least that any tool must do: inflate once, and hash the input, the tar and the blob.
-//! It reads each byte once, checks no CRC, writes nothing, and shares its work among all cores.
+//! The job reads each byte once, checks no CRC, writes nothing, and shares its work among all cores.
 
 use std::cmp::Reverse;
 use std::io::{BufReader, Read};

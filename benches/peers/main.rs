@@ -49,7 +49,7 @@ enum Section {
 }
 
 fn main() -> Result<()> {
-    // Its scripts call it for these.
+    // The benchmark's scripts call this program for these jobs.
     match std::env::args().nth(1).as_deref() {
         Some("floor") => return floor::run(Path::new("../mirror")),
         Some("timed") => return measure::timed(),

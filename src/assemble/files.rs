@@ -24,7 +24,7 @@ impl Builder<'_> {
             return Ok(built);
         }
         let from = plan.path_of(file.from)?;
-        let listing = OwnFiles::again(plan, file.from, self.store)?;
+        let listing = OwnFiles::list_planned(plan, file.from, self.store)?;
         let mut writer = LayerWriter::new(self.store, Encoding::of(plan), lower)?;
         listing
             .read(&mut |entry| writer.add(Entry { path: file.to.join(entry.path.as_bytes())?, ..entry }))?;

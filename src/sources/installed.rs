@@ -52,7 +52,7 @@ impl Source for InstalledToolkit {
     fn read<'a>(&self, fetched: FetchedInput<'a>, sink: &mut dyn Sink<'a>) -> Result<()> {
         let FetchedInput { plan, input, store, .. } = fetched;
         let folder = input.folder.context("the record names no installed toolkit")?;
-        let listing = Listing::again(plan, folder, listing, store)?;
+        let listing = Listing::list_planned(plan, folder, listing, store)?;
         let progress =
             report::progress("reading", &plan.path_of(folder)?.display().to_string(), Some(listing.size()));
         listing.read(&mut |entry| {

@@ -88,7 +88,7 @@ impl Listing {
     }
 
     /// Lists a local input of `plan` again, and fails if it has changed since it was planned.
-    pub fn again(
+    pub fn list_planned(
         plan: &Plan,
         input: Local,
         list: impl Fn(&Path) -> Result<Self>,

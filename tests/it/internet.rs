@@ -33,7 +33,7 @@ fn old_toolkit_at(sandbox: &Sandbox, server: &str) {
     sandbox.write("recipe.toml", recipe);
 }
 
-/// It limits requests, redirects each file, breaks transfers off, and bans whoever does not slow down.
+/// The server limits requests, redirects each file, breaks transfers off, and bans whoever does not slow down.
 #[test]
 fn a_server_that_throttles_as_debians_snapshots_gives_the_clean_digest() {
     let (sandbox, clean) = system();
@@ -195,7 +195,7 @@ fn downloads_and_pushes_go_through_a_socks_proxy() {
 #[test]
 fn a_proxy_that_fails_is_named_without_its_password() {
     let (sandbox, _) = system();
-    // It speaks no SOCKS.
+    // This proxy speaks no SOCKS.
     let proxy = serve_http(|_, _| None);
     let mut build = sandbox.command(&format!("{SYSTEM} --mirror http://mirror.test"));
     let failed = run(build.env("ALL_PROXY", format!("socks5h://me:secret@{proxy}"))).exits(1);

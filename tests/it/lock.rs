@@ -214,7 +214,7 @@ fn a_lock_that_is_absent_or_damaged_is_named() {
 #[test]
 fn wheels_are_those_that_the_toolkits_metadata_names() {
     let sandbox = Sandbox::with_wheels();
-    // It knows only these two requirements, the last of its arguments.
+    // This pip knows only these two requirements, the last of its arguments.
     let pip = "#!/bin/sh\nwhile [ $1 != --dest ]; do shift; done\n/bin/mkdir $2\ncase $3 in\n\
                cuda-toolkit==13.5.9) /bin/cp cuda_toolkit-* $2;;\n\
                nvidia-cuda-runtime==1 | 'nvidia-cuda-runtime==1.*') /bin/cp mirror/nvidia_cuda_runtime-* $2;;\n\

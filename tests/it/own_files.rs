@@ -140,7 +140,7 @@ fn an_image_that_cannot_start_is_refused() {
     let (build, good) = (format!("{BUILD_ON_SYSTEM} --flavor base"), b"#!/bin/bash\n".as_slice());
     with("entrypoint = ['go']\nuser = '7:7'\nworkdir = '/new'", good, 0o755).ok(&build);
     with("cmd = ['./go']\nworkdir = '/usr/local/bin'", &Elf::program().bytes(), 0o755).ok(&build);
-    with("cmd = ['/work/go']", good, 0o755).ok(&build).says("starts only where a mount supplies it");
+    with("cmd = ['/mnt/go']", good, 0o755).ok(&build).says("starts only where a mount supplies it");
     for (lines, script, mode, why) in [
         ("cmd = ['gone']", good, 0o755, "no program \"gone\""),
         ("cmd = ['go --fast']", good, 0o755, "each word as an item"),

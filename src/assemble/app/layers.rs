@@ -26,9 +26,9 @@ impl Builder<'_> {
             return Ok(built);
         }
         let from = plan.path_of(app.from)?;
-        let mut listings = vec![(&app.to, OwnFiles::again(plan, app.from, self.store)?)];
+        let mut listings = vec![(&app.to, OwnFiles::list_planned(plan, app.from, self.store)?)];
         for (to, library) in &app.libraries {
-            listings.push((to, Listing::again(plan, *library, Listing::of, self.store)?));
+            listings.push((to, Listing::list_planned(plan, *library, Listing::of, self.store)?));
         }
         let empty = Tree::default();
         let mut writer = LayerWriter::new(self.store, Encoding::of(plan), &empty)?;

@@ -206,7 +206,7 @@ fn check_versions(
     resolver: &LibraryResolver,
     defined: &SymbolVersions,
 ) -> Result<()> {
-    let listing = OwnFiles::again(plan, app.from, builder.store)?;
+    let listing = OwnFiles::list_planned(plan, app.from, builder.store)?;
     let mut files = Vec::new();
     for (inside, _) in listing.entries().filter(|(_, meta)| matches!(meta.kind, Kind::File { .. })) {
         files.push((app.to.join(inside.as_bytes())?, listing.on_disk(inside)));

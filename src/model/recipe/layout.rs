@@ -82,15 +82,15 @@ pub struct Edit {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WrittenFile {
-    /// Its path below the toolkit's root. A file that the download has there wins.
+    /// The file's path below the toolkit's root. A file that the download has there wins.
     pub path: String,
-    /// Its content; text that starts with `#!` is made executable.
+    /// The file's content; text that starts with `#!` is made executable.
     #[serde(default)]
     pub text: String,
     /// Make it a link to this path below the toolkit's root instead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link: Option<String>,
-    /// It is written if this path exists, and joins that path's component.
+    /// The file is written if this path exists, and joins that path's component.
     pub beside: String,
 }
 

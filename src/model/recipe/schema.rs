@@ -238,7 +238,7 @@ impl Component {
 pub struct CopiedFile {
     /// A path relative to the recipe's folder.
     pub from: String,
-    /// Its path in the image. With a final `/`, a file keeps its name inside that folder.
+    /// The path in the image. With a final `/`, a file keeps its name inside that folder.
     pub to: String,
     /// Allow `from`, and what its links lead to, to lie outside the recipe's folder.
     #[serde(default)]

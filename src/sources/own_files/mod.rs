@@ -114,7 +114,7 @@ impl OwnFiles {
     }
 
     /// Lists a local input of `plan` again, and fails if it has changed since it was planned.
-    pub fn again(plan: &Plan, input: Local, store: &Store) -> Result<Listing> {
+    pub fn list_planned(plan: &Plan, input: Local, store: &Store) -> Result<Listing> {
         let entries = plan.locations.recipe.iter().flat_map(|loaded| &loaded.recipe.files);
         let entry = plan.files.iter().zip(entries).find(|(planned, _)| planned.from.sha256 == input.sha256);
         let output = plan.locations.output.as_deref();
@@ -122,7 +122,7 @@ impl OwnFiles {
             Some((_, file)) => Self::list(file, output, store),
             None => Self::of_app(path, output, store),
         };
-        Listing::again(plan, input, |path| Ok(list(path)?.listing), store)
+        Listing::list_planned(plan, input, |path| Ok(list(path)?.listing), store)
     }
 
     /// Names the files left out of the folder that becomes `to`, and those that only their owner can read here.

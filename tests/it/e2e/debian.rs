@@ -86,7 +86,7 @@ fn behaves_as_debian(image: &str) {
     assert_eq!(in_container("--user 0", image, script).exits(0).stdout, "x\n1\n640:shadow\n09");
 }
 
-/// It gets `packages` and a compiler from the archive that it names itself.
+/// The base gets `packages` and a compiler from the archive that its own sources name.
 fn serves_as_a_base(sandbox: &Sandbox, root: &Path, name: &str) {
     let layout = sandbox.path("base").display().to_string();
     tool(&format!("find '{0}/dev' '{0}/var/cache/apt/archives' -mindepth 1 -delete", root.display()));

@@ -200,7 +200,7 @@ fn the_sbom_of_a_runfile_is_valid_too() {
     run(Command::new("pyspdxtools").arg("--infile").arg(sandbox.write("sbom.spdx.json", sbom))).exits(0);
 }
 
-/// Their package URLs, less the qualifiers.
+/// The package URLs of the Debian packages, without qualifiers.
 fn debian_packages(sbom: &Value) -> BTreeSet<String> {
     let packages = sbom["packages"].as_array().unwrap().iter();
     let links = packages.filter_map(|package| package["externalRefs"].as_array()).flatten();

@@ -12,7 +12,7 @@ use super::engines::{signal, wait_until};
 use crate::support::foreign::{Editable, tar_of};
 use crate::support::{Ran, Sandbox, run, unprivileged};
 
-/// One that no account has.
+/// A user ID that no account has.
 const UID: u32 = 1234;
 
 /// A home that holds the cache and a copy of cudaimg, and is also the working folder.

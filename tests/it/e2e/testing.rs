@@ -11,7 +11,7 @@ use super::engines::{Bench, interruptible, signal, started_by, wait_until};
 use crate::support::run;
 
 const UNPRIVILEGED: u32 = 4242;
-/// Its "programs" are their sources, so that a small image serves and no sample needs a GPU.
+/// An nvcc that copies each source as its program, so a small image serves and no sample needs a GPU.
 pub const PAPER_NVCC: &str = r#"#!/bin/sh
 [ "$1" != --version ] || exec echo "Cuda compilation tools, release 13.5, V13.5.0"
 while [ "$1" != -o ]; do shift; done

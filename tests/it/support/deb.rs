@@ -69,7 +69,7 @@ impl Deb {
         self
     }
 
-    /// Its `control` file, which is also the start of its stanza in a `Packages` index.
+    /// The package's `control` file, which is also the start of its stanza in a `Packages` index.
     pub fn control(&self) -> String {
         let Self { name, version, architecture, fields, .. } = self;
         format!(
@@ -83,7 +83,7 @@ impl Deb {
         format!("{}_{without_epoch}_{}.deb", self.name, self.architecture)
     }
 
-    /// Its pin, as a lock in JSON or TOML holds it.
+    /// The package's pin, as a lock in JSON or TOML holds it.
     pub fn pin(&self) -> serde_json::Value {
         let bytes = self.bytes();
         serde_json::json!({

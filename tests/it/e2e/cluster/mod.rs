@@ -79,7 +79,7 @@ impl Script {
     fn start(folder: &Sandbox, name: &str, namespaces: &[&str], arguments: &[&str]) -> Self {
         let script = format!("{}/tests/it/e2e/cluster/{name}.sh", env!("CARGO_MANIFEST_DIR"));
         let log = File::options().create(true).append(true).open(folder.path("log")).unwrap();
-        // It also ends if the tests are killed.
+        // The process also ends if the tests are killed.
         let mut command = Command::new("setpriv");
         command
             .args(["--pdeathsig=KILL", "unshare", "--pid", "--kill-child", "--mount-proc"])
