@@ -1,5 +1,6 @@
 //! Describes, compares and verifies images, and writes their SBOM and provenance.
 
+mod attestations;
 mod compare;
 mod describe;
 mod file_system;

@@ -102,7 +102,9 @@ fn what_a_source_lacks_is_said_with_the_source_that_has_it() {
     }
     let ran = sandbox.ok(&format!("build current {REDIST} --components gdb,cuxxfilt"));
     assert!(!ran.stderr.contains("the image has no"), "{}", ran.stderr);
-    sandbox.ok(&format!("build current {REDIST} --components memcheck")).says("the image has no memcheck");
+    sandbox
+        .ok(&format!("build current {REDIST} --components memcheck"))
+        .says("the image has no cuda-memcheck");
     sandbox.fails(&format!("build current {REDIST} --components samples")).says("--source runfile");
     sandbox.fails(&format!("build current {FIXTURE} --components profilers")).says("--source redist");
     sandbox
