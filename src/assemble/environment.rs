@@ -1,17 +1,19 @@
 //! The environment of NVIDIA's own images, which the container toolkit and Kubernetes rely on.
 
-use std::sync::LazyLock;
+use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use oci_spec::image::ImageConfiguration;
-use regex::{Captures, Regex};
 
+use crate::model::variables::{Reference, substitute};
 use crate::model::{ImagePath, Plan, Platform, VENV};
 use crate::oci::Tree;
 use crate::util::nearest;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const MAX_DEPTH: usize = 6;
+const MAX_VALUE_BYTES: usize = 128 << 10;
 
 /// Merges the base's variables, then the toolkit's, then the recipe's.
 pub fn of(plan: &Plan, base: Option<&ImageConfiguration>, tree: &Tree) -> Result<Vec<(String, String)>> {
@@ -50,7 +52,8 @@ pub fn of(plan: &Plan, base: Option<&ImageConfiguration>, tree: &Tree) -> Result
         env.set("VIRTUAL_ENV", VENV);
     }
 
-    let own = plan.settings.env.iter().map(|(name, value)| Ok((name, env.expand(name, value)?)));
+    let expander = Expander { image: &env, recipe: &plan.settings.env };
+    let own = plan.settings.env.keys().map(|name| Ok((name, expander.value_of(name, 0)?)));
     let own = own.collect::<Result<Vec<_>>>()?;
     own.iter().for_each(|(name, value)| env.set(name, value));
     Ok(env.0)
@@ -78,31 +81,60 @@ impl Environment {
             self.set(name, &joined);
         }
     }
+}
 
-    /// Fills in the image's own variables; `$$` is a dollar sign.
-    fn expand(&self, variable: &str, value: &str) -> Result<String> {
-        static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?-u)\$(?:\$|([A-Za-z_]\w*)|\{(\w+)\})").expect("the pattern is valid")
-        });
-        // In `PYTHONPATH = "/app:$PYTHONPATH"`, an empty part would mean the working folder.
+/// Fills in the references in a recipe's `env`: with the image's values, or else with the recipe's other ones.
+struct Expander<'a> {
+    image: &'a Environment,
+    recipe: &'a BTreeMap<String, String>,
+}
+
+impl Expander<'_> {
+    fn value_of(&self, variable: &str, depth: usize) -> Result<String> {
+        ensure!(depth < MAX_DEPTH, "the variables use each other in a circle, or more than {MAX_DEPTH} deep");
+        let value = &self.recipe[variable];
         let is_unset_self = |part: &str| {
-            part != value
-                && self.get(variable).is_none()
+            self.image.get(variable).is_none()
                 && [format!("${variable}"), format!("${{{variable}}}")].iter().any(|own| own == part)
         };
+        if is_unset_self(value) {
+            return self.unknown(variable, variable);
+        }
+        // In `PYTHONPATH = "/app:$PYTHONPATH"`, an empty part would mean the working folder.
         let value = value.split(':').filter(|part| !is_unset_self(part)).join(":");
-        let mut unknown = None;
-        let expanded = VARIABLE.replace_all(&value, |found: &Captures| {
-            let Some(name) = found.get(1).or(found.get(2)).map(|name| name.as_str()) else { return "$" };
-            self.get(name).unwrap_or_else(|| {
-                if name != variable || found[0] == value {
-                    unknown.get_or_insert(name.to_owned());
+        let expanded = self.expand(variable, &value, depth);
+        if depth == 0 { expanded.with_context(|| format!("cannot set {variable}")) } else { expanded }
+    }
+
+    fn expand(&self, variable: &str, text: &str, depth: usize) -> Result<String> {
+        let lookup = |name: &str| match self.image.get(name) {
+            Some(value) => Ok(Some(value.to_owned())),
+            None if name != variable && self.recipe.contains_key(name) => {
+                self.value_of(name, depth + 1).map(Some)
+            }
+            None => Ok(None),
+        };
+        let non_empty = |name: &str| anyhow::Ok(lookup(name)?.filter(|value| !value.is_empty()));
+        let expanded = substitute(text, &|reference| {
+            Ok(Some(match reference {
+                Reference::Dollar => "$".to_owned(),
+                Reference::Value(name) => match lookup(name)? {
+                    None if name != variable => self.unknown(variable, name)?,
+                    value => value.unwrap_or_default(),
+                },
+                Reference::OrElse(name, _) if let Some(value) = non_empty(name)? => value,
+                Reference::IfSet(name, _) if non_empty(name)?.is_none() => String::new(),
+                Reference::OrElse(_, text) | Reference::IfSet(_, text) => {
+                    self.expand(variable, text, depth)?
                 }
-                ""
-            })
-        });
-        let Some(name) = unknown else { return Ok(expanded.into_owned()) };
-        let hint = match nearest::nearest(&name, self.0.iter().map(|(name, _)| name.as_str())) {
+            }))
+        })?;
+        ensure!(expanded.len() <= MAX_VALUE_BYTES, "the value is over Linux's limit of 128 KiB");
+        Ok(expanded)
+    }
+
+    fn unknown(&self, variable: &str, name: &str) -> Result<String> {
+        let hint = match nearest::nearest(name, self.image.0.iter().map(|(name, _)| name.as_str())) {
             Some(near) => format!("did you mean ${near}?"),
             None => {
                 "write its value, pass it with `cudaimg run -e NAME`, or write `$$` for a dollar sign".into()

@@ -20,6 +20,7 @@ mod reference;
 mod request;
 mod selection;
 mod source_kind;
+pub mod variables;
 mod version;
 
 pub use addons::Narrowing;

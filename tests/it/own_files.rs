@@ -166,6 +166,25 @@ fn an_unknown_variable_is_refused_unless_a_variable_adds_to_itself() {
 }
 
 #[test]
+fn variables_expand_as_in_a_dockerfile_and_extend_the_extended_recipes() {
+    let sandbox = project("");
+    sandbox
+        .write("app/team.toml", "extends = 'current'\nenv = { PYTHONPATH = '/team', PATH = '/team:$PATH' }");
+    let env = "PYTHONPATH = '$PYTHONPATH:/mine', PATH = '/mine${PATH:+:${PATH}}', GO = '/go', BIN = '$GO/bin', \
+               JOBS = '${JOBS:-4}', CPATH = '/include${CPATH:+:$CPATH}'";
+    sandbox.write("app/r.toml", format!("extends = 'team.toml'\nflavor = 'base'\nenv = {{ {env} }}"));
+    sandbox.ok(&build("-o out"));
+    let image = BuiltImage::read(sandbox.path("out"));
+    let values = ["PYTHONPATH", "BIN", "JOBS", "CPATH"].map(|name| image.env(name).unwrap());
+    assert_eq!(values, ["/team:/mine", "/go/bin", "4", "/include"]);
+    let path = image.env("PATH").unwrap();
+    assert!(path.starts_with("/mine:/team:/usr/local/nvidia/bin:") && path.ends_with(":/bin"), "{path}");
+
+    project("env = { A = '$B', B = '$A' }").fails(&build("")).says("in a circle");
+    project("env.A = '${PATH%/bin}'").fails(&build("")).says("cannot set A").says("${NAME:-TEXT}");
+}
+
+#[test]
 fn xorgs_own_glx_stays_and_the_drivers_goes() {
     let folder = "usr/lib/xorg/modules/extensions";
     let xorg = Deb::new("xorg", "1")

@@ -43,7 +43,8 @@ fn key(kind: &str) -> String {
 fn version_control_and_credentials_stay_out_by_name() {
     let private = ".env .env.local deep/.ENV.production prod.env .envrc .netrc id_ed25519 .ssh/config .pypirc .npmrc \
                    .aws/credentials .docker/config.json .kube/config .streamlit/secrets.toml .cache/huggingface/token \
-                   hf_token.txt terraform.tfstate default.tfstate .env~";
+                   hf_token.txt terraform.tfstate default.tfstate .env~ env.local #.env# prod.env.bak .netrc.bak \
+                   me_accessKeys.csv";
     let harmless = ".aws/task.json .docker/start.sh .env.example .env.local.sample .gitignore credentials.py \
                     example.env id_ed25519.pub secrets.py tokenizer.json tokens.txt v/.env/pyvenv.cfg";
     let sandbox = project(WHOLE, &format!("{private} {harmless} .git/config sub/.git .hg/store"));
@@ -79,6 +80,7 @@ fn credentials_stay_out_by_content() {
     let harmless = [
         ("README.md", format!("export HF_TOKEN=hf_{}", "x".repeat(34))),
         ("ca.pem", key("CERTIFICATE") + &key("PUBLIC KEY")),
+        ("eos_token.txt", "<|endoftext|>".into()),
         ("parse.py", "HEADER = '-----BEGIN PRIVATE KEY-----'\nFOOTER = '-----END PRIVATE KEY-----'".into()),
         ("plain/pip.conf", "[global]\nindex-url = https://127.0.0.1/simple\n".into()),
         ("requirements.txt", "-i https://me:${TOKEN}@127.0.0.1/simple\n".into()),
@@ -171,10 +173,16 @@ fn an_exclude_that_misses_by_its_spelling_is_refused() {
         "app\\notes.txt",
         "notes.txt ",
         "Notes.TXT",
+        "*.md, *.txt",
     ] {
         with(glob).fails(&build()).says("matches nothing").says("as in \"/notes.txt\"");
     }
     with("[b].txt").fails(&build()).says("as in \"/a/[[]b[]].txt\"");
+    with("").fails(&build()).says("would match every file");
+    for glob in ["/srv/sub", "data/*.csv"] {
+        let files = format!("files = [{{ from = 'g', to = '/srv', exclude = ['{glob}'] }}]");
+        project(&files, "g/sub/data/x.csv").fails(&build()).says("matches nothing");
+    }
     with("!notes.txt").fails(&build()).says("cannot bring a file back");
     for glob in ["build", "*.pyc", "app/gone", "/a/[[]b[]].txt"] {
         with(glob).ok(&build());
@@ -213,6 +221,19 @@ fn links_that_leave_the_folder_are_followed_where_outside_allows() {
 }
 
 #[test]
+fn neither_a_link_nor_bytecode_brings_in_a_file_that_is_left_out() {
+    let names = "private/a common/b common/c src/conf.py src/__pycache__/conf.cpython-311.pyc \
+                 src/main.py src/__pycache__/main.cpython-311.pyc";
+    let sandbox = project("files = [{ from = 'src', to = '/app', exclude = ['conf.py'] }]", names);
+    sandbox.write("p/.dockerignore", "private\ncommon/b");
+    link(&sandbox, "p/src/file", "../private/a");
+    link(&sandbox, "p/src/folder", "../private");
+    link(&sandbox, "p/src/common", "../common");
+    sandbox.ok(&build()).says("as .dockerignore lists them: file, folder, common/b");
+    assert_eq!(packed(&sandbox), "__pycache__/main.cpython-311.pyc main.py common/c");
+}
+
+#[test]
 fn links_within_the_folder_or_into_the_image_stay_links() {
     let sandbox = project(WHOLE, "a .venv/pyvenv.cfg");
     link(&sandbox, "p/.venv/bin/python", sandbox.write("home/python", ""));
@@ -246,6 +267,13 @@ fn a_secret_in_a_setting_stops_the_build() {
         &format!("env.HUB = '{}'", token()),
         "labels.'org.opencontainers.image.source' = 'https://ci:sesame@127.0.0.1/a.git'",
         "labels.'com.example.api-key' = 'sesame'",
+        "env.DB_PASSWORD_PROD = 'sesame'",
+        "env.OPENAI_API_KEY_2 = 'sesame'",
+        "env.VNC_PW = 'k9Xw2mQp'",
+        "env.AWS_SECRET_ACCESS_KEY = '/k9Xw2mQpL7vN3b'",
+        "env.PIP_INDEX_URL = 'https://k9Xw2mQpL7vN3bR8@127.0.0.1/me'",
+        "cmd = ['/serve', '--auth', 'admin:k9Xw2mQp']",
+        "cmd = ['/bin/sh', '-c', 'echo root:sesame | chpasswd']",
         "cmd = ['/serve', '--api-key', 'sesame']",
         "cmd = ['/lab', '--ServerApp.token=sesame']",
         "entrypoint = ['/serve', '--password']\ncmd = ['sesame']",
@@ -281,6 +309,8 @@ fn settings_that_only_look_secret_are_taken() {
         SSL_PRIVATE_KEY = "/run/secrets/key"
         GPG_KEY = "0123456789ABCDEF"
         SECRET_NAME = "prod"
+        IMAGE_PULL_SECRET = "regcred"
+        CACHE_KEY = "Linux-Py311"
         RENDER_PASS = "forward"
         PWD = "app"
         DATABASE = "postgres://app@db:5432/app"

@@ -315,8 +315,8 @@ fn the_old_paper_example_builds() {
     let recipe = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/old-paper/recipe.toml");
     let fixture = runfile::nested();
     let sandbox = fixture.sandbox();
-    // The fixture has no base, and so no `make`.
-    sandbox.write("paper.toml", format!("extends = {recipe:?}\ncmd = ['nvcc']"));
+    // The fixture has no base, so `make` would have to come from a mount.
+    sandbox.write("paper.toml", format!("extends = {recipe:?}\ncmd = ['/mnt/make']"));
     let image = build(&sandbox, "paper.toml");
     assert!(image.text("paper/experiment.cu").contains("__global__"));
     assert_eq!(image.config["config"]["WorkingDir"], "/paper");

@@ -11,6 +11,7 @@ use super::document::Document;
 use super::nvidia_tag::NvidiaTag;
 use super::schema::{CopiedFile, Recipe};
 use crate::model::reference::Reference;
+use crate::model::variables;
 use crate::util::text;
 
 const MAX_DEPTH: usize = 16;
@@ -28,6 +29,7 @@ pub fn load_extended(top: Document) -> Result<(Recipe, Vec<Document>)> {
     for document in &mut documents {
         make_paths_absolute(document)?;
         merged.remove("aliases");
+        inherit_variables(&merged, &mut document.table)?;
         merge(&mut merged, std::mem::take(&mut document.table));
     }
     let mut recipe: Recipe = merged.try_into().context("merging the recipe with what it extends")?;
@@ -105,6 +107,21 @@ fn gather(
     }
     chain.pop();
     gathered.push(document);
+    Ok(())
+}
+
+/// A variable that extends itself, as in `PATH = "/mine:$PATH"`, keeps the extended recipe's value.
+fn inherit_variables(lower: &Table, upper: &mut Table) -> Result<()> {
+    let (Some(Value::Table(old)), Some(Value::Table(new))) = (lower.get("env"), upper.get_mut("env")) else {
+        return Ok(());
+    };
+    for (name, value) in new {
+        if let (Some(inherited), Value::String(value)) = (old.get(name), value) {
+            let inherited = inherited.as_str().map_or_else(|| inherited.to_string(), str::to_owned);
+            *value =
+                variables::inherit(name, value, &inherited).with_context(|| format!("{name} in `env`"))?;
+        }
+    }
     Ok(())
 }
 

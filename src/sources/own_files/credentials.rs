@@ -21,6 +21,8 @@ static VERSION_CONTROL: LazyLock<GlobSet> =
 static CREDENTIALS: LazyLock<GlobSet> = LazyLock::new(|| {
     at_any_depth(
         ".env{,rc,s} .env[._~-]* ..env*.sw? *.env .secrets .{,*_}history .ssh .gnupg id_{rsa,dsa,ecdsa,ed25519}{,_sk} *.{p12,pfx,ppk,kdbx} \
+         .env?copy* #.env*# env.{local,dev,development,staging,prod,production} *accessKeys*.csv \
+         {*.env,?netrc,.pgpass,.pypirc,.npmrc,.git-credentials}{~,.bak,.backup,.old,.orig,.save} \
          [._]netrc .git-credentials .pgpass .my.cnf .htpasswd .vault-token .vault_pass* \
          .pypirc .npmrc .cargo/credentials{,.toml} .gem/credentials .m2/settings.xml pypoetry/auth.toml \
          .dockercfg .docker/config.json containers/auth.json .kube kubeconfig \
@@ -110,7 +112,8 @@ pub fn secret_in(path: &Path) -> Result<Option<Secret>> {
     let (has_key, has_token) = (secrets::has_private_key(&text), secrets::has_token(&text));
     let is_credential = KEY_FILE.is_match(&text) && KEY_HEADER.is_match(&text)
         || LOGIN_FILE.is_match(&text)
-        || is_one_word && (BARE_SECRETS.is_match(path) || has_token && text.len() < 256)
+        || is_one_word
+            && (BARE_SECRETS.is_match(path) && secrets::is_real(&text) || has_token && text.len() < 256)
         || SETTINGS.is_match(path)
             && uncommented().any(|line| secrets::holds_secret(&SPACED_EQUALS.replace_all(line, "=")))
         || has_key

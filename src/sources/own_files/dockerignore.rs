@@ -57,8 +57,13 @@ impl DockerIgnore {
         self.rules.iter().rfind(|rule| rule.regex.is_match(&path)).is_some_and(|rule| !rule.is_exception)
     }
 
+    /// An ignored folder is still entered if an exception could match in it.
+    pub fn leaves_out(&self, path: &ImagePath, is_folder: bool) -> bool {
+        self.ignores(path) && !(is_folder && self.may_keep_below(path))
+    }
+
     /// Whether an exception could match something in this folder.
-    pub fn may_keep_below(&self, folder: &ImagePath) -> bool {
+    fn may_keep_below(&self, folder: &ImagePath) -> bool {
         let inside = [&self.full_path(folder)[..], b"/"].concat();
         let mut starts =
             self.rules.iter().filter(|rule| rule.is_exception).map(|rule| rule.literal_start.as_bytes());

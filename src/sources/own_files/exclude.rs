@@ -25,6 +25,7 @@ impl<'a> Exclude<'a> {
                 !text.starts_with('!'),
                 "{text:?} cannot bring a file back; give that file an entry of its own"
             );
+            ensure!(!text.trim_matches(['/', ' ']).is_empty(), "{text:?} would match every file; remove it");
             Ok(Glob { text, matcher: matcher(text, false)?, has_matched: false.into() })
         });
         globs.try_collect().map(Self).context("cannot read `exclude`")
@@ -37,12 +38,12 @@ impl<'a> Exclude<'a> {
     }
 
     /// Refuses a glob that matched nothing, if another reading of the glob matches a listed file.
-    pub fn check_spelling(&self, from: &Path, listing: &Listing) -> Result<()> {
+    pub fn check_spelling(&self, from: &Path, to: &str, listing: &Listing) -> Result<()> {
         for Glob { text, .. } in self.0.iter().filter(|glob| !glob.has_matched.get()) {
             // A bare name such as `build` may differ from `BUILD` on purpose, so its case counts.
             let ignore_case = text.contains(['.', '/']);
             let readings =
-                other_readings(text, from).into_iter().flat_map(|glob| matcher(&glob, ignore_case));
+                other_readings(text, from, to).into_iter().flat_map(|glob| matcher(&glob, ignore_case));
             for reading in readings {
                 if let Some((path, _)) =
                     listing.entries().skip(1).find(|(path, _)| reading.is_match(path.as_path()))
@@ -73,11 +74,15 @@ fn matcher(glob: &str, ignore_case: bool) -> Result<GlobMatcher> {
     Ok(builder.build()?.compile_matcher())
 }
 
-/// Other readings of a glob that has stray spaces or Windows' separators, starts above `from`, or has literal brackets.
-fn other_readings(text: &str, from: &Path) -> Vec<String> {
+/// What a glob may have been meant as: with stray spaces or Windows' separators, starting above `from` or at the
+/// image's root, at any depth, with literal brackets, or as a list.
+fn other_readings(text: &str, from: &Path, to: &str) -> Vec<String> {
     let glob = text.trim().replace('\\', "/");
     let parts = glob.split('/').filter(|part| !matches!(*part, "" | "." | "..")).collect_vec();
-    let starts = (0..parts.len()).filter(|&start| from.ends_with(parts[..start].join("/")));
+    let is_above = |above: String| from.ends_with(&above) || Path::new(to).ends_with(&above);
+    let starts = (0..parts.len()).filter(|&start| is_above(parts[..start].join("/")));
     let below_from = starts.map(|start| format!("/{}", parts[start..].join("/")));
-    below_from.chain([glob.clone(), glob.replace('[', "[[]")]).collect()
+    let at_any_depth = (!glob.starts_with('/') && !glob.starts_with("./")).then(|| format!("**/{glob}"));
+    let listed = glob.split([',', ';']).map(|item| item.trim().to_owned()).filter(|item| !item.is_empty());
+    below_from.chain([glob.clone(), glob.replace('[', "[[]")]).chain(at_any_depth).chain(listed).collect()
 }

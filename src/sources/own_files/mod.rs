@@ -52,7 +52,17 @@ impl OwnFiles {
         let own_folders = store.folders().into_iter().chain([store.view_dir()]).chain(output.map(Into::into));
         let own_paths: Vec<_> = own_folders.map(|path| files::real_path(&path)).try_collect()?;
 
-        let mut left_out = Vec::new();
+        let project_ignores = root.is_dir().then(|| DockerIgnore::read(&file.folder, &file.folder));
+        let project_ignores = project_ignores.transpose()?.flatten();
+        // A followed link reaches files under another name than the one that .dockerignore lists.
+        let is_target_ignored = |on_disk: &Path| {
+            let real = fs_err::canonicalize(on_disk).ok()?;
+            let inside =
+                ImagePath::new(real.strip_prefix(&file.folder).ok()?.as_os_str().as_encoded_bytes()).ok()?;
+            Some(project_ignores.as_ref()?.leaves_out(&inside, real.is_dir()))
+        };
+
+        let (mut left_out, mut followed) = (Vec::new(), BTreeSet::new());
         let mut listing = Listing::walk(&root, |path, kind| {
             let on_disk = root.join(path.as_path());
             if exclude.matches(path)
@@ -61,9 +71,7 @@ impl OwnFiles {
             {
                 return Ok(WalkAction::Skip);
             }
-            let is_ignored = ignores
-                .iter()
-                .any(|rules| rules.ignores(path) && !(kind.is_dir() && rules.may_keep_below(path)));
+            let is_ignored = ignores.iter().any(|rules| rules.leaves_out(path, kind.is_dir()));
             let mut reason = reason_to_leave_out(&on_disk, &root).or(is_ignored.then_some(Reason::Ignored));
             let action =
                 if reason.is_none() && kind.is_symlink() { links.action(path)? } else { WalkAction::Keep };
@@ -71,11 +79,17 @@ impl OwnFiles {
                 let real = fs_err::canonicalize(&on_disk)?;
                 let is_own = own_paths.contains(&real);
                 reason = if is_own { Some(Reason::EarlierImage) } else { reason_to_leave_out(&real, &root) };
+                followed.insert(path.clone());
+            }
+            let is_followed = !followed.is_empty() && path.prefixes().any(|above| followed.contains(&above));
+            if is_followed && is_target_ignored(&on_disk) == Some(true) {
+                reason = reason.or(Some(Reason::Ignored));
             }
             left_out.extend(reason.map(|reason| (reason, path.clone())));
             Ok(if reason.is_some() { WalkAction::Skip } else { action })
         })?;
-        exclude.check_spelling(&root, &listing)?;
+        exclude.check_spelling(&root, &file.to, &listing)?;
+        drop_bytecode_of_left_out_sources(&mut listing);
         if root.is_dir() {
             let credentials = drop_credentials(&mut listing, store)?;
             left_out.extend(credentials.into_iter().map(|path| (Reason::Credential, path)));
@@ -174,6 +188,19 @@ fn reason_to_leave_out(path: &Path, root: &Path) -> Option<Reason> {
     } else {
         oci::is_own_output(path).then_some(Reason::EarlierImage)
     }
+}
+
+/// Python's bytecode holds all the strings of its source, and so any secret that the source was left out for.
+fn drop_bytecode_of_left_out_sources(listing: &mut Listing) {
+    let listed = BTreeSet::from_iter(listing.entries().map(|(path, _)| path));
+    let has_left_out_source = |path: &ImagePath| {
+        let stem = path.name().split(|&byte| byte == b'.').next().unwrap_or_default();
+        let source = path.parent().parent().join([stem, b".py"].concat());
+        source.is_ok_and(|source| !listed.contains(&source) && listing.on_disk(&source).exists())
+    };
+    let bytecode = listed.iter().copied().filter(|path| path.parent().name() == b"__pycache__");
+    let dropped = BTreeSet::from_iter(bytecode.filter(|path| has_left_out_source(path)).cloned());
+    listing.retain(|path| !dropped.contains(path));
 }
 
 /// Drops and returns the files whose content is a credential. A secret inside any other file is an error.
