@@ -1,5 +1,6 @@
 //! The environment of NVIDIA's own images, which the container toolkit and Kubernetes rely on.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,7 +14,6 @@ use crate::util::nearest;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const MAX_DEPTH: usize = 6;
-const MAX_VALUE_BYTES: usize = 128 << 10;
 
 /// Merges the base's variables, then the toolkit's, then the recipe's.
 pub fn of(plan: &Plan, base: Option<&ImageConfiguration>, tree: &Tree) -> Result<Vec<(String, String)>> {
@@ -52,7 +52,7 @@ pub fn of(plan: &Plan, base: Option<&ImageConfiguration>, tree: &Tree) -> Result
         env.set("VIRTUAL_ENV", VENV);
     }
 
-    let expander = Expander { image: &env, recipe: &plan.settings.env };
+    let expander = Expander { image: &env, recipe: &plan.settings.env, expanded: RefCell::default() };
     let own = plan.settings.env.keys().map(|name| Ok((name, expander.value_of(name, 0)?)));
     let own = own.collect::<Result<Vec<_>>>()?;
     own.iter().for_each(|(name, value)| env.set(name, value));
@@ -87,11 +87,16 @@ impl Environment {
 struct Expander<'a> {
     image: &'a Environment,
     recipe: &'a BTreeMap<String, String>,
+    /// Each variable is expanded once, however often the others use it.
+    expanded: RefCell<BTreeMap<String, String>>,
 }
 
 impl Expander<'_> {
     fn value_of(&self, variable: &str, depth: usize) -> Result<String> {
         ensure!(depth < MAX_DEPTH, "the variables use each other in a circle, or more than {MAX_DEPTH} deep");
+        if let Some(known) = self.expanded.borrow().get(variable) {
+            return Ok(known.clone());
+        }
         let value = &self.recipe[variable];
         let is_unset_self = |part: &str| {
             self.image.get(variable).is_none()
@@ -102,8 +107,9 @@ impl Expander<'_> {
         }
         // In `PYTHONPATH = "/app:$PYTHONPATH"`, an empty part would mean the working folder.
         let value = value.split(':').filter(|part| !is_unset_self(part)).join(":");
-        let expanded = self.expand(variable, &value, depth);
-        if depth == 0 { expanded.with_context(|| format!("cannot set {variable}")) } else { expanded }
+        let value = self.expand(variable, &value, depth).with_context(|| format!("cannot set {variable}"))?;
+        self.expanded.borrow_mut().insert(variable.to_owned(), value.clone());
+        Ok(value)
     }
 
     fn expand(&self, variable: &str, text: &str, depth: usize) -> Result<String> {
@@ -115,7 +121,7 @@ impl Expander<'_> {
             None => Ok(None),
         };
         let non_empty = |name: &str| anyhow::Ok(lookup(name)?.filter(|value| !value.is_empty()));
-        let expanded = substitute(text, &|reference| {
+        substitute(text, &|reference| {
             Ok(Some(match reference {
                 Reference::Dollar => "$".to_owned(),
                 Reference::Value(name) => match lookup(name)? {
@@ -128,9 +134,7 @@ impl Expander<'_> {
                     self.expand(variable, text, depth)?
                 }
             }))
-        })?;
-        ensure!(expanded.len() <= MAX_VALUE_BYTES, "the value is over Linux's limit of 128 KiB");
-        Ok(expanded)
+        })
     }
 
     fn unknown(&self, variable: &str, name: &str) -> Result<String> {

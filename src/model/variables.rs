@@ -1,8 +1,11 @@
 //! References to variables in a recipe's `env`, as a Dockerfile writes them.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use crate::util::pattern;
+
+/// Linux starts no program with a longer variable.
+const MAX_VALUE_BYTES: usize = 128 << 10;
 
 pub enum Reference<'a> {
     /// `$$`
@@ -33,6 +36,7 @@ pub fn substitute(text: &str, replace: &dyn Fn(Reference) -> Result<Option<Strin
         };
         result += &text[end..whole.start()];
         result += replace(reference)?.as_deref().unwrap_or(whole.as_str());
+        ensure!(result.len() <= MAX_VALUE_BYTES, "the value is over the limit of 128 KiB");
         end = whole.end();
     }
     Ok(result + &text[end..])
