@@ -50,7 +50,7 @@ fn version_control_and_credentials_stay_out_by_name() {
     let sandbox = project(WHOLE, &format!("{private} {harmless} .git/config sub/.git .hg/store"));
     for _cached in [false, true] {
         let built = sandbox.ok(&build()).says("left out of /app, as version control: .git, .hg, sub/.git");
-        built.says("as credentials: .aws/credentials, ").says("terraform.tfstate");
+        built.says("as credentials: #.env#, .aws/credentials, ").says("terraform.tfstate");
     }
     assert_eq!(packed(&sandbox), Vec::from_iter(harmless.split_whitespace()).join(" "));
 
@@ -173,7 +173,7 @@ fn an_exclude_that_misses_by_its_spelling_is_refused() {
         "app\\notes.txt",
         "notes.txt ",
         "Notes.TXT",
-        "*.md, *.txt",
+        "*.md, notes.*",
     ] {
         with(glob).fails(&build()).says("matches nothing").says("as in \"/notes.txt\"");
     }
@@ -229,8 +229,8 @@ fn neither_a_link_nor_bytecode_brings_in_a_file_that_is_left_out() {
     link(&sandbox, "p/src/file", "../private/a");
     link(&sandbox, "p/src/folder", "../private");
     link(&sandbox, "p/src/common", "../common");
-    sandbox.ok(&build()).says("as .dockerignore lists them: file, folder, common/b");
-    assert_eq!(packed(&sandbox), "__pycache__/main.cpython-311.pyc main.py common/c");
+    sandbox.ok(&build()).says("as .dockerignore lists them: common/b, file, folder");
+    assert_eq!(packed(&sandbox), "__pycache__/main.cpython-311.pyc common/c main.py");
 }
 
 #[test]
