@@ -12,6 +12,7 @@ use super::cuda::arch::Arch;
 use super::cuda::blocked::BlockedLibraries;
 use super::cuda::mps::Mps;
 use super::host::display::Display;
+use super::host::site::SiteSettings;
 use super::interface::Runner;
 use super::job::options::RunOptions;
 use super::job::{GpuRequest, Job};
@@ -75,6 +76,7 @@ impl InteractiveRun<'_> {
         self.mps.iter().for_each(|mps| mps.join(&mut job));
         self.display.iter().for_each(|display| display.share(&mut job));
         self.options.apply(&mut job);
+        SiteSettings::of_this_machine().share(&mut job, runner)?;
         self.blocked.apply(&mut job)?;
         if let Some((view, place)) = view.zip(place) {
             view.make_mount_points(&place, &job.mounts)?;
