@@ -9,9 +9,9 @@ use itertools::Itertools;
 use super::builder::{Builder, BuiltLayer};
 use super::notes::Notes;
 use super::role::LayerRole;
-use crate::model::{Plan, PlannedFile};
+use crate::model::{PinnedOrigin, Plan, PlannedFile};
 use crate::oci::{Encoding, Entry, Kind, Layer, LayerWriter, Tree};
-use crate::sources::OwnFiles;
+use crate::sources::read_origin;
 use crate::util::text;
 
 impl Builder<'_> {
@@ -23,13 +23,16 @@ impl Builder<'_> {
         if let Some(built) = self.cached_layer(key, &name) {
             return Ok(built);
         }
-        let from = plan.path_of(file.from)?;
-        let listing = OwnFiles::list_planned(plan, file.from, self.store)?;
+        let from = match &file.from {
+            PinnedOrigin::Local(local) => plan.path_of(*local)?.display().to_string(),
+            PinnedOrigin::Remote(remote) => remote.pin.name.clone(),
+        };
         let mut writer = LayerWriter::new(self.store, Encoding::of(plan), lower)?;
-        listing
-            .read(&mut |entry| writer.add(Entry { path: file.to.join(entry.path.as_bytes())?, ..entry }))?;
+        let mut add =
+            |entry: Entry| writer.add(Entry { path: file.to.join(entry.path.as_bytes())?, ..entry });
+        read_origin(plan, &file.from, self.network, &mut add)?;
         let layer = writer.finish()?;
-        refuse_driver_files(&layer, from, "take it out of `files`")?;
+        refuse_driver_files(&layer, Path::new(&from), "take it out of `files`")?;
         self.store_layer(key, &name, Some(layer), ())
     }
 }

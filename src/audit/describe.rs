@@ -38,6 +38,8 @@ struct Inputs {
     toolkit: Vec<Pin>,
     packages: Vec<Pin>,
     python: Option<Python>,
+    /// The files and git commits that came from an address.
+    downloads: Vec<Pin>,
 }
 
 #[derive(Serialize)]
@@ -96,7 +98,12 @@ impl Description {
         ];
         let pins = self.inputs.iter().flat_map(|inputs| {
             let wheels = inputs.python.iter().flat_map(|python| &python.wheels);
-            inputs.toolkit.iter().chain(wheels).chain(inputs.packages.iter().filter(|_| packages))
+            inputs
+                .toolkit
+                .iter()
+                .chain(wheels)
+                .chain(&inputs.downloads)
+                .chain(inputs.packages.iter().filter(|_| packages))
         });
         let pins = pins.map(|pin| {
             let size = pin.size.map(|size| text::bytes(size).to_string()).unwrap_or_default();
@@ -158,6 +165,7 @@ impl Inputs {
             }),
             toolkit: plan.toolkit_pins().cloned().collect(),
             python: plan.python.clone(),
+            downloads: plan.remote_inputs().iter().map(|input| input.pin.clone()).collect(),
             packages: plan.system.pins().cloned().collect(),
         }
     }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::recorded_image::RecordedImage;
-use crate::model::{BaseImage, Pin, Plan, RECORD_FORMAT, Sha256};
+use crate::model::{BaseImage, Pin, PinnedRemote, Plan, RECORD_FORMAT, Sha256, Shape};
 use crate::oci;
 use crate::sources::address_of;
 use crate::util::without_secrets;
@@ -43,7 +43,12 @@ fn inputs(plan: &Plan) -> Vec<Value> {
         }));
     }
     inputs.extend(plan.python_pins().map(download));
-    inputs.extend(plan.files.iter().map(|file| listing(&format!("/{}", file.to), file.from.sha256)));
+    inputs.extend(plan.remote_inputs().into_iter().map(|input| remote(plan, input)));
+    inputs.extend(
+        plan.files
+            .iter()
+            .filter_map(|file| Some(listing(&format!("/{}", file.to), file.from.fingerprint()?))),
+    );
     inputs.extend(plan.app.iter().map(|app| listing("app", app.from.sha256)));
     inputs
 }
@@ -55,6 +60,16 @@ fn resource(name: &str, sha256: Sha256) -> Value {
 fn download(pin: &Pin) -> Value {
     let digest = pin.sha256.map_or_else(|| json!({ "md5": pin.md5 }), |sha256| json!({ "sha256": sha256 }));
     json!({ "name": pin.file_name(), "digest": digest })
+}
+
+fn remote(plan: &Plan, input: &PinnedRemote) -> Value {
+    let mut resource = download(&input.pin);
+    resource["name"] = json!(input.pin.name);
+    if input.shape == Shape::Git {
+        resource["digest"]["gitCommit"] = json!(input.pin.version);
+    }
+    plan.location_of(input).into_iter().for_each(|url| resource["uri"] = json!(url));
+    resource
 }
 
 /// A local input's hash also covers names and modes, so it must not be labelled as a file's SHA-256.

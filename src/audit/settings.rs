@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::model::{RECORD_FIELD, Record, Sha256};
+use crate::model::{PinnedRemote, RECORD_FIELD, Record, Sha256};
 use crate::oci::{Image, Variant};
 
 #[derive(Debug, Serialize)]
@@ -32,7 +32,13 @@ impl ConfigFields {
                 ("history", steps) => settings.add(name, short_hash(steps)),
                 (RECORD_FIELD, json @ Value::Object(_)) => {
                     // Converts to the current format, so that two formats of one record compare equal.
-                    let record = Record::read(&json).map_or(Ok(json), serde_json::to_value)?;
+                    let record = Record::read(&json);
+                    for PinnedRemote { pin, .. } in record.iter().flat_map(Record::remote_inputs) {
+                        let commit = Some(pin.version.clone()).filter(|commit| !commit.is_empty());
+                        let content = commit.or(pin.sha256.map(|sha256| sha256.prefixed()));
+                        settings.put(format!("input.{}", pin.name), content.into());
+                    }
+                    let record = record.map_or(Ok(json), serde_json::to_value)?;
                     for (part, value) in record.as_object().into_iter().flatten() {
                         settings.add(format!("{name}.{part}"), short_hash(value.clone()));
                     }

@@ -94,7 +94,7 @@ impl BaseImage {
 }
 
 /// A local input, identified only by its hash.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Local {
     pub sha256: Sha256,

@@ -8,6 +8,7 @@ mod globs;
 mod image_name;
 mod labels;
 pub mod lock;
+mod origin;
 mod path;
 mod plan;
 mod platform;
@@ -17,6 +18,7 @@ mod python_components;
 pub mod recipe;
 mod record;
 mod reference;
+mod remote;
 mod request;
 mod selection;
 mod source_kind;
@@ -31,8 +33,9 @@ pub use globs::Globs;
 pub use image_name::{BaseImage, BaseName, ImageName, Local, PinnedReference};
 pub use labels::{TEST_LABEL, ToolkitLabels};
 pub use lock::{Lock, Locks, Pin, PinChange, PinSet, Strength, Table, user_lock_path};
+pub use origin::{Origin, OwnPath, Shape};
 pub use path::{ImagePath, LinkTarget};
-pub use plan::{LayerForm, Locations, Plan};
+pub use plan::{LayerForm, Locations, Origins, Plan};
 pub use platform::Platform;
 pub use program::{APP_FOLDER, APP_USER, GLIBC, Program};
 pub use recipe::{
@@ -44,7 +47,9 @@ pub use record::{
     PlannedFile, Python, RECORD_FIELD, RECORD_FORMAT, Record, Settings, System, Toolkit, VENV, claims_of,
     toolkit_root,
 };
+pub use record::{PinnedOrigin, PinnedRemote};
 pub use reference::{DOCKER_HUB, Reference, registry_name};
+pub use remote::{Remote, RemoteKind};
 pub use request::{ImageRequest, SAMPLES};
 pub use selection::{Compression, Selection};
 pub use source_kind::SourceKind;

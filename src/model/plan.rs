@@ -11,9 +11,11 @@ use serde_json::Value;
 use super::digest::Sha256;
 use super::image_name::Local;
 use super::lock::Pin;
+use super::origin::{OwnPath, Shape};
 use super::python::PythonRequest;
 use super::recipe::{self, Component, LoadedRecipe, PackageArchive};
-use super::record::Record;
+use super::record::{PinnedRemote, Record};
+use super::remote::Remote;
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -46,7 +48,17 @@ pub struct Locations {
     pub python: Option<Arc<PythonRequest>>,
     /// The inputs on the user's disk, by their hashes.
     pub local: BTreeMap<Sha256, PathBuf>,
+    pub origins: Origins,
     pub output: Option<PathBuf>,
+}
+
+/// The places that a record's origins came from.
+#[derive(Clone, Debug, Default)]
+pub struct Origins {
+    /// The user's files and folders, by their hashes.
+    pub paths: BTreeMap<Sha256, OwnPath>,
+    /// The addresses, by the files that their pins name.
+    pub remotes: BTreeMap<String, Remote>,
 }
 
 impl Deref for Plan {
@@ -77,8 +89,26 @@ impl Plan {
         self.locations.local.get(&pin.sha256?).cloned()
     }
 
+    /// The address of a remote input. A plan that was read from an image has none.
+    pub fn remote_of(&self, pin: &Pin) -> Option<&Remote> {
+        self.locations.origins.remotes.get(&pin.file)
+    }
+
+    /// The address of a remote input as SPDX and SLSA write it, with no login.
+    pub fn location_of(&self, input: &PinnedRemote) -> Option<String> {
+        let url = self.remote_of(&input.pin)?.to_string();
+        match input.shape {
+            // A repository on the user's disk has no address that others could use.
+            Shape::Git if url.starts_with('/') || url.starts_with("file:") => None,
+            Shape::Git if url.contains("://") => Some(format!("git+{url}@{}", input.pin.version)),
+            Shape::Git => Some(format!("git+ssh://{}@{}", url.replacen(':', "/", 1), input.pin.version)),
+            _ => Some(url),
+        }
+    }
+
     pub fn path_of(&self, Local { sha256 }: Local) -> Result<&Path> {
-        let path = self.locations.local.get(&sha256).map(PathBuf::as_path);
+        let own = self.locations.origins.paths.get(&sha256).map(|own| Path::new(&own.from));
+        let path = self.locations.local.get(&sha256).map(PathBuf::as_path).or(own);
         path.with_context(|| format!("the local input with SHA-256 {sha256} must be supplied again"))
     }
 }

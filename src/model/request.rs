@@ -14,6 +14,7 @@ use super::platform::Platform;
 use super::program::Program;
 use super::python::PythonRequest;
 use super::recipe::{Component, Flavor, LoadedRecipe};
+use super::remote::Remote;
 use super::selection::{Compression, Selection};
 use super::source_kind::SourceKind;
 use super::version::Version;
@@ -120,6 +121,13 @@ impl ImageRequest {
             by_source.entry(source).or_default().push((name, component));
         }
         by_source
+    }
+
+    /// The addresses that the lock must pin.
+    pub fn addresses(&self) -> Vec<Remote> {
+        let mut addresses = Vec::new();
+        addresses.extend(self.loaded.recipe.files.iter().filter_map(|file| file.origin.remote()).cloned());
+        addresses
     }
 
     /// The name of the lock's set that holds the Debian packages.

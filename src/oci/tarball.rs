@@ -1,12 +1,13 @@
 //! Tar streams, compressed or not: runfile payloads, Debian packages and image layers.
 
 use std::cell::Cell;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Write};
 
 use anyhow::{Context, Result, ensure};
 use tar::EntryType;
 
 use super::entry::{Body, Entry, Kind, Meta, Visit};
+use super::layer::header;
 use crate::model::{ImagePath, LinkTarget};
 use crate::util::files;
 
@@ -18,6 +19,7 @@ const MAX_SPARSE_BYTES: u64 = 1 << 30;
 pub const MAX_XZ_MEMORY: u64 = 80 << 20;
 /// One `xz -6` block, compressed and not, plus its dictionary. Larger blocks get fewer threads.
 const XZ_MEMORY_PER_THREAD: u64 = 64 << 20;
+pub const BAD_HEADER: &str = "reading a tar header";
 const XZ_MAGIC: &[u8] = b"\xfd7zXZ\0";
 
 /// Decompresses gzip, xz, zstd or bzip2, detected by magic bytes. Other data passes through.
@@ -77,7 +79,7 @@ pub fn members(
     loop {
         bytes_left.set(MAX_HEADER_BYTES);
         let Some(member) = members.next() else { break };
-        let mut member = member.context("reading a tar header")?;
+        let mut member = member.context(BAD_HEADER)?;
         bytes_left.set(u64::MAX);
         if member.header().entry_type() == EntryType::GNUSparse {
             sparse_bytes = sparse_bytes.saturating_add(member.size());
@@ -107,6 +109,19 @@ pub fn meta_of(member: &tar::Entry<impl Read>) -> Result<Option<Meta>> {
     // Some packers leave the owner fields blank.
     let (uid, gid) = (header.uid().unwrap_or(0), header.gid().unwrap_or(0));
     Ok(Some(Meta { kind, mode: header.mode()? & 0o7777, uid, gid }))
+}
+
+/// Writes one member of an uncompressed tar stream. Its header holds no time.
+pub fn append(tar: &mut impl Write, path: &ImagePath, meta: &Meta, body: impl Read) -> Result<()> {
+    tar.write_all(&header::encode(path, meta, 0))?;
+    ensure!(io::copy(&mut body.take(meta.size()), tar)? == meta.size(), "{path} ends early");
+    Ok(tar.write_all(header::padding(meta.size()))?)
+}
+
+/// Ends a stream that `append` wrote.
+pub fn finish(mut tar: impl Write) -> io::Result<()> {
+    tar.write_all(header::END_OF_ARCHIVE)?;
+    tar.flush()
 }
 
 /// Like `io::Take`, but the limit can change while the `tar` crate holds the reader.

@@ -8,8 +8,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use bstr::{ByteSlice, ByteVec};
 
-use crate::model::recipe::{self, CopiedFile};
 use crate::model::{ImageRequest, Lock, RecipeFile};
+use crate::model::{OwnPath, recipe};
 use crate::resolve::Need;
 use crate::sources::{IGNORE_FILES, base_image};
 use crate::util::{files, report};
@@ -66,8 +66,14 @@ impl Revision {
         let layout = base_image::path_of(&request.base.image).and_then(Path::to_str);
         // A layout's tag follows its last colon.
         let layout = layout.map(|place| place.rsplit_once(':').map_or(place, |(path, _)| path));
-        let mut inputs =
-            request.loaded.recipe.files.iter().flat_map(inputs_of).chain(layout.map(PathBuf::from));
+        let mut inputs = request
+            .loaded
+            .recipe
+            .files
+            .iter()
+            .filter_map(|file| file.origin.own_path())
+            .flat_map(inputs_of)
+            .chain(layout.map(PathBuf::from));
         if inputs.any(|input| self.differs_on_disk(&input.to_string_lossy())) {
             return Ok(true);
         }
@@ -119,7 +125,7 @@ impl Revision {
 }
 
 /// The paths that decide what an entry of `files` copies.
-fn inputs_of(file: &CopiedFile) -> impl Iterator<Item = PathBuf> {
+fn inputs_of(file: &OwnPath) -> impl Iterator<Item = PathBuf> {
     let links =
         walkdir::WalkDir::new(&file.from).into_iter().flatten().filter(|entry| entry.path_is_symlink());
     let followed = links.flat_map(|link| link.path().canonicalize());

@@ -3,6 +3,7 @@
 pub mod advice;
 mod base;
 mod default_name;
+mod origins;
 mod pinning;
 mod pins;
 pub mod planner;

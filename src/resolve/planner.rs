@@ -8,6 +8,7 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::origins::OriginPlanner;
 use super::program::library_inputs;
 use super::python_toolkit::{overruled_releases, use_python_wheels};
 use super::secrets;
@@ -26,6 +27,7 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
     let ImageRequest { loaded, platform, base, .. } = request;
     let components: BTreeMap<String, Component> = filled(&loaded.components(), request)?;
     let mut local = BTreeMap::new();
+    let mut origins = OriginPlanner::new(request, lock, store);
     let system = system(request, lock)?;
     if let (Some(image), Some(path)) = (&system.image, base_image::path_of(&base.image)) {
         local.insert(image.digest(), path.to_owned());
@@ -57,9 +59,9 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
         anyhow::Ok(Local { sha256 })
     };
     let files = loaded.recipe.files.iter().map(|file| {
-        let to = ImagePath::new(&file.to)?;
-        let from = on_disk(OwnFiles::list(file, output, store)?, file.from.as_ref(), &to)?;
-        Ok(PlannedFile { from, to, exclude: file.exclude.clone() })
+        let (to, from) = (ImagePath::new(&file.to)?, origins.pin_copy(&file.origin, &file.to)?);
+        let exclude = file.origin.own_path().map(|own| own.exclude.clone()).unwrap_or_default();
+        Ok(PlannedFile { from, to, exclude })
     });
     let files = files.collect::<Result<_>>()?;
     let (mut settings, mut app) = (settings(&loaded.recipe)?, None);
@@ -93,11 +95,13 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
         settings,
         app,
     };
+    warnings.extend(origins.warnings);
     let locations = Locations {
         recipe: Some(loaded.clone()),
         archive: base.spec.archive.clone().unwrap_or_default(),
         python: request.python.clone(),
         local,
+        origins: origins.origins,
         output: request.output.clone(),
     };
     Ok(Plan { record, locations, components, named: request.named.clone(), warnings, form: LayerForm::Blob })

@@ -80,8 +80,11 @@ fn partial_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<Pl
         request.base.image = Some(image).filter(is_pinned);
     }
     make_plan(&request, lock, store).or_else(|_| {
-        // The archives of a later release are pinned on first use too.
+        // The archives of a later release and the files at an address are pinned on first use too.
         request.components.clear();
+        let mut loaded = LoadedRecipe::clone(&request.loaded);
+        loaded.recipe.files.retain(|file| file.origin.remote().is_none_or(|url| url.pin_in(lock).is_some()));
+        request.loaded = loaded.into();
         make_plan(&request, lock, store)
     })
 }

@@ -6,6 +6,7 @@ use super::installed::InstalledToolkit;
 use super::package_set::PackageResolver;
 use super::python::{PythonPackages, python_download};
 use super::redist::Redist;
+use super::remote::remote_download;
 use super::runfile::Runfiles;
 use super::source::Source;
 use super::wheels::Wheels;
@@ -51,5 +52,8 @@ pub fn all_downloads(plan: &Plan) -> Vec<Download> {
     packages
         .chain(toolkit.filter(|download| plan.installing(&download.pin).is_none()))
         .chain(wheels)
+        .chain(
+            plan.remote_inputs().iter().map(|input| remote_download(&input.pin, plan.remote_of(&input.pin))),
+        )
         .collect()
 }

@@ -8,10 +8,12 @@ mod expansion;
 mod inputs;
 pub mod installed;
 pub mod listing;
+mod origin;
 mod own_files;
 mod package_set;
 pub mod python;
 mod redist;
+mod remote;
 mod runfile;
 mod source;
 pub mod wheels;
@@ -26,9 +28,11 @@ pub use debian::{
 pub use debian::{Index, Release};
 pub use inputs::{Fetched, fetch_inputs};
 pub use listing::Listing;
+pub use origin::{read_origin, read_unplanned};
 pub use own_files::{IGNORE_FILES, OwnFiles, is_credential};
 pub use package_set::{PackageLayer, PackageNeed, PackageResolver, PackageSet};
 pub use python::PythonPackages;
+pub use remote::{pin_remote, read_archive};
 #[cfg(any(test, fuzzing))]
 pub use runfile::PatchManifest;
 pub use runfile::{Runfile, UnusablePatch, has_own_runfiles, pin_own_runfiles};

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::recorded_image::RecordedImage;
 use crate::assemble::{LayerKind, LayerTag};
 use crate::model::python::PackageList;
-use crate::model::{BaseImage, Pin, PinnedReference, Plan, Sha256};
+use crate::model::{BaseImage, Pin, PinnedReference, PinnedRemote, Plan, Sha256, Shape};
 use crate::net::BuildCache;
 use crate::oci;
 use crate::sources::debian::copyright;
@@ -46,6 +46,10 @@ pub fn of(subject: &RecordedImage, cache: &BuildCache) -> Result<Value> {
             document.add(&image, CONTAINS, package);
         }
     }
+    for input in plan.remote_inputs() {
+        let is_copied = plan.files.iter().any(|file| file.from.remote() == Some(input));
+        document.add(&image, if is_copied { CONTAINS } else { GENERATED_FROM }, remote(plan, input));
+    }
     Ok(document.finish(&subject.name(), digest, subject.created()))
 }
 
@@ -67,6 +71,19 @@ fn base_image(base: &BaseImage) -> SpdxPackage {
             container(reference.repository.rsplit('/').next().unwrap_or_default(), *digest, &reference.name())
         }
     }
+}
+
+fn remote(plan: &Plan, input: &PinnedRemote) -> SpdxPackage {
+    let (pin, url) = (&input.pin, plan.location_of(input));
+    let checksum = pin.sha256.map(|sha256| sha256.prefixed()).unwrap_or_default();
+    let (purpose, place) = match input.shape {
+        Shape::File { .. } => ("FILE", "download_url"),
+        Shape::Archive { .. } => ("ARCHIVE", "download_url"),
+        Shape::Git => ("SOURCE", "vcs_url"),
+    };
+    let qualifiers = [("checksum", checksum.as_str()), (place, url.as_deref().unwrap_or_default())];
+    let purl = purl("generic", &pin.name, &pin.version, &qualifiers);
+    SpdxPackage { purpose: Some(purpose), purl, url, ..SpdxPackage::of_download(pin) }
 }
 
 fn add_toolkit(document: &mut SpdxDocument, image: &str, plan: &Plan) {

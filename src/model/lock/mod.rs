@@ -35,6 +35,8 @@ pub struct Lock {
     pub archives: PinSets,
     pub debs: PinSets,
     pub python: PinSets,
+    /// The files and git commits that a recipe names by address, one in each set.
+    pub inputs: PinSets,
 }
 
 impl Lock {
@@ -54,6 +56,7 @@ impl Lock {
             Table::Archives => &self.archives,
             Table::Debs => &self.debs,
             Table::Python => &self.python,
+            Table::Inputs => &self.inputs,
         }
     }
 
@@ -65,11 +68,12 @@ impl Lock {
             Table::Archives => &mut self.archives,
             Table::Debs => &mut self.debs,
             Table::Python => &mut self.python,
+            Table::Inputs => &mut self.inputs,
         }
     }
 
     /// The tables of sets, under the names that they have in the file.
-    pub fn tables(&self) -> [(&'static str, &PinSets); 6] {
+    pub fn tables(&self) -> [(&'static str, &PinSets); Table::ALL.len()] {
         Table::ALL.map(|table| (table.name(), self.table(table)))
     }
 
@@ -87,11 +91,12 @@ pub enum Table {
     Archives,
     Debs,
     Python,
+    Inputs,
 }
 
 impl Table {
-    const ALL: [Self; 6] =
-        [Self::Runfiles, Self::Wheels, Self::Redist, Self::Archives, Self::Debs, Self::Python];
+    const ALL: [Self; 7] =
+        [Self::Runfiles, Self::Wheels, Self::Redist, Self::Archives, Self::Debs, Self::Python, Self::Inputs];
     pub fn name(self) -> &'static str {
         match self {
             Self::Runfiles => "runfiles",
@@ -100,6 +105,7 @@ impl Table {
             Self::Archives => "archives",
             Self::Debs => "debs",
             Self::Python => "python",
+            Self::Inputs => "inputs",
         }
     }
 }

@@ -9,7 +9,7 @@ use toml::{Spanned, Table, Value};
 use super::catalog;
 use super::document::Document;
 use super::nvidia_tag::NvidiaTag;
-use super::schema::{CopiedFile, Recipe};
+use super::schema::Recipe;
 use crate::model::reference::Reference;
 use crate::model::variables;
 use crate::util::text;
@@ -146,7 +146,7 @@ fn make_paths_absolute(document: &mut Document) -> Result<()> {
     };
     let absolute = |path: &str| folder.join(path).display().to_string();
     let files = document.own.files.iter().zip(&document.spans.files).map(|(file, spanned)| {
-        with_absolute_source(file, &folder).map_err(|error| document.error_at(Some(spanned.span()), error))
+        file.anchored(&folder).map_err(|error| document.error_at(Some(spanned.span()), error))
     });
     document.own.files = files.try_collect()?;
     if let Some(python) = &mut document.own.python {
@@ -172,22 +172,6 @@ fn make_paths_absolute(document: &mut Document) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn with_absolute_source(file: &CopiedFile, folder: &Path) -> Result<CopiedFile> {
-    let real = fs_err::canonicalize(folder.join(&file.from))?;
-    ensure!(
-        file.outside || real.starts_with(folder),
-        "`{}` lies outside the recipe's folder; if that is meant, add `outside = true`",
-        file.from
-    );
-    let name = Path::new(&file.from).file_name().filter(|_| file.to.ends_with('/') && !real.is_dir());
-    Ok(CopiedFile {
-        from: real.display().to_string(),
-        to: format!("{}{}", file.to, name.unwrap_or_default().display()),
-        folder: folder.to_owned(),
-        ..file.clone()
-    })
 }
 
 /// A toolkit's layout and pins belong to its own version, so a recipe may extend only one version.

@@ -22,4 +22,4 @@ pub use flavor::Flavor;
 pub use layout::{Edit, Layout, OneOrMany, Rule};
 pub use load::{LoadedRecipe, RecipeFile, load, shipped, shipped_archive, shipped_base_names};
 pub use python::PythonSection;
-pub use schema::{Component, CopiedFile, Recipe, Support};
+pub use schema::{Component, Recipe, Support};

@@ -1,7 +1,6 @@
 //! The recipe format. The comments on these types are the JSON Schema's descriptions.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,6 +10,7 @@ use super::downloads::{RedistSection, RunfileSection, WheelsSection};
 use super::flavor::Flavor;
 use super::layout::{Layout, OneOrMany};
 use super::python::PythonSection;
+use crate::model::origin::CopiedFile;
 use crate::model::platform::Platform;
 use crate::model::source_kind::SourceKind;
 use crate::model::version::Version;
@@ -45,7 +45,7 @@ pub struct Recipe {
     pub packages: Vec<String>,
     /// Whether packages come from the archive's security updates too. By default a new or updated lock has them.
     pub security_updates: Option<bool>,
-    /// Files and folders to copy into the image, one layer each.
+    /// Files, folders, downloads and git repositories to copy into the image, one layer each.
     pub files: Vec<CopiedFile>,
     /// Python packages. NVIDIA's wheels among them are the toolkit's libraries too.
     pub python: Option<PythonSection>,
@@ -230,23 +230,4 @@ impl Component {
         let wheels = (self.is_addon() && !self.wheels.is_empty()).then_some(SourceKind::Wheels);
         self.archive_url.as_ref().map(|_| SourceKind::Archive).or(wheels)
     }
-}
-
-/// A file or folder to copy into the image.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct CopiedFile {
-    /// A path relative to the recipe's folder.
-    pub from: String,
-    /// The path in the image. With a final `/`, a file keeps its name inside that folder.
-    pub to: String,
-    /// Allow `from`, and what its links lead to, to lie outside the recipe's folder.
-    #[serde(default)]
-    pub outside: bool,
-    /// Globs of paths below `from` to leave out. One with no `/` inside matches a name at any depth.
-    #[serde(default)]
-    pub exclude: Vec<String>,
-    /// The folder of the recipe that has this entry.
-    #[serde(skip)]
-    pub folder: PathBuf,
 }

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::origin::{PinnedOrigin, PinnedRemote};
 use super::python::Python;
 use super::toolkit::Toolkit;
 use crate::model::image_name::{BaseImage, BaseName, Local};
@@ -93,7 +95,7 @@ pub struct PackageGroup {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PlannedFile {
-    pub from: Local,
+    pub from: PinnedOrigin,
     pub to: ImagePath,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub exclude: Vec<String>,
@@ -120,6 +122,13 @@ impl Record {
     /// Every download.
     pub fn pins(&self) -> impl Iterator<Item = &Pin> {
         self.toolkit_pins().chain(self.system.pins()).chain(self.python_pins())
+    }
+
+    /// The inputs that came from an address.
+    pub fn remote_inputs(&self) -> Vec<&PinnedRemote> {
+        let mut inputs = Vec::new();
+        inputs.extend(self.files.iter().filter_map(|file| file.from.remote()));
+        inputs.into_iter().unique_by(|input| &input.pin.file).collect()
     }
 
     /// The toolkit's pins, except the wheels that are installed as Python packages.

@@ -1,6 +1,7 @@
 //! A record holds exactly the values that decide an image's bytes. Each image carries its record.
 
 mod fields;
+mod origin;
 mod python;
 mod read;
 mod toolkit;
@@ -9,5 +10,6 @@ pub use fields::{
     App, DEFAULT_EPOCH, LAYER_FORMAT, MAX_EPOCH, PackageGroup, PlannedFile, RECORD_FIELD, RECORD_FORMAT,
     Record, Settings, System, toolkit_root,
 };
+pub use origin::{PinnedOrigin, PinnedRemote};
 pub use python::{Python, VENV};
 pub use toolkit::{Claims, FALLBACK_COMPONENT, Input, Toolkit, claims_of};

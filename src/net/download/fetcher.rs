@@ -208,12 +208,14 @@ impl Fetcher {
 
     fn checked_copy(&self, download: &Download, place: &Place, transfer: &Transfer) -> Result<Checked> {
         let file = self.copy(place, transfer)?;
-        let checked = if matches!(place, Place::Http(_)) && is_web_page(&file)? {
-            Err(PlaceError::Absent(anyhow!("its answer is a web page")))
-        } else {
-            let hashed = (file == transfer.partial.path()).then(|| transfer.partial.take_hash()).flatten();
-            check(download, &file, hashed, &place.to_string()).map_err(PlaceError::Mismatch)
-        };
+        let checked =
+            if matches!(place, Place::Http(_)) && !download.origin.may_be_markup() && is_web_page(&file)? {
+                Err(PlaceError::Absent(anyhow!("its answer is a web page")))
+            } else {
+                let hashed =
+                    (file == transfer.partial.path()).then(|| transfer.partial.take_hash()).flatten();
+                check(download, &file, hashed, &place.to_string()).map_err(PlaceError::Mismatch)
+            };
         if checked.is_err() || file != transfer.partial.path() {
             self.store.writing(transfer.partial.clear())?;
         }

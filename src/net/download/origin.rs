@@ -29,6 +29,11 @@ pub trait Origin: Send + Sync {
         false
     }
 
+    /// Whether the file may start like a web page, which is otherwise taken for an error page.
+    fn may_be_markup(&self) -> bool {
+        false
+    }
+
     /// Whether the client briefly needs disk space for a second copy, as pip does.
     fn needs_second_copy(&self) -> bool {
         false

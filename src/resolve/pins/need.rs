@@ -3,12 +3,12 @@
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use crate::model::{BaseImage, ImageName, ImageRequest, Lock, PinSet, Reference, Table};
+use crate::model::{BaseImage, ImageName, ImageRequest, Lock, PinSet, Reference, Remote, Table};
 use crate::net::Network;
 use crate::oci;
 use crate::sources::{
     ENVIRONMENTS, PackageNeed, PackageResolver, Pinner, Reason, SYSTEM_PACKAGES, SetNeed, base_image,
-    source_of,
+    pin_remote, source_of,
 };
 
 /// One entry of a lock.
@@ -16,6 +16,8 @@ use crate::sources::{
 pub enum Need {
     /// The digest of a base image's tag.
     Image(String, Reference),
+    /// A file or a git commit, with the name of its set.
+    Address(String, Remote),
     Packages(&'static dyn PackageResolver, PackageNeed),
     Toolkit(&'static dyn Pinner, Box<SetNeed>),
 }
@@ -39,6 +41,9 @@ impl Need {
             {
                 Self::Image(text.clone(), reference.clone()).add_to(&mut needs);
             }
+            for remote in request.addresses() {
+                Self::Address(remote.set_name(), remote).add_to(&mut needs);
+            }
             Self::add_packages(SYSTEM_PACKAGES, request, &mut needs);
             for (kind, components) in request.components_by_source().iter().rev() {
                 let Some(pinner) = source_of(*kind).pinner() else { continue };
@@ -54,7 +59,7 @@ impl Need {
     /// The name of the set, or the reference of the image.
     pub fn name(&self) -> &str {
         match self {
-            Self::Image(name, _) => name,
+            Self::Image(name, _) | Self::Address(name, _) => name,
             Self::Packages(_, need) => &need.set,
             Self::Toolkit(_, need) => &need.set,
         }
@@ -64,6 +69,9 @@ impl Need {
         let set = self.pins(lock)?;
         let missing = match self {
             Self::Image(tag, _) => Reason::FirstUse.of("the digest of", &[tag]).filter(|_| !self.is_in(lock)),
+            Self::Address(_, remote) => {
+                remote.pin_in(lock).is_none().then(|| (format!("the content of {remote}"), Reason::FirstUse))
+            }
             Self::Packages(resolver, need) => resolver.missing(need, set, lock),
             Self::Toolkit(pinner, need) => pinner.missing(need, set),
         };
@@ -81,6 +89,7 @@ impl Need {
                 lock.images.insert(tag.clone(), oci::digest_of(&image.root)?);
                 return Ok(());
             }
+            Self::Address(_, remote) => PinSet::of(vec![pin_remote(remote, network)?]),
             Self::Packages(resolver, need) => resolver.resolve(need, before, lock, network, update)?,
             Self::Toolkit(pinner, need) => {
                 let kept = before.filtered(|name| !update || !need.names.contains(name));
@@ -128,6 +137,7 @@ impl Need {
     pub fn table(&self) -> Option<Table> {
         match self {
             Self::Image(..) => None,
+            Self::Address(..) => Some(Table::Inputs),
             Self::Packages(resolver, _) => Some(resolver.table()),
             Self::Toolkit(pinner, _) => Some(pinner.table()),
         }

@@ -238,7 +238,7 @@ impl Relock {
                 pinner.tidy(need, &set.filtered(|name| need.names.contains(name)))
             }
             Need::Toolkit(pinner, need) => pinner.tidy(need, set),
-            Need::Image(..) => return Ok(()),
+            Need::Image(..) | Need::Address(..) => return Ok(()),
         };
         if tidied != *PinSet::EMPTY {
             need.put(work, tidied);

@@ -14,15 +14,14 @@ use itertools::Itertools;
 
 use super::listing::{Listing, WalkAction};
 use crate::cache::Store;
-use crate::model::recipe::CopiedFile;
-use crate::model::{ImagePath, Local, Plan};
+use crate::model::{ImagePath, Local, OwnPath, Plan};
 use crate::oci::{self, Kind, Meta};
 use crate::util::{files, text};
 use credentials::Secret;
 pub use credentials::is_credential;
 use dockerignore::DockerIgnore;
 pub use dockerignore::IGNORE_FILES;
-use exclude::Exclude;
+pub use exclude::Exclude;
 use links::Links;
 
 pub struct OwnFiles {
@@ -41,8 +40,8 @@ enum Reason {
 }
 
 impl OwnFiles {
-    /// Lists the files that an entry of `files` copies, skipping the cache and `output`.
-    pub fn list(file: &CopiedFile, output: Option<&Path>, store: &Store) -> Result<Self> {
+    /// Lists the files that go to `to`, skipping the cache and `output`.
+    pub fn list(file: &OwnPath, to: &str, output: Option<&Path>, store: &Store) -> Result<Self> {
         let root = fs_err::canonicalize(&file.from)?;
         let exclude = Exclude::new(&file.exclude)?;
         let contexts = [&file.folder, &root].into_iter().dedup().filter(|_| root.is_dir());
@@ -88,7 +87,7 @@ impl OwnFiles {
             left_out.extend(reason.map(|reason| (reason, path.clone())));
             Ok(if reason.is_some() { WalkAction::Skip } else { action })
         })?;
-        exclude.check_spelling(&root, &file.to, &listing)?;
+        exclude.check_spelling(&root, to, &listing)?;
         drop_bytecode_of_left_out_sources(&mut listing);
         if root.is_dir() {
             let credentials = drop_credentials(&mut listing, store)?;
@@ -122,18 +121,15 @@ impl OwnFiles {
         let from = folder
             .to_str()
             .with_context(|| format!("the name of {} is not UTF-8; rename it", path.display()))?;
-        let file =
-            CopiedFile { from: from.into(), to: String::new(), outside: true, exclude: Vec::new(), folder };
-        Self::list(&file, output, store)
+        let file = OwnPath { from: from.into(), outside: true, exclude: Vec::new(), folder };
+        Self::list(&file, "", output, store)
     }
 
     /// Lists a local input of `plan` again, and fails if it has changed since it was planned.
     pub fn list_planned(plan: &Plan, input: Local, store: &Store) -> Result<Listing> {
-        let entries = plan.locations.recipe.iter().flat_map(|loaded| &loaded.recipe.files);
-        let entry = plan.files.iter().zip(entries).find(|(planned, _)| planned.from.sha256 == input.sha256);
         let output = plan.locations.output.as_deref();
-        let list = |path: &Path| match entry {
-            Some((_, file)) => Self::list(file, output, store),
+        let list = |path: &Path| match plan.locations.origins.paths.get(&input.sha256) {
+            Some(file) => Self::list(file, "", output, store),
             None => Self::of_app(path, output, store),
         };
         Listing::list_planned(plan, input, |path| Ok(list(path)?.listing), store)
@@ -151,7 +147,7 @@ impl OwnFiles {
         let is_root_readable = is_readable_by_others(&ImagePath::default());
         let private = files.filter(|path| is_root_readable && !is_readable_by_others(path));
         let private = BTreeSet::from_iter(private.map(ImagePath::to_string));
-        let mut warnings = self.reasons().map(|reason| format!("left out of /{to}, {reason}")).collect_vec();
+        let mut warnings = self.left_out_of(&format!("/{to}"));
         if !private.is_empty() {
             let listed = text::listed(&private);
             warnings.push(format!(
@@ -159,6 +155,10 @@ impl OwnFiles {
             ));
         }
         warnings
+    }
+
+    pub fn left_out_of(&self, folder: &str) -> Vec<String> {
+        self.reasons().map(|reason| format!("left out of {folder}, {reason}")).collect()
     }
 
     fn reasons(&self) -> impl Iterator<Item = String> {

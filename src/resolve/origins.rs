@@ -1,0 +1,48 @@
+//! Turns the origins of a recipe into the hashes and pins that its record holds.
+
+use anyhow::{Context, Result};
+
+use crate::cache::Store;
+use crate::model::{ImagePath, ImageRequest, Local, Lock, Origin, Origins, PinnedOrigin, PinnedRemote};
+use crate::sources::OwnFiles;
+
+pub struct OriginPlanner<'a> {
+    request: &'a ImageRequest,
+    lock: &'a Lock,
+    store: &'a Store,
+    pub origins: Origins,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> OriginPlanner<'a> {
+    pub fn new(request: &'a ImageRequest, lock: &'a Lock, store: &'a Store) -> Self {
+        Self { request, lock, store, origins: Origins::default(), warnings: Vec::new() }
+    }
+
+    /// Pins the input of something that is built.
+    pub fn pin(&mut self, origin: &Origin) -> Result<PinnedOrigin> {
+        self.pin_copy(origin, "")
+    }
+
+    /// Pins files that are copied to `to` in the image.
+    pub fn pin_copy(&mut self, origin: &Origin, to: &str) -> Result<PinnedOrigin> {
+        match origin {
+            Origin::Path(path) => {
+                let own = OwnFiles::list(path, to, self.request.output.as_deref(), self.store)?;
+                let sha256 = own.listing.fingerprint(self.store)?;
+                self.warnings.extend(match to {
+                    "" => own.left_out_of(&path.from),
+                    to => own.warnings(&ImagePath::new(to)?),
+                });
+                self.origins.paths.insert(sha256, path.clone());
+                Ok(PinnedOrigin::Local(Local { sha256 }))
+            }
+            Origin::Remote(origin) => {
+                let pinned = PinnedRemote::of(origin, self.lock);
+                let pinned = pinned.with_context(|| self.request.not_pinned(&origin.remote))?;
+                self.origins.remotes.insert(pinned.pin.file.clone(), origin.remote.clone());
+                Ok(PinnedOrigin::Remote(pinned))
+            }
+        }
+    }
+}
