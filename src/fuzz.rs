@@ -18,12 +18,12 @@ use crate::cache::Store;
 use crate::gpu::{self, testing};
 use crate::model::recipe::{self, filter};
 use crate::model::{
-    ImagePath, ImageRequest, Lock, PackageGroup, PinSet, Plan, Platform, Reference, Selection, Version,
+    Arch, ImagePath, ImageRequest, Lock, PackageGroup, PinSet, Plan, Platform, Reference, Selection, Version,
 };
 use crate::net::registry;
 use crate::oci::{self, ElfStreamReader, Encoding, Entry, Layer, LayerWriter, Tree, elf, layer, tarball};
 use crate::resolve::make_plan;
-use crate::runner::{Arch, EnvOption, Mount};
+use crate::runner::{EnvOption, Mount};
 use crate::sources::debian::{deb, solver, unpack};
 use crate::sources::wheels::{metadata, wheel};
 use crate::sources::{Index, PatchManifest, Release, Runfile, UnpackedGroup, installed};

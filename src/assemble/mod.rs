@@ -53,7 +53,7 @@ pub fn assemble(
     let mut missing = Missing::default();
     let Some(built) = missing.note(builder.build(plans))? else {
         // The build stopped at the first platform or base image that lacks a file, but the error lists all.
-        if plans.len() > 1 || plans[0].system.image.is_some() {
+        if plans.len() > 1 || plans[0].system.image.is_some() || !plans[0].builders.is_empty() {
             missing.note(fetch_inputs(plans, network))?;
         }
         return Err(missing.into());

@@ -25,6 +25,10 @@ pub enum LayerRole {
     /// One of the recipe's `files`, or the program of `--app`.
     Copy(ImagePath),
     Settings,
+    /// A step's name and command.
+    Step(String, String),
+    /// The linker's cache, with the libraries that steps have added.
+    LinkerCache,
     /// The files that `--app` keeps of a layer with this role.
     AppExcerpt(Box<Self>),
     AppSettings,
@@ -41,6 +45,8 @@ impl LayerRole {
             Self::Bytecode => "bytecode".into(),
             Self::Copy(to) => format!("/{to}"),
             Self::Settings | Self::AppSettings => "settings".into(),
+            Self::Step(name, _) => format!("step {name}"),
+            Self::LinkerCache => "ld.so.cache".into(),
             Self::AppExcerpt(whole) => whole.name(),
         }
     }
@@ -64,6 +70,8 @@ impl LayerRole {
             Self::Bytecode => "compile Python bytecode".into(),
             Self::Copy(to) => format!("copy /{to}"),
             Self::Settings => "link /usr/local/cuda; write ld.so.cache and the login environment".into(),
+            Self::Step(name, run) => format!("step {name}: {}", run.trim()),
+            Self::LinkerCache => "write ld.so.cache".into(),
             Self::AppExcerpt(whole) => format!("add what the app needs of {}", whole.name()),
             Self::AppSettings => "write the libraries' links, ld.so.cache and a user".into(),
         })
@@ -75,8 +83,11 @@ impl LayerRole {
             Self::Toolkit(..) => LayerKind::Toolkit,
             Self::Wheels(_) | Self::Bytecode => LayerKind::Python,
             Self::Copy(_) => LayerKind::Files,
+            Self::Step(..) => LayerKind::Step,
             Self::AppExcerpt(_) => LayerKind::App,
-            Self::VirtualEnvironment | Self::Settings | Self::AppSettings => LayerKind::Settings,
+            Self::VirtualEnvironment | Self::Settings | Self::LinkerCache | Self::AppSettings => {
+                LayerKind::Settings
+            }
         };
         LayerTag { name: self.name(), kind }
     }
@@ -96,6 +107,7 @@ pub enum LayerKind {
     Toolkit,
     Python,
     Files,
+    Step,
     App,
     Settings,
 }

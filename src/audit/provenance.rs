@@ -1,6 +1,7 @@
 //! An image's plan, restated as SLSA provenance.
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::recorded_image::RecordedImage;
@@ -49,8 +50,11 @@ fn inputs(plan: &Plan) -> Vec<Value> {
             .iter()
             .filter_map(|file| Some(listing(&format!("/{}", file.to), file.from.fingerprint()?))),
     );
-    inputs.extend(plan.app.iter().map(|app| listing("app", app.from.sha256)));
-    inputs
+    let sources = plan.steps.iter().filter_map(|step| Some((&step.name, step.from.as_ref()?.fingerprint()?)));
+    inputs.extend(sources.map(|(name, fingerprint)| listing(&format!("source of {name}"), fingerprint)));
+    inputs.extend(plan.app.iter().filter_map(|app| Some(listing("app", app.from?.sha256))));
+    inputs.extend(plan.builders.values().flat_map(self::inputs));
+    inputs.into_iter().unique().collect()
 }
 
 fn resource(name: &str, sha256: Sha256) -> Value {

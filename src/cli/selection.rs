@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::PossibleValue;
 
-use crate::model::{Compression, Flavor, Platform, Selection, SourceKind};
+use crate::model::{Arch, Compression, Flavor, Platform, Selection, SourceKind};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Selection")]
@@ -33,16 +33,41 @@ pub struct SelectionOptions {
     /// How layers are compressed [default: gzip]
     #[arg(long, ignore_case = true)]
     compression: Option<Compression>,
-    /// Hold only this compiled program or folder and the libraries that it loads
+    /// Hold only this compiled program or folder and the libraries that it loads; with steps, /PATH names their output
     #[arg(long, value_name = "PATH")]
     app: Option<PathBuf>,
+    /// The cards that steps compile for, such as 80,90 [default: all that the toolkit knows]
+    #[arg(long, value_delimiter = ',', value_name = "N,N")]
+    architectures: Vec<Arch>,
 }
 
 impl From<SelectionOptions> for Selection {
     fn from(options: SelectionOptions) -> Self {
-        let SelectionOptions { flavor, components, with, source, from, platforms, base, compression, app } =
-            options;
-        Self { flavor, components, with, source, from, platforms, base, compression, app, ..Self::default() }
+        let SelectionOptions {
+            flavor,
+            components,
+            with,
+            source,
+            from,
+            platforms,
+            base,
+            compression,
+            app,
+            architectures,
+        } = options;
+        Self {
+            flavor,
+            components,
+            with,
+            source,
+            from,
+            platforms,
+            base,
+            compression,
+            app,
+            architectures,
+            ..Self::default()
+        }
     }
 }
 

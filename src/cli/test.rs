@@ -11,8 +11,8 @@ use super::junit::JunitFile;
 use super::target::{GpuOptions, TargetArgs};
 use super::terminal::{print, print_json};
 use crate::gputest::{Outcome, TestReport};
+use crate::model::Arch;
 use crate::ops::test::Test;
-use crate::runner::Arch;
 use crate::util::{Exit, report};
 
 const OUTPUT_LINES_SHOWN: usize = 20;

@@ -1,11 +1,13 @@
 //! Decides whether a toolkit's programs run on a card and its driver.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use itertools::Itertools;
 use serde::Serialize;
 
 use super::card::{Card, Driver};
-use crate::model::{Support, Version, recipe};
+use crate::model::{Arch, Support, Version, recipe};
 
 /// The variants are ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -43,13 +45,19 @@ pub fn fit(support: &Support, card: &Card, driver: &Driver) -> Fit {
 }
 
 /// Returns the capability to compile for, or `None` if the card is too old or its capability unknown.
-pub fn target(support: &Support, card: &Card) -> Option<Version> {
+fn target(support: &Support, card: &Card) -> Option<Version> {
     let capability = card.capability.as_ref().filter(|cc| **cc >= support.cc_min)?;
     if *capability <= support.cc_max {
         return Some(capability.clone());
     }
     // `cc_max` may belong to an embedded chip, whose code runs on no other card.
     format!("{}.0", support.cc_max.major()).parse().ok()
+}
+
+/// Lists the architectures that cover all these cards, oldest first.
+pub fn architectures(support: &Support, cards: &[Card]) -> Vec<Arch> {
+    let targets = cards.iter().filter_map(|card| target(support, card));
+    BTreeSet::from_iter(targets.map(Arch::from)).into_iter().collect()
 }
 
 /// Lists the shipped versions that run on the card, such as `9.1`: the best fit first, then the newest.

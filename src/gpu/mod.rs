@@ -21,7 +21,7 @@ pub use card::{Card, Driver};
 pub use doctor::{Finding, Level, Requirements};
 pub use errors::CudaError;
 pub use files::DriverFile;
-pub use fit::{Fit, fit, runnable, target};
+pub use fit::{Fit, architectures, fit, runnable};
 pub use host::Host;
 pub use selector::Selector;
 pub use visible::{VISIBLE_DEVICES, Visible};

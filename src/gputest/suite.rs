@@ -14,7 +14,8 @@ use super::compile_error;
 use super::results::{Outcome, TestReport, TestResult};
 use super::samples::{self, Sample};
 use crate::gpu::Card;
-use crate::runner::{Arch, Collect, Files, ImageToolkit, Job, LoadedImage, Runner};
+use crate::model::Arch;
+use crate::runner::{Collect, Files, ImageToolkit, Job, LoadedImage, Runner};
 use crate::util::report;
 
 const ROOT: &str = "/samples";

@@ -12,6 +12,8 @@ use crate::util::unknown_name;
 
 /// The group of a recipe's own `packages`.
 pub const OWN_PACKAGES: &str = "packages";
+/// The group that only builders have, for the compiler cache.
+pub const STEP_PACKAGES: &str = "steps";
 /// The package name that stands for any compiler that nvcc accepts. A lock appends the newest accepted
 /// version, as in `?g++-12`.
 pub const COMPILER: &str = "?g++";
@@ -84,6 +86,7 @@ impl BaseRequest {
             .filter(|group| *group != PYTHON_HEADERS || flavor == Flavor::Devel)
             .map(|(group, _)| group);
         let groups = flavors.chain(components.iter().map(String::as_str)).chain(python);
+        let groups = groups.chain(recipe.extra_groups.iter().copied());
         let groups = groups.filter_map(|group| Some((group.to_owned(), spec.packages.get(group)?.clone())));
         let groups = groups.chain([(OWN_PACKAGES.to_owned(), recipe.packages.clone())]);
         let package_groups = groups.filter(|(_, names)| !names.is_empty()).collect_vec();

@@ -1,7 +1,9 @@
 //! Plain data: recipes, locks, plans and the record that an image carries, with their small types.
 
 mod addons;
+mod arch;
 mod base_request;
+mod builder;
 mod components;
 mod digest;
 mod globs;
@@ -26,7 +28,8 @@ pub mod variables;
 mod version;
 
 pub use addons::Narrowing;
-pub use base_request::{BaseRequest, COMPILER, OWN_PACKAGES, PYTHON_HEADERS};
+pub use arch::Arch;
+pub use base_request::{BaseRequest, COMPILER, OWN_PACKAGES, PYTHON_HEADERS, STEP_PACKAGES};
 pub use components::other_sources;
 pub use digest::{HashingReader, HashingWriter, Sha256};
 pub use globs::Globs;
@@ -44,8 +47,8 @@ pub use recipe::{
 };
 pub use record::{
     App, Claims, DEFAULT_EPOCH, FALLBACK_COMPONENT, Input, LAYER_FORMAT, MAX_EPOCH, PackageGroup,
-    PlannedFile, Python, RECORD_FIELD, RECORD_FORMAT, Record, Settings, System, Toolkit, VENV, claims_of,
-    toolkit_root,
+    PlannedFile, PlannedStep, Python, RECORD_FIELD, RECORD_FORMAT, Record, Settings, System, Toolkit, VENV,
+    claims_of, toolkit_root,
 };
 pub use record::{PinnedOrigin, PinnedRemote};
 pub use reference::{DOCKER_HUB, Reference, registry_name};

@@ -28,6 +28,10 @@ pub struct Plan {
     /// Warnings about local files. The cache does not store these warnings.
     pub warnings: Vec<String>,
     pub form: LayerForm,
+    /// The plan of each of the record's builders.
+    pub builders: BTreeMap<String, Self>,
+    /// Whether steps run again though their output is cached, to show that they give the same files.
+    pub reruns_steps: bool,
 }
 
 /// How the cache stores a build's layers. Both forms have the same files and diff IDs.
@@ -72,16 +76,28 @@ impl Deref for Plan {
 impl Plan {
     /// Reads an image's record, and adds the shipped recipe's addresses. Such a plan is never built.
     pub fn of_record(json: Value) -> Result<Self> {
-        let record = Record::read(&json)?;
+        Record::read(&json).map(Self::describing)
+    }
+
+    fn describing(record: Record) -> Self {
+        let builders =
+            record.builders.iter().map(|(name, own)| (name.clone(), Self::describing(own.clone())));
         let recipe = recipe::load(&record.version.series()).ok().map(Arc::new);
-        Ok(Self {
+        Self {
+            builders: builders.collect(),
+            reruns_steps: false,
             record,
             locations: Locations { recipe, ..Locations::default() },
             components: BTreeMap::new(),
             named: BTreeSet::new(),
             warnings: Vec::new(),
             form: LayerForm::Blob,
-        })
+        }
+    }
+
+    /// This plan and those of its builders, at any depth.
+    pub fn with_builders(&self) -> Vec<&Self> {
+        std::iter::once(self).chain(self.builders.values().flat_map(Self::with_builders)).collect()
     }
 
     /// The local copy of a pinned file, if `--from` gave one.

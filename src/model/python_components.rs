@@ -14,7 +14,11 @@ use super::request::ImageRequest;
 impl ImageRequest {
     /// Adds the components that the locked Python packages load but do not install as wheels.
     pub fn with_python_components(&self, lock: &Lock) -> Result<Self> {
-        let Some(set) = self.python_set() else { return Ok(self.clone()) };
+        let mut request = self.clone();
+        for builder in request.builders.values_mut() {
+            *builder = builder.with_python_components(lock)?;
+        }
+        let Some(set) = self.python_set() else { return Ok(request) };
         let (packages, known) = (lock.set(Table::Python, &set), self.loaded.components());
         let (loaded, flavor, source) = (&*self.loaded, self.flavor, self.source);
         let is_installed = |wheel: &str| packages.get(wheel).is_some();
@@ -42,7 +46,6 @@ impl ImageRequest {
             lacking.into_iter().partition(|name| known[name].flavor == Some(Flavor::Devel));
         let chosen = ComponentRequest { loaded, flavor, source, named: &named, is_whole: false, app: None }
             .resolve()?;
-        let mut request = self.clone();
         request.components.extend(chosen.components.into_iter().chain(devel_only.clone()));
         request.headers.extend(chosen.headers);
         request.headers.extend(devel_only.into_iter().filter(|_| flavor != Flavor::Devel));

@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
+use super::arch::Arch;
 use super::base_request::BaseRequest;
+use super::builder::BuilderExtras;
 use super::components::{ComponentRequest, ComponentSet, other_sources};
 use super::lock;
+use super::path::ImagePath;
 use super::platform::Platform;
 use super::program::Program;
 use super::python::PythonRequest;
@@ -47,6 +50,12 @@ pub struct ImageRequest {
     pub output: Option<PathBuf>,
     /// The program of `--app`, and the named components, whose libraries the program is assumed to `dlopen`.
     pub app: Option<(Program, BTreeSet<String>)>,
+    /// The same for an app that steps make, by its path in the image.
+    pub built_app: Option<(ImagePath, BTreeSet<String>)>,
+    /// The cards that the image is for, oldest first; empty for all that the toolkit knows.
+    pub architectures: Vec<Arch>,
+    /// The systems that compile the user's code, each by the name of its step.
+    pub builders: BTreeMap<String, Self>,
 }
 
 impl ImageRequest {
@@ -77,8 +86,10 @@ impl ImageRequest {
         let base = selection.base.as_deref().or(loaded.recipe.base.as_deref());
         let shared = Arc::new(loaded.clone());
         let python = loaded.recipe.python.as_ref();
+        let built_app = built_app(loaded, selection)?;
+        let architectures = architectures(loaded, selection)?;
         ensure!(
-            python.is_none() || app.is_none(),
+            python.is_none() || app.is_none() && built_app.is_none(),
             Exit::Usage(
                 "--app is for a compiled program, and keeps no Python; copy yours with `files`".into()
             )
@@ -90,6 +101,12 @@ impl ImageRequest {
             ensure_offered(loaded, source, flavor, platform)?;
             let ComponentSet { components, headers } =
                 ComponentRequest { loaded, flavor, source, named: &named, is_whole, app }.resolve()?;
+            let builders = BuilderExtras::of_steps(loaded).into_iter().map(|(name, extras)| {
+                let builder = extras
+                    .derive(loaded, selection, platform)
+                    .and_then(|(loaded, selection)| Ok(Self::all(&loaded, &selection)?.remove(0)));
+                Ok((name.clone(), builder.with_context(|| format!("in the step `{name}`"))?))
+            });
             Ok(Self {
                 loaded: shared.clone(),
                 platform,
@@ -106,9 +123,17 @@ impl ImageRequest {
                 compression: selection.compression.unwrap_or_default(),
                 output: selection.output.clone(),
                 app: app.map(|program| (program.clone(), named.clone())),
+                built_app: built_app.clone().map(|path| (path, named.clone())),
+                architectures: architectures.clone(),
+                builders: builders.collect::<Result<_>>()?,
             })
         };
         platforms.into_iter().map(for_platform).collect()
+    }
+
+    /// This request and those of its builders, at any depth.
+    pub fn with_builders(&self) -> Vec<&Self> {
+        std::iter::once(self).chain(self.builders.values().flat_map(Self::with_builders)).collect()
     }
 
     /// The toolkit's source and those of the add-ons, each with the components that it gives.
@@ -127,6 +152,8 @@ impl ImageRequest {
     pub fn addresses(&self) -> Vec<Remote> {
         let mut addresses = Vec::new();
         addresses.extend(self.loaded.recipe.files.iter().filter_map(|file| file.origin.remote()).cloned());
+        addresses
+            .extend(self.loaded.recipe.steps.iter().filter_map(|step| step.from.as_ref()?.remote()).cloned());
         addresses
     }
 
@@ -162,6 +189,29 @@ fn requested_source(selection: &Selection) -> Result<Option<SourceKind>> {
         }
         _ => Ok(Some(SourceKind::Runfile)),
     }
+}
+
+fn built_app(loaded: &LoadedRecipe, selection: &Selection) -> Result<Option<ImagePath>> {
+    let Some(path) = selection.built_app(&loaded.recipe) else { return Ok(None) };
+    ensure!(
+        path.is_absolute() && path.parent().is_some() && !loaded.recipe.steps.is_empty(),
+        "`app` names a program or folder that a step makes, as in \"/usr/local/bin/server\"; \
+         for one on this machine, use --app"
+    );
+    ImagePath::new(path.as_os_str().as_encoded_bytes()).map(Some)
+}
+
+fn architectures(loaded: &LoadedRecipe, selection: &Selection) -> Result<Vec<Arch>> {
+    let own = &loaded.recipe.architectures;
+    let chosen = if selection.architectures.is_empty() { own } else { &selection.architectures };
+    let oldest = Arch::from(loaded.support.cc_min.clone());
+    if let Some(arch) = chosen.iter().find(|arch| **arch < oldest) {
+        let series = loaded.version.series();
+        bail!(
+            "CUDA {series} cannot compile for {arch}; its oldest architecture is {oldest}, so choose an older CUDA"
+        );
+    }
+    Ok(chosen.iter().cloned().sorted().dedup().collect())
 }
 
 fn platforms(loaded: &LoadedRecipe, selection: &Selection, default: Platform) -> BTreeSet<Platform> {

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::arch::Arch;
 use super::platform::Platform;
 use super::recipe::{Flavor, Recipe};
 use super::source_kind::SourceKind;
@@ -18,6 +19,7 @@ pub struct Selection {
     pub base: Option<String>,
     pub compression: Option<Compression>,
     pub app: Option<PathBuf>,
+    pub architectures: Vec<Arch>,
     /// The path that the image is written to. `files` never copies this path into the image.
     pub output: Option<PathBuf>,
     /// The sources to prefer over the default, so that a build uses the toolkit that its lock pins.
@@ -31,8 +33,17 @@ impl Selection {
     }
 
     pub fn flavor_of(&self, recipe: &Recipe) -> Flavor {
-        let default = if self.app.is_some() { Flavor::Runtime } else { Flavor::Devel };
+        let default =
+            if self.app.is_some() || recipe.app.is_some() { Flavor::Runtime } else { Flavor::Devel };
         self.flavor.or(recipe.flavor).unwrap_or(default)
+    }
+
+    /// The path in the image of an app that steps make. Beside steps, `--app` with an absolute path means that too.
+    pub fn built_app(&self, recipe: &Recipe) -> Option<PathBuf> {
+        match &self.app {
+            Some(path) => (path.is_absolute() && !recipe.steps.is_empty()).then(|| path.clone()),
+            None => recipe.app.as_ref().map(PathBuf::from),
+        }
     }
 
     pub fn add_gl(&mut self) {

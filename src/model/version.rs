@@ -19,7 +19,7 @@ pub struct Version {
 #[derive(schemars::JsonSchema)]
 #[schemars(untagged, rename = "Version")]
 #[expect(dead_code, reason = "only describes the JSON Schema")]
-enum VersionSchema {
+pub(super) enum VersionSchema {
     Quoted(String),
     Bare(f64),
 }

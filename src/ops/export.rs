@@ -100,6 +100,7 @@ fn unpack_toolkit(
     let recipe = &mut loaded.recipe;
     (recipe.packages, recipe.env, recipe.labels, recipe.python) = Default::default();
     (recipe.user, recipe.workdir, recipe.entrypoint, recipe.cmd) = Default::default();
+    (recipe.steps, recipe.app) = Default::default();
     let selection = Selection { base: Some("scratch".into()), ..selection.clone() };
     let Ok(plan) = session.resolve(&loaded, &selection)?.plans.into_iter().exactly_one() else {
         bail!(Exit::Usage("a folder holds one platform; choose it with --platform".into()));

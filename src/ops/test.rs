@@ -12,11 +12,11 @@ use super::load::load_resolved;
 use super::names::Subject;
 use super::session::Session;
 use super::target::TargetRequest;
-use crate::gpu::{Card, Selector};
+use crate::gpu::{self, Card, Selector};
 use crate::gputest::{ImageChecks, SampleChoice, Suite, TestReport, TestRun};
-use crate::model::{Flavor, LayerForm, Selection, recipe};
+use crate::model::{Arch, Flavor, LayerForm, Selection, recipe};
 use crate::oci::{self, Image};
-use crate::runner::{Arch, ImageToolkit, Runner, RunnerKind, Target};
+use crate::runner::{ImageToolkit, Runner, RunnerKind, Target};
 use crate::util::{Exit, report};
 
 pub struct Test {
@@ -181,7 +181,7 @@ impl Test {
         if !self.arch.is_empty() {
             return Ok(self.arch.iter().cloned().sorted().dedup().collect());
         }
-        let of_cards = Arch::of_cards(&toolkit.support, cards);
+        let of_cards = gpu::architectures(&toolkit.support, cards);
         // The most cards can run the oldest architecture's PTX.
         let is_unsure = of_cards.is_empty() || cards.iter().any(|card| card.capability.is_none());
         Ok(is_unsure.then(|| oldest.clone().into()).into_iter().chain(of_cards).dedup().collect())

@@ -51,6 +51,7 @@ fn words(request: &ImageRequest, selection: &Selection) -> Vec<String> {
     words.extend(selection.from.iter().any(|path| path.is_dir()).then(|| "installed".to_owned()));
     words.extend(selection.base.is_some().then(|| request.base.name.to_string()));
     words.extend(selection.app.as_deref().and_then(stem));
+    words.extend(selection.architectures.iter().map(|arch| format!("sm{}", arch.number())));
     if let [only] = selection.platforms[..]
         && only != Platform::host()
     {

@@ -12,6 +12,7 @@ mod python_toolkit;
 mod resolved;
 mod search_path;
 mod secrets;
+mod steps;
 
 pub use pins::{MissingPins, Need, Relock};
 pub use planner::{make_plan, source_date_epoch};

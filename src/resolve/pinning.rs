@@ -12,8 +12,13 @@ use crate::util::report;
 /// Makes the pins that `request` lacks. Offline, the result lists what was missing for them.
 pub fn pin(locks: &mut Locks, request: &mut ImageRequest, network: Network) -> Result<Missing> {
     let mut missing = Missing::default();
+    for builder in request.builders.values_mut() {
+        missing.0.extend(pin(locks, builder, network)?.0);
+    }
     if request.base.is_undescribed() {
-        missing = pin_on_first_use(locks, request, |need| matches!(need, Need::Image(..)), network)?;
+        missing
+            .0
+            .extend(pin_on_first_use(locks, request, |need| matches!(need, Need::Image(..)), network)?.0);
         let (undescribed, lock) = (request.clone(), locks.merged());
         missing.note(base::describe(request, lock, network))?;
         // Pins outlast this build, so they must not rely on the base's files from `--cache-from`.

@@ -1,6 +1,6 @@
 //! Looks up the pins of a request. Nothing is resolved here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -12,11 +12,12 @@ use super::origins::OriginPlanner;
 use super::program::library_inputs;
 use super::python_toolkit::{overruled_releases, use_python_wheels};
 use super::secrets;
+use super::steps::{as_builder, plan_steps};
 use crate::cache::Store;
 use crate::model::{
-    App, Component, DEFAULT_EPOCH, ImagePath, ImageRequest, LAYER_FORMAT, LayerForm, Local, Locations, Lock,
-    MAX_EPOCH, Plan, PlannedFile, Platform, RECORD_FORMAT, Recipe, Record, Settings, SourceKind, System,
-    Toolkit, Version, toolkit_root,
+    APP_USER, App, Component, DEFAULT_EPOCH, ImagePath, ImageRequest, LAYER_FORMAT, LayerForm, Local,
+    Locations, Lock, MAX_EPOCH, Plan, PlannedFile, Platform, RECORD_FORMAT, Recipe, Record, Settings,
+    SourceKind, System, Toolkit, Version, toolkit_root,
 };
 use crate::sources::{
     OwnFiles, base_image, chosen_compiler, listed_packages, package_groups, python, source_of,
@@ -65,18 +66,32 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
     });
     let files = files.collect::<Result<_>>()?;
     let (mut settings, mut app) = (settings(&loaded.recipe)?, None);
-    if let Some((program, opens)) = &request.app {
-        let loads = components.values().flat_map(|component| component.loads.clone()).collect();
+    let built_app = |to: &ImagePath, opens: &BTreeSet<String>| App {
+        from: None,
+        to: to.clone(),
+        opens: opens.clone(),
+        loads: components.values().flat_map(|component| component.loads.clone()).collect(),
+        libraries: BTreeMap::new(),
+        packages: listed_packages(request, lock),
+    };
+    if let Some((path, opens)) = &request.built_app {
+        settings.entrypoint.get_or_insert_with(|| vec![format!("/{path}")]);
+        settings.user.get_or_insert_with(|| format!("{APP_USER}:{APP_USER}"));
+        app = Some(built_app(path, opens));
+    } else if let Some((program, opens)) = &request.app {
         settings = program.settings(settings, *platform)?;
         app = Some(App {
-            from: on_disk(OwnFiles::of_app(&program.path, output, store)?, &program.path, &program.to)?,
-            to: program.to.clone(),
-            opens: opens.clone(),
-            loads,
+            from: Some(on_disk(OwnFiles::of_app(&program.path, output, store)?, &program.path, &program.to)?),
             libraries: library_inputs(program, store, &mut local)?,
-            packages: listed_packages(request, lock),
+            ..built_app(&program.to, opens)
         });
     }
+    let mut builders = BTreeMap::new();
+    for (name, builder) in &request.builders {
+        builders.insert(name.clone(), as_builder(make_plan(builder, lock, store)?));
+    }
+    let steps = plan_steps(request, &mut origins, &mut builders)?;
+    let compiles = !steps.is_empty() || !builders.is_empty();
     // An installed toolkit need not be the update that the recipe pins.
     let is_installed = inputs.iter().any(|input| input.folder.is_some());
     let record = Record {
@@ -94,6 +109,9 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
         files,
         settings,
         app,
+        architectures: if compiles { request.architectures.clone() } else { Vec::new() },
+        builders: builders.iter().map(|(name, plan)| (name.clone(), plan.record.clone())).collect(),
+        steps,
     };
     warnings.extend(origins.warnings);
     let locations = Locations {
@@ -104,7 +122,17 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
         origins: origins.origins,
         output: request.output.clone(),
     };
-    Ok(Plan { record, locations, components, named: request.named.clone(), warnings, form: LayerForm::Blob })
+    let named = request.named.clone();
+    Ok(Plan {
+        record,
+        locations,
+        components,
+        named,
+        warnings,
+        form: LayerForm::Blob,
+        builders,
+        reruns_steps: false,
+    })
 }
 
 pub fn source_date_epoch() -> Result<Option<u64>> {
@@ -145,7 +173,7 @@ fn compiler_links(version: &str) -> impl Iterator<Item = (String, String)> {
 }
 
 fn settings(recipe: &Recipe) -> Result<Settings> {
-    for (name, value) in &recipe.env {
+    for (name, value) in recipe.env.iter().chain(recipe.steps.iter().flat_map(|step| &step.env)) {
         ensure!(
             !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0'),
             "{name:?} in `env` cannot be an environment variable"

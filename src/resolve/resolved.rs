@@ -42,7 +42,8 @@ pub fn resolve(
     network: Network,
 ) -> Result<Resolved> {
     let read = |app| read_program(app, selection.output.as_deref(), network.store);
-    let program = selection.app.as_deref().map(read).transpose()?;
+    let on_disk = selection.app.as_deref().filter(|_| selection.built_app(&recipe.recipe).is_none());
+    let program = on_disk.map(read).transpose()?;
     let selection = &Selection { preferred_sources: locks.preferred_sources(recipe), ..selection.clone() };
     let mut requests = ImageRequest::for_program(recipe, selection, program.as_ref())?;
     let mut missing = Missing::default();
@@ -74,6 +75,7 @@ pub fn resolve(
 fn partial_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<Plan> {
     let is_pinned = |image: &ImageName| matches!(base_image::pinned(image, lock), Ok(Some(_)));
     let mut request = request.clone();
+    request.builders.retain(|_, builder| make_plan(builder, lock, store).is_ok());
     // Only packages that are added to an image are left to first use.
     if let Some(image) = request.base.image.take() {
         request.base.package_groups.clear();

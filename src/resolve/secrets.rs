@@ -1,9 +1,9 @@
 //! Keeps passwords and tokens out of an image's settings.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
-use crate::model::Settings;
+use crate::model::{PlannedStep, Settings};
 use crate::util::secrets::{holds_secret, is_secret};
 use crate::util::text::{printable, quoted};
 
@@ -32,5 +32,17 @@ pub fn check_settings(settings: &Settings) -> Result<()> {
              and pass it when the container starts, as in `cudaimg run -e NAME`"
         );
     }
+    Ok(())
+}
+
+/// An image carries its steps' commands and variables in its record.
+pub fn check_step(step: &PlannedStep) -> Result<()> {
+    let in_env = step.env.iter().any(|(name, value)| is_secret(name, value) || holds_secret(value));
+    ensure!(
+        !in_env && !holds_secret(&step.run),
+        "anyone with the image could read the password or token in the step `{}`; take it out of the recipe, \
+         and name the download in `from` or `files`, whose logins stay on this machine",
+        step.name
+    );
     Ok(())
 }

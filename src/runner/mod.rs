@@ -14,7 +14,6 @@ mod target;
 mod view;
 
 pub use choice::{ChosenRunner, RunnerKind};
-pub use cuda::arch::Arch;
 pub use cuda::blocked::BlockedLibraries;
 pub use cuda::mps::Mps;
 pub use engine::Engine;

@@ -20,11 +20,15 @@ pub struct Fetched {
 /// Fetches the inputs. Offline, the error lists every missing one.
 pub fn fetch_inputs(plans: &[Plan], network: Network) -> Result<Fetched> {
     let (mut bases, mut missing) = (Vec::new(), Missing::default());
-    for plan in plans {
+    let plans = plans.iter().flat_map(Plan::with_builders).collect_vec();
+    for plan in &plans {
         bases.extend(missing.note(base_image::of_plan(plan, network, Check::Hash))?.flatten());
     }
-    let downloads =
-        plans.iter().flat_map(all_downloads).unique_by(|download| download.pin.file.clone()).collect_vec();
+    let downloads = plans
+        .into_iter()
+        .flat_map(all_downloads)
+        .unique_by(|download| download.pin.file.clone())
+        .collect_vec();
     let files = missing.note(network.fetcher.fetch_unpinned(&downloads))?.unwrap_or_default();
     missing.into_result()?;
     Ok(Fetched { downloads, files, bases })

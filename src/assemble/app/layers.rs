@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::assemble::builder::{Builder, BuiltLayer};
 use crate::assemble::files::refuse_driver_files;
 use crate::assemble::role::LayerRole;
-use crate::model::{App, ImagePath, Plan};
+use crate::model::{App, ImagePath, Local, Plan};
 use crate::oci::{Body, ElfInfo, Encoding, Entry, Kind, Layer, LayerWriter, Meta, Tree, Versions};
 use crate::sources::{Listing, OwnFiles};
 use crate::util::report;
@@ -19,14 +19,14 @@ const MAX_VERSIONED_LIBRARY: u64 = 16 << 20;
 pub type SymbolVersions = Vec<(ImagePath, Vec<String>)>;
 
 impl Builder<'_> {
-    pub(super) fn app_layer(&self, plan: &Plan, app: &App) -> Result<BuiltLayer<()>> {
-        let key = Encoding::of(plan).key(&("app", &app.from, &app.to, &app.libraries))?;
+    pub(super) fn app_layer(&self, plan: &Plan, app: &App, input: Local) -> Result<BuiltLayer<()>> {
+        let key = Encoding::of(plan).key(&("app", input, &app.to, &app.libraries))?;
         let name = LayerRole::Copy(app.to.clone()).name();
         if let Some(built) = self.cached_layer(key, &name) {
             return Ok(built);
         }
-        let from = plan.path_of(app.from)?;
-        let mut listings = vec![(&app.to, OwnFiles::list_planned(plan, app.from, self.store)?)];
+        let from = plan.path_of(input)?;
+        let mut listings = vec![(&app.to, OwnFiles::list_planned(plan, input, self.store)?)];
         for (to, library) in &app.libraries {
             listings.push((to, Listing::list_planned(plan, *library, Listing::of, self.store)?));
         }

@@ -20,9 +20,9 @@ use super::system::minimal;
 use crate::cache::Check;
 use crate::model::{App, GLIBC, ImagePath, Plan};
 use crate::net::{BuildCache, Network, NotInImage};
-use crate::oci::{Encoding, Kind, Layer, LayerWriter, RootFs, Tree, Versions};
+use crate::oci::{Encoding, Kind, LayerWriter, Node, RootFs, Tree, Versions};
 use crate::sources::{OwnFiles, linker_files};
-use crate::util::report;
+use crate::util::{report, text};
 use layers::SymbolVersions;
 
 /// These libraries are loaded at run time, though no program links to them.
@@ -68,15 +68,19 @@ pub fn stack(builder: &Builder, plan: &Plan, app: &App) -> Result<(Stack, AppRep
 
 /// `cache` serves the full image's layers.
 fn pick(builder: &Builder, cache: &BuildCache, plan: &Plan, app: &App) -> Result<(Stack, AppReport)> {
-    let own = builder.app_layer(plan, app)?;
-    let own_nodes = own.layer.as_ref().map_or(&[][..], |layer| &layer.nodes);
+    let own = app.from.map(|input| builder.app_layer(plan, app, input)).transpose()?;
+    let own_nodes = own.as_ref().and_then(|own| own.layer.as_ref()).map_or(&[][..], |layer| &layer.nodes);
     let network = Network { cache, ..builder.network };
     let whole = stack_of(&Builder { network, on_layer: &|_, _| {}, ..*builder }, plan)?;
     let mut root = RootFs::new(builder.network.cache, &whole.layers, linker_files(&whole.installed));
     root.tree.apply(own_nodes);
     let tree = &root.tree;
 
-    let own_binaries = own_nodes.iter().filter_map(|(path, node)| Some((path, node.elf.as_deref()?)));
+    let given = match own {
+        Some(_) => own_nodes.iter().map(|(path, node)| (path, node)).collect(),
+        None => built_files(plan, app, &whole, tree)?,
+    };
+    let own_binaries = given.iter().filter_map(|(path, node)| Some((*path, node.elf.as_deref()?)));
     let own_libraries = own_binaries.clone().filter(|(_, elf)| elf.shared && !elf.is_program);
     // A link stub in the linker's cache would be loaded in place of the driver.
     let own_folders = own_libraries.map(|(path, _)| path.parent()).filter(|folder| folder.name() != b"stubs");
@@ -89,6 +93,9 @@ fn pick(builder: &Builder, cache: &BuildCache, plan: &Plan, app: &App) -> Result
     refuse_missing(&resolver, plan)?;
     let loaded_at_start = resolver.files.keys().copied().collect_vec();
     own_binaries.for_each(|(path, _)| resolver.add(path, "given by --app"));
+    if own.is_none() {
+        given.iter().for_each(|(path, _)| resolver.add(path, "given by --app"));
+    }
     add_run_time_files(&mut resolver, app, &whole, tree, &program)?;
     let with_data = packages::add_listed(&mut resolver, builder, plan, app, &whole)?;
     let packages = packages::add_licences(&mut resolver, plan, &whole, tree, &with_data)?;
@@ -112,9 +119,13 @@ fn pick(builder: &Builder, cache: &BuildCache, plan: &Plan, app: &App) -> Result
     let mut stack = Stack { env: whole.env.clone(), ..Stack::default() };
     stack.notes.warnings = whole.notes.warnings.clone();
     let mut defined = SymbolVersions::new();
-    for (index, built) in excerpts.collect::<Result<Vec<_>>>()? {
-        defined
-            .extend(stack.push_built(LayerRole::AppExcerpt(Box::new(whole.roles[index].0.clone())), built));
+    let excerpts = excerpts.collect::<Result<Vec<_>>>()?.into_iter();
+    // Steps run after `files` are copied, and may replace them.
+    let (of_steps, others): (Vec<_>, _) =
+        excerpts.partition(|(index, _)| matches!(whole.roles[*index].0, LayerRole::Step(..)));
+    let role_of = |index: usize| LayerRole::AppExcerpt(Box::new(whole.roles[index].0.clone()));
+    for (index, built) in others {
+        defined.extend(stack.push_built(role_of(index), built));
     }
     check_versions(builder, plan, app, &loaded_at_start, &resolver, &defined)?;
     for index in copied {
@@ -123,8 +134,11 @@ fn pick(builder: &Builder, cache: &BuildCache, plan: &Plan, app: &App) -> Result
         (builder.on_layer)(&whole.layers[index], &role.name());
         stack.push(role, whole.layers[index].clone(), cached);
     }
-    let report = report(&resolver, app, own.layer.as_ref(), tree);
-    stack.push_built(LayerRole::Copy(app.to.clone()), own.clone());
+    for (index, built) in of_steps {
+        stack.push_built(role_of(index), built);
+    }
+    let report = report(&resolver, app, &given, tree);
+    own.iter().for_each(|own| stack.push_built(LayerRole::Copy(app.to.clone()), own.clone()));
 
     let mut writer = LayerWriter::new(builder.store, Encoding::of(plan), &stack.tree)?;
     for package in packages {
@@ -134,6 +148,28 @@ fn pick(builder: &Builder, cache: &BuildCache, plan: &Plan, app: &App) -> Result
     minimal::write(&mut writer, root, &resolver.links, &folders)?;
     stack.push_generated(builder, LayerRole::AppSettings, writer.finish()?)?;
     Ok((stack, report))
+}
+
+/// The program that steps have made, or all that its folder holds.
+fn built_files<'a>(
+    plan: &Plan,
+    app: &App,
+    whole: &Stack,
+    tree: &'a Tree,
+) -> Result<Vec<(&'a ImagePath, &'a Node)>> {
+    let outputs = whole.layers_of(|role| matches!(role, LayerRole::Step(..))).flat_map(|layer| &layer.nodes);
+    let programs = outputs.filter(|(_, node)| node.elf.as_ref().is_some_and(|elf| elf.is_program));
+    let programs = BTreeSet::from_iter(programs.map(|(path, _)| format!("/{path}")));
+    let made = if programs.is_empty() { "no program".into() } else { text::listed(&programs) };
+    let Some((real, node)) = tree.open(&app.to) else {
+        bail!("the image has no /{} to keep as its app; the steps made {made}", app.to);
+    };
+    ensure!(
+        node.meta.kind != Kind::Dir || plan.settings.entrypoint != Some(vec![format!("/{}", app.to)]),
+        "the app /{} is a folder, so name its program in `entrypoint`; the steps made {made}",
+        app.to
+    );
+    Ok(std::iter::once((real, node)).chain(tree.below(real)).collect())
 }
 
 /// Finds the file that the engine will start.
@@ -206,7 +242,9 @@ fn check_versions(
     resolver: &LibraryResolver,
     defined: &SymbolVersions,
 ) -> Result<()> {
-    let listing = OwnFiles::list_planned(plan, app.from, builder.store)?;
+    // Steps compile against the image's own versions.
+    let Some(input) = app.from else { return Ok(()) };
+    let listing = OwnFiles::list_planned(plan, input, builder.store)?;
     let mut files = Vec::new();
     for (inside, _) in listing.entries().filter(|(_, meta)| matches!(meta.kind, Kind::File { .. })) {
         files.push((app.to.join(inside.as_bytes())?, listing.on_disk(inside)));
@@ -231,11 +269,10 @@ fn check_versions(
 }
 
 /// The app's own files share one row, however many they are.
-fn report(resolver: &LibraryResolver, app: &App, own: Option<&Layer>, tree: &Tree) -> AppReport {
+fn report(resolver: &LibraryResolver, app: &App, given: &[(&ImagePath, &Node)], tree: &Tree) -> AppReport {
     let is_given =
         |path: &ImagePath| path.strip_prefix(&app.to).is_some() && !app.libraries.contains_key(path);
-    let given = own.iter().flat_map(|layer| &layer.nodes).filter(|(path, _)| is_given(path));
-    let size = given.map(|(_, node)| node.meta.size()).sum();
+    let size = given.iter().filter(|(path, _)| is_given(path)).map(|(_, node)| node.meta.size()).sum();
     let mut files = vec![AppFile { path: format!("/{}", app.to), size, why: "given by --app".into() }];
     for (path, why) in resolver.files.iter().filter(|(path, _)| !is_given(path)) {
         let size = tree.open(path).map_or(0, |(_, node)| node.meta.size());

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::samples::{Sample, SampleVerdict};
 use crate::gpu::{Card, Driver};
-use crate::model::Version;
-use crate::runner::{Arch, AttachMethod, BlockedLibraries};
+use crate::model::{Arch, Version};
+use crate::runner::{AttachMethod, BlockedLibraries};
 use job::JobResult;
 
 const MAX_DETAIL_CHARS: usize = 400;

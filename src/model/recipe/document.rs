@@ -18,6 +18,9 @@ const MAX_BYTES: u64 = 1 << 20;
 const TOOLKIT_KEYS: &str =
     "aliases support tried tried_repacked component bases host redist wheels runfile folder archive";
 
+/// The keys under which other tools take commands.
+const COMMAND_KEYS: &str = "run build script commands install setup step stages pipeline";
+
 pub struct Document {
     /// The file's name in messages.
     pub name: String,
@@ -39,6 +42,7 @@ pub struct Spans {
     pub components: Vec<Spanned<String>>,
     pub with: Vec<Spanned<String>>,
     pub files: Vec<Spanned<toml::Table>>,
+    pub steps: Vec<Spanned<toml::Table>>,
 }
 
 impl Document {
@@ -117,6 +121,12 @@ fn with_suggestion(message: &str) -> String {
     match (message.split(" `").next(), quoted.next()) {
         (Some("unknown field"), Some(name)) => {
             let is_top_level = message.contains("`extends`, `version`");
+            if is_top_level && COMMAND_KEYS.split(' ').any(|key| key.eq_ignore_ascii_case(name)) {
+                return format!(
+                    "unknown key `{name}`; commands belong in a step, as in\n    [[steps]]\n    name = \"build\"\n    \
+                     from = \".\"\n    run = \"make install\""
+                );
+            }
             let is_offered = |key: &&str| {
                 !is_top_level
                     || !TOOLKIT_KEYS.split(' ').any(|other| other == *key)

@@ -1,5 +1,6 @@
 //! Merges a recipe with all that it extends.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -10,12 +11,14 @@ use super::catalog;
 use super::document::Document;
 use super::nvidia_tag::NvidiaTag;
 use super::schema::Recipe;
+use super::step::StepSection;
 use crate::model::reference::Reference;
 use crate::model::variables;
 use crate::util::text;
 
 const MAX_DEPTH: usize = 16;
 const MAX_DOCUMENTS: usize = 64;
+const MAX_STEPS: usize = 50;
 /// The lists named here, and `files`, are appended to the extended recipe's lists. Any other list replaces the old one.
 const APPENDED_LISTS: [&str; 6] = ["packages", "with", "edits", "stubs", "write", "nested"];
 
@@ -34,12 +37,34 @@ pub fn load_extended(top: Document) -> Result<(Recipe, Vec<Document>)> {
     }
     let mut recipe: Recipe = merged.try_into().context("merging the recipe with what it extends")?;
     recipe.files = documents.iter().flat_map(|document| document.own.files.clone()).collect();
+    recipe.steps = merged_steps(&documents)?;
     if let Some(python) = &mut recipe.python {
         let mut sections = documents.iter().filter_map(|document| document.own.python.as_ref());
         let last = sections.rfind(|own| own.requirements.is_some() || own.lock.is_some());
         python.folder = last.map(|own| own.folder.clone()).unwrap_or_default();
     }
     Ok((recipe, documents))
+}
+
+/// A step takes the place of an extended recipe's step of the same name, or else comes after the others.
+fn merged_steps(documents: &[Document]) -> Result<Vec<StepSection>> {
+    let mut merged = Vec::<StepSection>::new();
+    for document in documents {
+        let mut names = HashSet::new();
+        for (step, spanned) in document.own.steps.iter().zip(&document.spans.steps) {
+            let error_here = |error| document.error_at(Some(spanned.span()), error);
+            step.check().map_err(error_here)?;
+            if !names.insert(&step.name) {
+                return Err(error_here(anyhow!("two steps are named `{}`; rename one", step.name)));
+            }
+            match merged.iter_mut().find(|earlier| earlier.name == step.name) {
+                Some(earlier) => *earlier = step.clone(),
+                None => merged.push(step.clone()),
+            }
+            ensure!(merged.len() <= MAX_STEPS, "the recipe has more than the limit of {MAX_STEPS} steps");
+        }
+    }
+    Ok(merged)
 }
 
 /// Returns a more helpful error if `name` is an image, or a version as another tool spells it.
@@ -149,6 +174,10 @@ fn make_paths_absolute(document: &mut Document) -> Result<()> {
         file.anchored(&folder).map_err(|error| document.error_at(Some(spanned.span()), error))
     });
     document.own.files = files.try_collect()?;
+    let steps = document.own.steps.iter().zip(&document.spans.steps).map(|(step, spanned)| {
+        step.anchored(&folder).map_err(|error| document.error_at(Some(spanned.span()), error))
+    });
+    document.own.steps = steps.try_collect()?;
     if let Some(python) = &mut document.own.python {
         python.folder = folder.clone();
     }

@@ -14,6 +14,7 @@ mod python;
 mod schema;
 #[cfg(test)]
 mod shipped_tests;
+mod step;
 
 pub use bases::{Base, PackageArchive};
 pub use catalog::{shipped_file, versions};

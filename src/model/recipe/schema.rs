@@ -10,6 +10,8 @@ use super::downloads::{RedistSection, RunfileSection, WheelsSection};
 use super::flavor::Flavor;
 use super::layout::{Layout, OneOrMany};
 use super::python::PythonSection;
+use super::step::StepSection;
+use crate::model::arch::Arch;
 use crate::model::origin::CopiedFile;
 use crate::model::platform::Platform;
 use crate::model::source_kind::SourceKind;
@@ -49,6 +51,12 @@ pub struct Recipe {
     pub files: Vec<CopiedFile>,
     /// Python packages. NVIDIA's wheels among them are the toolkit's libraries too.
     pub python: Option<PythonSection>,
+    /// Commands that compile or change files during the build, in order.
+    pub steps: Vec<StepSection>,
+    /// The cards that the image is for, such as "80" or "9.0"; by default, all that the toolkit knows.
+    pub architectures: Vec<Arch>,
+    /// Hold only this program or folder, which a step makes, and the libraries that it loads.
+    pub app: Option<String>,
     /// Environment variables. `$NAME` and `${NAME}` stand for the image's own values.
     pub env: BTreeMap<String, String>,
     /// Image labels.
@@ -84,6 +92,9 @@ pub struct Recipe {
     pub folder: Layout,
     /// How the members of an add-on's tar archive are placed.
     pub archive: Layout,
+    /// The base's groups of packages that a builder selects.
+    #[serde(skip)]
+    pub extra_groups: Vec<&'static str>,
 }
 
 impl Recipe {

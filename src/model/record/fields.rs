@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::origin::{PinnedOrigin, PinnedRemote};
 use super::python::Python;
+use super::step::PlannedStep;
 use super::toolkit::Toolkit;
+use crate::model::arch::Arch;
 use crate::model::image_name::{BaseImage, BaseName, Local};
 use crate::model::lock::Pin;
 use crate::model::path::ImagePath;
@@ -51,12 +53,21 @@ pub struct Record {
     pub settings: Settings,
     /// The program of `--app`. The image then holds only the program and the libraries that it loads.
     pub app: Option<App>,
+    /// The cards to compile for; empty for all that the toolkit knows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub architectures: Vec<Arch>,
+    /// The systems that compile the user's code, by name. None of their files is shipped.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub builders: BTreeMap<String, Self>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<PlannedStep>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct App {
-    pub from: Local,
+    /// `None` for an app that steps make.
+    pub from: Option<Local>,
     pub to: ImagePath,
     /// The components whose libraries the program is assumed to `dlopen`.
     pub opens: BTreeSet<String>,
@@ -128,6 +139,7 @@ impl Record {
     pub fn remote_inputs(&self) -> Vec<&PinnedRemote> {
         let mut inputs = Vec::new();
         inputs.extend(self.files.iter().filter_map(|file| file.from.remote()));
+        inputs.extend(self.steps.iter().filter_map(|step| step.from.as_ref()?.remote()));
         inputs.into_iter().unique_by(|input| &input.pin.file).collect()
     }
 

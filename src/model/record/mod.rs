@@ -4,6 +4,7 @@ mod fields;
 mod origin;
 mod python;
 mod read;
+mod step;
 mod toolkit;
 
 pub use fields::{
@@ -12,4 +13,5 @@ pub use fields::{
 };
 pub use origin::{PinnedOrigin, PinnedRemote};
 pub use python::{Python, VENV};
+pub use step::PlannedStep;
 pub use toolkit::{Claims, FALLBACK_COMPONENT, Input, Toolkit, claims_of};

@@ -20,10 +20,15 @@ impl Record {
             Some(format) if *format == RECORD_FORMAT => Self::deserialize(json)?,
             Some(format) => bail!("it has format {format}, and this cudaimg reads up to {RECORD_FORMAT}"),
         };
-        let Toolkit { source, inputs, layouts, .. } = &record.toolkit;
+        record.check()?;
+        Ok(record)
+    }
+
+    fn check(&self) -> Result<()> {
+        let Toolkit { source, inputs, layouts, .. } = &self.toolkit;
         let has_input_layouts = inputs.iter().all(|input| layouts.contains_key(&input.source));
         ensure!(has_input_layouts && layouts.contains_key(source), "it lacks the layout of a source");
-        Ok(record)
+        self.builders.values().try_for_each(Self::check)
     }
 }
 

@@ -35,7 +35,7 @@ impl Need {
     /// Lists the needs in an order in which they can be resolved: an image comes before its added packages.
     pub fn all<'a>(requests: impl IntoIterator<Item = &'a ImageRequest>) -> Vec<Self> {
         let mut needs = Vec::new();
-        for request in requests {
+        for request in requests.into_iter().flat_map(ImageRequest::with_builders) {
             if let Some(ImageName::Registry { text, reference }) = &request.base.image
                 && reference.digest.is_none()
             {

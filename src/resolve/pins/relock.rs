@@ -9,8 +9,8 @@ use itertools::{Itertools, iproduct};
 use super::first_use::is_caused_by_offline;
 use super::need::{MissingPins, Need};
 use crate::model::{
-    ImageRequest, LoadedRecipe, Lock, Locks, PinSet, Platform, Selection, SourceKind, Table, recipe,
-    user_lock_path,
+    ImageRequest, LoadedRecipe, Lock, Locks, PinSet, Platform, STEP_PACKAGES, Selection, SourceKind, Table,
+    recipe, user_lock_path,
 };
 use crate::net::Network;
 use crate::sources::{PackageNeed, Packages, Reason, has_own_runfiles, pin_own_runfiles};
@@ -59,7 +59,8 @@ impl Relock {
             }
         }
         // The bases that no version uses by default are pinned too, except for images.
-        let newest = recipe::load("current")?;
+        let mut newest = recipe::load("current")?;
+        newest.recipe.extra_groups = vec![STEP_PACKAGES];
         for (base, &platform) in iproduct!(recipe::shipped_base_names(), &newest.recipe.wheels.platforms) {
             if newest.base_named(base)?.is_some_and(|base| base.images.is_empty()) {
                 let (base, with) = (Some(base.to_owned()), vec!["gl".to_owned()]);

@@ -1,6 +1,5 @@
 //! The CUDA side of a job: architectures, the driver, MPS and blocked libraries.
 
-pub mod arch;
 pub mod blocked;
 pub mod driver;
 pub mod mps;

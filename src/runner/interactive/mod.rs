@@ -8,7 +8,6 @@ use std::io::Write;
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
-use super::cuda::arch::Arch;
 use super::cuda::blocked::BlockedLibraries;
 use super::cuda::mps::Mps;
 use super::host::display::Display;
@@ -18,6 +17,7 @@ use super::job::options::RunOptions;
 use super::job::{GpuRequest, Job};
 use super::target::Target;
 use super::view::View;
+use crate::model::Arch;
 use crate::util::{Exit, report};
 
 pub struct InteractiveRun<'a> {

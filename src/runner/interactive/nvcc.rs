@@ -3,9 +3,8 @@
 use anyhow::Result;
 use itertools::Itertools;
 
-use crate::gpu::Card;
-use crate::model::toolkit_root;
-use crate::runner::cuda::arch::Arch;
+use crate::gpu::{self, Card};
+use crate::model::{Arch, toolkit_root};
 use crate::runner::job::Job;
 use crate::runner::job::files::Files;
 use crate::runner::target::Target;
@@ -16,7 +15,7 @@ pub fn wrap(job: &mut Job, target: &Target, cards: &[Card]) -> Result<Vec<Arch>>
     let Some(toolkit) = target.toolkit.as_ref().filter(|toolkit| toolkit.has_nvcc()) else {
         return Ok(Vec::new());
     };
-    let architectures = Arch::of_cards(&toolkit.support, cards);
+    let architectures = gpu::architectures(&toolkit.support, cards);
     let nvcc = format!("{}/bin/nvcc", toolkit_root(&toolkit.version));
     if job.has_mount_over(&nvcc) || job.has_mount_over("/usr/local/cuda/bin/nvcc") {
         return Ok(Vec::new());

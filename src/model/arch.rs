@@ -6,11 +6,11 @@ use std::str::FromStr;
 use anyhow::{Context, Result};
 use itertools::Itertools;
 
-use crate::gpu::{self, Card};
-use crate::model::{Support, Version};
+use super::version::{Version, VersionSchema};
 use crate::util::serde_as_text;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, schemars::JsonSchema)]
+#[schemars(with = "VersionSchema")]
 pub struct Arch {
     pub capability: Version,
     /// The suffix is the `a` of `sm_90a`.
@@ -20,27 +20,33 @@ pub struct Arch {
 serde_as_text!(Arch);
 
 impl Arch {
-    /// Lists the architectures that cover all these cards, oldest first.
-    pub fn of_cards(support: &Support, cards: &[Card]) -> Vec<Self> {
-        cards.iter().filter_map(|card| gpu::target(support, card)).map(Self::from).sorted().dedup().collect()
-    }
-
     /// Returns `90` for `sm_90`.
     pub fn number(&self) -> String {
         format!("{}{}{}", self.capability.major(), self.capability.minor(), self.suffix)
     }
 
+    /// Returns `9.0a` for `sm_90a`.
+    pub fn dotted(&self) -> String {
+        format!("{}{}", self.capability.series(), self.suffix)
+    }
+
     /// Returns the flags for machine code and PTX of each architecture, in a form that every nvcc accepts.
     pub fn flags(architectures: &[Self]) -> String {
-        let flags = |arch: &Self| {
-            let real = arch.number();
-            // sm_21 is the only architecture with no PTX target of its own.
-            let ptx = if real == "21" { "20" } else { &real };
-            format!(
-                "-gencode arch=compute_{ptx},code=sm_{real} -gencode arch=compute_{ptx},code=compute_{ptx}"
-            )
-        };
-        architectures.iter().map(flags).join(" ")
+        architectures.iter().flat_map(|arch| [arch.machine_code_flag(), arch.ptx_flag()]).join(" ")
+    }
+
+    pub fn machine_code_flag(&self) -> String {
+        format!("-gencode arch={},code={self}", self.ptx_target())
+    }
+
+    pub fn ptx_flag(&self) -> String {
+        format!("-gencode arch={0},code={0}", self.ptx_target())
+    }
+
+    /// sm_21 is the only architecture with no PTX target of its own.
+    fn ptx_target(&self) -> String {
+        let number = self.number();
+        format!("compute_{}", if number == "21" { "20" } else { &number })
     }
 }
 
