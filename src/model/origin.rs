@@ -28,6 +28,10 @@ pub struct OwnPath {
     pub exclude: Vec<String>,
     /// The folder of the recipe that names the path.
     pub folder: PathBuf,
+    /// Whether the files are compiled, and not shipped. A fresh clone then gives the same files.
+    pub is_source: bool,
+    /// The recipe's own files, which are no part of a source.
+    pub recipes: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug)]
@@ -119,7 +123,7 @@ impl Keys {
             (Some(from), None, None) => {
                 ensure!(!from.contains("://"), "a path cannot be an address; use the key `url` or `git`");
                 let outside = self.outside.unwrap_or(false);
-                return Ok(Origin::Path(OwnPath { from, outside, exclude, folder: PathBuf::new() }));
+                return Ok(Origin::Path(OwnPath { from, outside, exclude, ..OwnPath::default() }));
             }
             (None, Some(url), None) => {
                 let remote = Remote::file(url, self.sha256.map(|text| text.parse()).transpose()?)?;

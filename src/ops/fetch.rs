@@ -41,7 +41,7 @@ pub fn fetch(
     folder.map(oci::check_output_name).transpose()?;
     let resolved = session.load_and_resolve(recipe, selection)?;
     // The folder is created first, so that a mistyped path is reported before any download.
-    folder.map(fs_err::create_dir_all).transpose()?;
+    folder.map(mirror_folder::create).transpose()?;
     let Fetched { downloads, mut files, bases } = fetch_inputs(&resolved.plans, session.network())?;
     let mut lock = None;
     if let Some(folder) = folder {

@@ -3,7 +3,9 @@
 use anyhow::{Context, Result};
 
 use crate::cache::Store;
-use crate::model::{ImagePath, ImageRequest, Local, Lock, Origin, Origins, PinnedOrigin, PinnedRemote};
+use crate::model::{
+    ImagePath, ImageRequest, Local, Lock, Origin, Origins, OwnPath, PinnedOrigin, PinnedRemote, RecipeFile,
+};
 use crate::sources::OwnFiles;
 
 pub struct OriginPlanner<'a> {
@@ -19,9 +21,17 @@ impl<'a> OriginPlanner<'a> {
         Self { request, lock, store, origins: Origins::default(), warnings: Vec::new() }
     }
 
-    /// Pins the input of something that is built.
+    /// Pins the source of something that is built.
     pub fn pin(&mut self, origin: &Origin) -> Result<PinnedOrigin> {
-        self.pin_copy(origin, "")
+        let Origin::Path(path) = origin else { return self.pin_copy(origin, "") };
+        let recipes = self.request.loaded.origins.iter().filter_map(|file| match file {
+            RecipeFile::File(path) => Some(path.clone()),
+            RecipeFile::Shipped(_) => None,
+        });
+        self.pin_copy(
+            &Origin::Path(OwnPath { is_source: true, recipes: recipes.collect(), ..path.clone() }),
+            "",
+        )
     }
 
     /// Pins files that are copied to `to` in the image.
@@ -30,9 +40,10 @@ impl<'a> OriginPlanner<'a> {
             Origin::Path(path) => {
                 let own = OwnFiles::list(path, to, self.request.output.as_deref(), self.store)?;
                 let sha256 = own.listing.fingerprint(self.store)?;
-                self.warnings.extend(match to {
-                    "" => own.left_out_of(&path.from),
-                    to => own.warnings(&ImagePath::new(to)?),
+                self.warnings.extend(if path.is_source {
+                    own.left_out_of(&path.from)
+                } else {
+                    own.warnings(&ImagePath::new(to)?)
                 });
                 self.origins.paths.insert(sha256, path.clone());
                 Ok(PinnedOrigin::Local(Local { sha256 }))

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::own_files::{Exclude, OwnFiles};
 use super::remote::{read_archive, read_snapshot, remote_download};
-use crate::model::{ImagePath, Lock, Origin, PinnedOrigin, PinnedRemote, Plan, Remote, Shape};
+use crate::model::{ImagePath, Lock, Origin, OwnPath, PinnedOrigin, PinnedRemote, Plan, Remote, Shape};
 use crate::net::Network;
 use crate::oci::{Body, Entry, Meta, Visit};
 
@@ -15,10 +15,13 @@ pub fn read_origin(plan: &Plan, origin: &PinnedOrigin, network: Network, visit: 
     }
 }
 
-/// Like `read_origin`, for use while a lock is being made.
+/// Reads a source like `read_origin`, while a lock is being made.
 pub fn read_unplanned(origin: &Origin, lock: &Lock, network: Network, visit: Visit) -> Result<()> {
     match origin {
-        Origin::Path(own) => OwnFiles::list(own, "", None, network.store)?.listing.read(visit),
+        Origin::Path(own) => {
+            let source = OwnPath { is_source: true, ..own.clone() };
+            OwnFiles::list(&source, "", None, network.store)?.listing.read(visit)
+        }
         Origin::Remote(origin) => {
             let pinned = PinnedRemote::of(origin, lock);
             let pinned = pinned.with_context(|| format!("the lock does not pin {}", origin.remote))?;

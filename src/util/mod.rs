@@ -3,6 +3,7 @@
 mod address;
 mod exit;
 pub mod files;
+mod git_files;
 pub mod nearest;
 pub mod report;
 pub mod secrets;
@@ -14,6 +15,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use address::{Address, without_secrets};
 pub use exit::Exit;
 pub use files::first_bytes;
+pub use git_files::GitFiles;
 pub use nearest::unknown_name;
 pub use report::Reporter;
 pub use text::printable;

@@ -12,6 +12,7 @@ const BASE: &str = "current --flavor base --platform linux/amd64 --lock fixture.
 fn names_in(sandbox: &Sandbox, folder: &str) -> Vec<String> {
     let entries = std::fs::read_dir(sandbox.path(folder)).unwrap();
     let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.retain(|name| name != ".cudaimg-mirror");
     names.sort();
     names
 }

@@ -30,6 +30,14 @@ impl Lock {
         read().with_context(|| format!("cannot read the lock {}", path.display()))
     }
 
+    /// Whether `write` wrote this file.
+    pub fn is_at(path: &Path) -> bool {
+        let start = || std::fs::File::open(path).and_then(|file| files::first_bytes(file, 512));
+        path.extension().is_some_and(|extension| extension == "lock")
+            && path.is_file()
+            && start().is_ok_and(|start| files::decode(&start).starts_with(HEADING))
+    }
+
     /// Like `read`, but a missing file is an empty lock.
     pub fn read_or_empty(path: &Path) -> Result<Self> {
         if path.exists() { Self::read(path) } else { Ok(Self::default()) }

@@ -16,6 +16,22 @@ use crate::util::report;
 /// The temporary name of a copy. A fixed name lets the next run replace what a killed run left.
 const UNFINISHED: &str = ".cudaimg.part";
 
+/// The file by which a folder that `fetch` made is kept out of a project's `files` and sources.
+const MARK: &str = ".cudaimg-mirror";
+
+/// Creates the folder. A folder that holds other files already is not marked as a mirror.
+pub fn create(folder: &Path) -> Result<()> {
+    fs_err::create_dir_all(folder)?;
+    if fs_err::read_dir(folder)?.next().is_none() {
+        fs_err::write(folder.join(MARK), "")?;
+    }
+    Ok(())
+}
+
+pub fn is_marked(folder: &Path) -> bool {
+    folder.join(MARK).exists()
+}
+
 /// Copies each file to `folder` unless it is there already, and returns the copies.
 pub fn fill(folder: &Path, downloads: &[Download], files: &[Checked]) -> Result<Vec<Checked>> {
     let lock = File::open(folder)?;

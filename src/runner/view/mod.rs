@@ -1,6 +1,5 @@
 //! A clean view: a copy of a folder's sources, which one job sees in the folder's place.
 
-mod git;
 mod sources;
 
 use std::path::{Path, PathBuf};

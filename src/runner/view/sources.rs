@@ -8,8 +8,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use walkdir::{DirEntry, WalkDir};
 
-use super::git::GitFiles;
-use crate::util::{first_bytes, printable, text};
+use crate::util::{Exit, GitFiles, first_bytes, printable, text};
 
 const MAX_BYTES: u64 = 4_000_000_000;
 const MAX_FILES: usize = 500_000;
@@ -40,7 +39,8 @@ impl Sources {
     pub fn of(folder: &Path, own: &[PathBuf]) -> Result<Self> {
         let mut sources = Self { folder: folder.into(), entries: Vec::new(), left_out: BTreeSet::new() };
         let (mut git, mut bytes) = (GitFiles::default(), 0);
-        git.add(folder)?;
+        let not_tried = |error| Exit::NotTried(format!("{error:#}; mend that, or give --in-place"));
+        git.add(folder).map_err(not_tried)?;
         let mut walk = WalkDir::new(folder).min_depth(1).into_iter();
         while let Some(entry) = walk.next() {
             let entry = entry.context("cannot read the folder; --in-place needs no copy of it")?;
@@ -55,7 +55,7 @@ impl Sources {
                 continue;
             };
             if is_folder && path.join(".git").exists() {
-                git.add(path)?;
+                git.add(path).map_err(not_tried)?;
             }
             bytes += entry.metadata()?.len();
             sources.entries.push((name.into(), kind));

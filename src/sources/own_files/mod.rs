@@ -14,9 +14,10 @@ use itertools::Itertools;
 
 use super::listing::{Listing, WalkAction};
 use crate::cache::Store;
-use crate::model::{ImagePath, Local, OwnPath, Plan};
+use crate::model::{ImagePath, Local, Lock, OwnPath, Plan};
+use crate::net::download::mirror_folder;
 use crate::oci::{self, Kind, Meta};
-use crate::util::{files, text};
+use crate::util::{GitFiles, files, text};
 use credentials::Secret;
 pub use credentials::is_credential;
 use dockerignore::DockerIgnore;
@@ -37,6 +38,7 @@ enum Reason {
     Ignored,
     LocalVenv,
     EarlierImage,
+    Mirror,
 }
 
 impl OwnFiles {
@@ -61,14 +63,22 @@ impl OwnFiles {
             Some(project_ignores.as_ref()?.leaves_out(&inside, real.is_dir()))
         };
 
+        let mut git = GitFiles { is_portable: true, ..GitFiles::default() };
+        if file.is_source && root.is_dir() {
+            git.add(&root)?;
+        }
         let (mut left_out, mut followed) = (Vec::new(), BTreeSet::new());
         let mut listing = Listing::walk(&root, |path, kind| {
             let on_disk = root.join(path.as_path());
             if exclude.matches(path)
                 || path.name().starts_with(oci::TEMP_PREFIX.as_bytes())
                 || own_paths.contains(&on_disk)
+                || file.is_source && is_no_source(&on_disk, file, &git)
             {
                 return Ok(WalkAction::Skip);
+            }
+            if file.is_source && kind.is_dir() && on_disk.join(".git").exists() {
+                git.add(&on_disk)?;
             }
             let is_ignored = ignores.iter().any(|rules| rules.leaves_out(path, kind.is_dir()));
             let mut reason = reason_to_leave_out(&on_disk, &root).or(is_ignored.then_some(Reason::Ignored));
@@ -90,15 +100,17 @@ impl OwnFiles {
         exclude.check_spelling(&root, to, &listing)?;
         drop_bytecode_of_left_out_sources(&mut listing);
         if root.is_dir() {
-            let credentials = drop_credentials(&mut listing, store)?;
+            let credentials = drop_credentials(&mut listing, file.is_source, store)?;
             left_out.extend(credentials.into_iter().map(|path| (Reason::Credential, path)));
         }
 
         // A folder that holds only cudaimg's output would make the second build differ from the first.
-        let images = left_out.iter().filter(|(reason, _)| *reason == Reason::EarlierImage);
+        let images =
+            left_out.iter().filter(|(reason, _)| matches!(reason, Reason::EarlierImage | Reason::Mirror));
         let outputs = images.map(|(_, path)| root.join(path.as_path())).chain(own_paths).collect_vec();
         listing.drop_empty_folders(|path| {
-            ignores.iter().any(|rules| rules.ignores(path))
+            file.is_source
+                || ignores.iter().any(|rules| rules.ignores(path))
                 || outputs.iter().any(|output| output.starts_with(root.join(path.as_path())))
         });
 
@@ -121,7 +133,7 @@ impl OwnFiles {
         let from = folder
             .to_str()
             .with_context(|| format!("the name of {} is not UTF-8; rename it", path.display()))?;
-        let file = OwnPath { from: from.into(), outside: true, exclude: Vec::new(), folder };
+        let file = OwnPath { from: from.into(), outside: true, folder, ..OwnPath::default() };
         Self::list(&file, "", output, store)
     }
 
@@ -170,10 +182,19 @@ impl OwnFiles {
                 Reason::VersionControl => format!("as version control: {listed}"),
                 Reason::Ignored => format!("as .dockerignore lists them: {listed}"),
                 Reason::LocalVenv => format!("as environments of this machine's Python: {listed}"),
+                Reason::Mirror => format!("as folders that `cudaimg fetch` made: {listed} ({remedy})"),
                 Reason::EarlierImage => format!("as images that cudaimg wrote: {listed} ({remedy})"),
             }
         })
     }
+}
+
+/// The products of earlier builds would be taken for up to date, since every file gets the same time.
+fn is_no_source(path: &Path, source: &OwnPath, git: &GitFiles) -> bool {
+    git.ignored.contains(path) && !git.tracked.contains(path)
+        || credentials::is_version_control(path)
+        || source.recipes.iter().any(|recipe| recipe == path || recipe.with_extension("lock") == path)
+        || Lock::is_at(path)
 }
 
 fn reason_to_leave_out(path: &Path, root: &Path) -> Option<Reason> {
@@ -183,6 +204,8 @@ fn reason_to_leave_out(path: &Path, root: &Path) -> Option<Reason> {
         Some(Reason::Credential)
     } else if !path.is_dir() && !oci::is_archive_name(path) {
         None
+    } else if mirror_folder::is_marked(path) {
+        Some(Reason::Mirror)
     } else if links::is_local_venv(path, root) {
         Some(Reason::LocalVenv)
     } else {
@@ -203,9 +226,11 @@ fn drop_bytecode_of_left_out_sources(listing: &mut Listing) {
     listing.retain(|path| !dropped.contains(path));
 }
 
-/// Drops and returns the files whose content is a credential. A secret inside any other file is an error.
-fn drop_credentials(listing: &mut Listing, store: &Store) -> Result<Vec<ImagePath>> {
-    let found = listing.search("secrets", store, credentials::secret_in)?;
+/// Drops and returns the files whose content is a credential. A secret inside any other file is an error,
+/// except in a source, which is not shipped.
+fn drop_credentials(listing: &mut Listing, is_source: bool, store: &Store) -> Result<Vec<ImagePath>> {
+    let mut found = listing.search("secrets", store, credentials::secret_in)?;
+    found.retain(|(_, secret)| !is_source || *secret != Secret::Embedded);
     let embedded = found.iter().filter(|(_, secret)| *secret == Secret::Embedded);
     let embedded = BTreeSet::from_iter(embedded.map(|(path, _)| listing.on_disk(path).display().to_string()));
     ensure!(

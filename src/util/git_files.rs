@@ -6,15 +6,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 
-use crate::util::{Exit, printable};
+use super::printable;
 
 #[derive(Default)]
 pub struct GitFiles {
     /// The tracked files, and the folders above them.
     pub tracked: HashSet<PathBuf>,
     pub ignored: HashSet<PathBuf>,
+    /// Whether only `.gitignore` files count, and not the lists of this user or this clone.
+    pub is_portable: bool,
 }
 
 impl GitFiles {
@@ -23,12 +25,8 @@ impl GitFiles {
         if !folder.ancestors().any(|above| above.join(".git").exists()) {
             return Ok(());
         }
-        self.query(folder).map_err(|error| {
-            anyhow!(Exit::NotTried(format!(
-                "cannot tell which files git ignores in {}: {error:#}; mend that, or give --in-place",
-                folder.display()
-            )))
-        })
+        self.query(folder)
+            .with_context(|| format!("cannot tell which files git ignores in {}", folder.display()))
     }
 
     fn query(&mut self, folder: &Path) -> Result<()> {
@@ -38,7 +36,9 @@ impl GitFiles {
             return Ok(());
         }
         self.tracked.extend(tracked.iter().flat_map(|path| path.ancestors()).map(Path::to_owned));
-        self.ignored.extend(list(folder, &["--others", "--ignored", "--exclude-standard", "--directory"])?);
+        let rules =
+            if self.is_portable { "--exclude-per-directory=.gitignore" } else { "--exclude-standard" };
+        self.ignored.extend(list(folder, &["--others", "--ignored", rules, "--directory"])?);
         Ok(())
     }
 }
