@@ -103,10 +103,12 @@ impl Builder<'_> {
     ) -> Result<BuiltLayer<S::Installed>> {
         let _busy = report::busy(format!("installing {}", layer.name));
         let tree = layer::stack(lower);
-        let mut writer = LayerWriter::new(self.store, Encoding::of(plan), &tree)?;
+        let key = package_key::<S>(plan, layer, lower)?;
+        let mut writer =
+            LayerWriter::of_wheels(self.store, Encoding::of(plan), &tree, (!S::IS_STACKED).then_some(key))?;
         let installed = S::install(plan, layer, files, &mut writer)?;
         self.store_layer(
-            package_key::<S>(plan, layer, lower)?,
+            key,
             &layer.name,
             Some(writer.finish()?),
             installed,

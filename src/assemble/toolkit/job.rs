@@ -10,7 +10,7 @@ use super::packer::Packer;
 use super::patches::Patches;
 use crate::assemble::notes::Notes;
 use crate::cache::Store;
-use crate::model::{ImagePath, Input, Pin, Plan, Python, Sha256};
+use crate::model::{ImagePath, Input, Pin, Plan, Python, Sha256, SourceKind};
 use crate::oci::{Encoding, Entry, Kind, Layer, Meta, Tree};
 use crate::sources::{Content, FetchedInput, Sink, UnusablePatch, source_of};
 
@@ -65,7 +65,10 @@ impl<'a> PackJob<'a> {
     /// Builds the layers of `self.parts` from the input's downloads.
     pub fn run(&self, store: &Store, files: &[PathBuf]) -> Result<BTreeMap<Part, (Option<Layer>, Notes)>> {
         let layout = self.plan.toolkit.layout(self.input.source);
-        let packer = Packer::new(self.plan, layout, store, &self.lower, &self.parts)?;
+        let mut packer = Packer::new(self.plan, layout, store, &self.lower, &self.parts)?;
+        for part in self.parts.iter().filter(|_| self.input.source == SourceKind::Wheels) {
+            packer.wheel_keys.insert(part.clone(), self.key(part)?);
+        }
         let (patches, input) = (Patches::default(), self.input);
         let mut sink = PatchingSink { packer, patches, input, content: Content::Toolkit };
         source_of(input.source).read(FetchedInput { plan: self.plan, input, files, store }, &mut sink)?;

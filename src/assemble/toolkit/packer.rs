@@ -11,7 +11,7 @@ use super::owner::{Owners, Part};
 use super::rules::{Placement, Rules};
 use crate::assemble::notes::Notes;
 use crate::cache::Store;
-use crate::model::{Edit, ImagePath, Layout, Plan};
+use crate::model::{Edit, ImagePath, Layout, Plan, Sha256};
 use crate::oci::{Body, Encoding, Entry, Kind, Layer, LayerWriter, Meta, Tree, driver_guard};
 
 /// The folder below the toolkit's root for paths that no rule covers.
@@ -40,6 +40,8 @@ pub struct Packer<'a> {
     /// The headers that stubs are made from, with their content once it has been read.
     pub(super) headers: BTreeMap<ImagePath, Option<Vec<u8>>>,
     pub(super) writers: BTreeMap<Part, LayerWriter<'a>>,
+    /// The cache keys of the parts that come from wheels.
+    pub(super) wheel_keys: BTreeMap<Part, Sha256>,
     pub(super) notes: Notes,
     /// The wheel or SDK being read, and the component that gets all its files.
     pub(super) package: Option<(&'a str, &'a str)>,
@@ -72,6 +74,7 @@ impl<'a> Packer<'a> {
             deferred: BTreeMap::new(),
             headers: BTreeMap::new(),
             writers: BTreeMap::new(),
+            wheel_keys: BTreeMap::new(),
             notes: Notes::default(),
             package: None,
             installed_in: None,
@@ -205,7 +208,8 @@ impl<'a> Packer<'a> {
         let writer = match self.writers.entry(part) {
             Slot::Occupied(slot) => slot.into_mut(),
             Slot::Vacant(slot) => {
-                slot.insert(LayerWriter::new(self.store, Encoding::of(self.plan), self.lower)?)
+                let key = self.wheel_keys.get(slot.key()).copied();
+                slot.insert(LayerWriter::of_wheels(self.store, Encoding::of(self.plan), self.lower, key)?)
             }
         };
         writer.add(entry)

@@ -8,6 +8,7 @@ mod pipeline;
 mod read;
 mod root_fs;
 mod tree;
+mod tree_encoder;
 mod unpack;
 mod writer;
 

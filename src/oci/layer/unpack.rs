@@ -30,18 +30,19 @@ pub struct Unpacker {
 pub fn unpack(store: &Store, blob: impl Read, diff_id: Sha256) -> Result<()> {
     let (tree, mut tar) = (store.new_tree()?, HashingReader::new(tarball::decompress(blob)?));
     let mut unpacker = Unpacker::new(tree.files());
-    if let Err(error) = unpacker.add_tar(&mut tar) {
-        let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
-        let full =
-            kind.filter(|kind| matches!(kind, io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded));
-        return full.map_or(Err(error), |kind| store.writing(Err(kind.into())));
-    }
+    unpacker.add_tar(&mut tar).map_err(|error| explain_full_disk(store, error))?;
     let (found, _) = tar.finish()?;
     ensure!(
         found == diff_id,
         "it is damaged: its content has the digest sha256:{found}, not sha256:{diff_id}"
     );
     store.commit_tree(tree, diff_id, &unpacker.finish()?)
+}
+
+pub(super) fn explain_full_disk(store: &Store, error: anyhow::Error) -> anyhow::Error {
+    let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
+    let full = kind.filter(|kind| matches!(kind, io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded));
+    full.and_then(|kind| store.writing::<()>(Err(kind.into())).err()).unwrap_or(error)
 }
 
 impl Unpacker {
@@ -57,7 +58,7 @@ impl Unpacker {
             let Some(meta) = tarball::meta_of(member)?.filter(|_| !path.is_root()) else { return Ok(()) };
             let seconds = Duration::from_secs(member.header().mtime().unwrap_or(0));
             let time = SystemTime::UNIX_EPOCH.checked_add(seconds).unwrap_or(SystemTime::UNIX_EPOCH);
-            self.add(&path, meta, time, member).with_context(|| format!("unpacking /{path}"))
+            self.add(&path, meta, time, member).map(drop).with_context(|| format!("unpacking /{path}"))
         })
     }
 
@@ -97,14 +98,15 @@ impl Unpacker {
         })
     }
 
-    fn add(&mut self, path: &ImagePath, meta: Meta, time: SystemTime, body: &mut dyn Read) -> Result<()> {
+    /// Returns the entry's checksum.
+    pub(super) fn add(&mut self, path: &ImagePath, meta: Meta, time: SystemTime, body: &mut dyn Read) -> Result<u32> {
         if let Some(Whiteout::Delete(deleted) | Whiteout::Opaque(deleted)) =
             Whiteout::of(&self.tree.resolve_parent(path)?)
         {
             // The layer creates the folder again, so an opaque folder can count as deleted.
             self.make_folder(&self.tree.resolve(&path.parent())?)?;
             self.deletions.insert(ImagePath::new(deleted.as_bytes())?);
-            return Ok(());
+            return Ok(0);
         }
         let path = self.prepare_path(path, &meta)?;
         let disk_path = self.disk_path(&path);
@@ -145,7 +147,7 @@ impl Unpacker {
             }
         };
         self.checksums.insert(path, checksum);
-        Ok(())
+        Ok(checksum)
     }
 
     /// Creates the parents, removes any earlier entry, and returns the real path. A folder is created or kept.

@@ -5,8 +5,9 @@ use anyhow::{Context, Result, bail, ensure};
 use super::description::{Encoding, Layer};
 use super::encoder::Encoder;
 use super::tree::{self, Node, Tree, WHITEOUT};
+use super::tree_encoder::TreeEncoder;
 use crate::cache::Store;
-use crate::model::ImagePath;
+use crate::model::{ImagePath, LayerForm, Sha256};
 use crate::oci::driver_guard;
 use crate::oci::entry::{Body, Entry, Kind, Meta};
 
@@ -17,13 +18,26 @@ pub struct LayerWriter<'a> {
     own: Tree,
     order: Vec<ImagePath>,
     left_out: Vec<ImagePath>,
-    encoder: Encoder<'a>,
+    output: Output<'a>,
+}
+
+enum Output<'a> {
+    Tar(Encoder<'a>),
+    Tree(TreeEncoder<'a>),
 }
 
 impl<'a> LayerWriter<'a> {
     pub fn new(store: &'a Store, encoding: Encoding, lower: &'a Tree) -> Result<Self> {
-        let encoder = Encoder::new(store, encoding)?;
-        Ok(Self { lower, own: Tree::default(), order: Vec::new(), left_out: Vec::new(), encoder })
+        Self::of_wheels(store, encoding, lower, None)
+    }
+
+    /// With `key`, the hash of all that decides the layer, a tree is written sooner but has no true diff ID.
+    pub fn of_wheels(store: &'a Store, encoding: Encoding, lower: &'a Tree, key: Option<Sha256>) -> Result<Self> {
+        let output = match key.filter(|_| encoding.form == LayerForm::Tree) {
+            Some(key) => Output::Tree(TreeEncoder::new(store, encoding.epoch, key)?),
+            None => Output::Tar(Encoder::new(store, encoding)?),
+        };
+        Ok(Self { lower, own: Tree::default(), order: Vec::new(), left_out: Vec::new(), output })
     }
 
     /// Leaves out driver parts. Of two entries for one path, the first stays. A hard link's file must be in
@@ -58,7 +72,8 @@ impl<'a> LayerWriter<'a> {
             Kind::Dir => meta = self.folder_meta(&path, meta)?,
             _ => {}
         }
-        for parent in path.parent().prefixes() {
+        let has_parent = self.own.get(&path.parent()).is_some_and(|parent| parent.meta.kind == Kind::Dir);
+        for parent in path.parent().prefixes().take_while(|_| !has_parent) {
             let meta = self.folder_meta(&parent, Meta::dir())?;
             if !self.holds(&parent) {
                 self.write(parent, meta, Body::Empty)?;
@@ -97,7 +112,11 @@ impl<'a> LayerWriter<'a> {
     pub fn finish(self) -> Result<Layer> {
         let node = |path| self.own.get(&path).cloned().map(|node| (path, node));
         let nodes = self.order.into_iter().filter_map(node).collect();
-        Ok(Layer { nodes, left_out: self.left_out, ..self.encoder.finish()? })
+        let layer = match self.output {
+            Output::Tar(encoder) => encoder.finish()?,
+            Output::Tree(encoder) => encoder.finish()?,
+        };
+        Ok(Layer { nodes, left_out: self.left_out, ..layer })
     }
 
     fn holds(&self, path: &ImagePath) -> bool {
@@ -120,7 +139,11 @@ impl<'a> LayerWriter<'a> {
     }
 
     fn write(&mut self, path: ImagePath, meta: Meta, body: Body) -> Result<()> {
-        let elf = self.encoder.add(&path, &meta, body).with_context(|| format!("packing /{path}"))?;
+        let elf = match &mut self.output {
+            Output::Tar(encoder) => encoder.add(&path, &meta, body),
+            Output::Tree(encoder) => encoder.add(&path, &meta, body),
+        };
+        let elf = elf.with_context(|| format!("packing /{path}"))?;
         if elf.as_ref().is_some_and(|elf| driver_guard::is_renamed_driver(&path, elf)) {
             bail!(
                 "/{path} is a library of NVIDIA's driver under another name; leave it out, since the host's own is mounted at run time"
