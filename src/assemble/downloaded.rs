@@ -107,12 +107,7 @@ impl Builder<'_> {
         let mut writer =
             LayerWriter::of_wheels(self.store, Encoding::of(plan), &tree, (!S::IS_STACKED).then_some(key))?;
         let installed = S::install(plan, layer, files, &mut writer)?;
-        self.store_layer(
-            key,
-            &layer.name,
-            Some(writer.finish()?),
-            installed,
-        )
+        self.store_layer(key, &layer.name, Some(writer.finish()?), installed)
     }
 
     /// Puts the cached layers into `done`, and returns a task for each input that must be read.

@@ -21,6 +21,9 @@ pub struct Args {
     /// Recipes, major versions such as 12, and ranges such as '>=9.1'
     #[arg(value_name = "FILTER", required = true)]
     filters: Vec<String>,
+    /// Take this recipe across the versions, in place of the version that it extends
+    #[arg(long, value_name = "FILE")]
+    recipe: Option<String>,
     /// Find two neighbouring versions between which the result changes, and show what differs
     #[arg(long)]
     bisect: bool,
@@ -59,12 +62,13 @@ struct Progress {
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
-    let Args { filters, bisect, in_place, logs, github, junit, .. } = args;
+    let Args { filters, recipe, bisect, in_place, logs, github, junit, .. } = args;
     let junit = junit.map(JunitFile::at).transpose()?;
     let order = if bisect { Order::Bisect } else { Order::OldestFirst };
     let (launch, max_cache) = (args.launch.into_launch(args.command), args.max_cache.map(|size| size.0));
     let progress = Progress { show_output: args.show_output || github, github, mid_line: false.into() };
-    let each = Each { filters, selection: args.selection.into(), launch, order, in_place, logs, max_cache };
+    let each =
+        Each { filters, recipe, selection: args.selection.into(), launch, order, in_place, logs, max_cache };
     let report = each.run(&globals.config(), &progress)?;
     if globals.json { print_json(&report) } else { print(&report) }?;
     if let Some(file) = junit {

@@ -39,16 +39,24 @@ pub struct Args {
     /// Pin these add-ons too
     #[arg(long, value_delimiter = ',', value_name = "A,B", requires = "recipe")]
     with: Vec<String>,
+    /// Pin these packages too
+    #[arg(long, value_delimiter = ',', value_name = "A,B", requires = "recipe")]
+    packages: Vec<String>,
+    /// Pin the recipe on these versions too, for `each --recipe`: 13.0,13.5 or '>=12' [default: those that the lock has]
+    #[arg(long, value_name = "FILTER", requires = "recipe", conflicts_with = "from")]
+    versions: Vec<String>,
     /// Pin this base [default: the recipe's]
     #[arg(long, requires = "recipe")]
     base: Option<String>,
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<()> {
-    let Args { recipe, from, check, update, platforms, flavor, source, with, base } = args;
-    let selection = Selection { from, platforms, flavor, source, with, base, ..Selection::default() };
+    let Args { recipe, from, check, update, platforms, flavor, source, with, packages, versions, base } =
+        args;
+    let selection =
+        Selection { from, platforms, flavor, source, with, packages, base, ..Selection::default() };
     let only_check = check || globals.locked;
-    let locked = lock(&globals.config(), recipe.as_deref(), &selection, only_check, update)?;
+    let locked = lock(&globals.config(), recipe.as_deref(), &versions, &selection, only_check, update)?;
     if globals.json { print_json(&locked) } else { show(&locked.changes, &locked.new, &locked.unpinned) }?;
     let (name, recipe) = (locked.lock.as_deref().unwrap_or("the shipped lock"), recipe.as_deref());
     ensure!(

@@ -15,6 +15,9 @@ pub struct Args {
     /// Recipes, major versions such as 12, and ranges such as '>=9.1' [default: every version]
     #[arg(value_name = "FILTER")]
     filters: Vec<String>,
+    /// Take this recipe across the versions, in place of the version that it extends
+    #[arg(long, value_name = "FILE")]
+    recipe: Option<String>,
     /// Only these flavours [default: the recipe's own, else all]
     #[arg(long = "flavor", alias = "flavour", value_delimiter = ',', value_name = "F,F", ignore_case = true)]
     flavors: Vec<Flavor>,
@@ -36,9 +39,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<()> {
-    let Args { filters, flavors, platforms, source, changed_since, pinned, gitlab } = args;
-    let jobs =
-        matrix(&globals.config(), &Matrix { filters, flavors, platforms, source, changed_since, pinned })?;
+    let Args { filters, recipe, flavors, platforms, source, changed_since, pinned, gitlab } = args;
+    let jobs = matrix(
+        &globals.config(),
+        &Matrix { filters, recipe, flavors, platforms, source, changed_since, pinned },
+    )?;
     if let Some(template) = gitlab {
         return print(gitlab::pipeline(&template, &jobs)?);
     }

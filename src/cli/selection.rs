@@ -18,6 +18,9 @@ pub struct SelectionOptions {
     /// Add-ons: cudnn, nccl, cusparselt, cutensor, nvshmem, gl; cudnn=9.10 chooses a release
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     with: Vec<String>,
+    /// Add these packages of the base's archive, such as cmake,git
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    packages: Vec<String>,
     /// Which of NVIDIA's downloads to use [default: the lock's; else runfile up to 11.7, then wheels, or redist for nvcc before 13.0]
     #[arg(long, ignore_case = true)]
     source: Option<SourceKind>,
@@ -47,6 +50,7 @@ impl From<SelectionOptions> for Selection {
             flavor,
             components,
             with,
+            packages,
             source,
             from,
             platforms,
@@ -59,6 +63,7 @@ impl From<SelectionOptions> for Selection {
             flavor,
             components,
             with,
+            packages,
             source,
             from,
             platforms,

@@ -45,6 +45,8 @@ pub struct ImageRequest {
     /// The add-ons whose release is chosen.
     pub releases: BTreeMap<String, Version>,
     pub base: BaseRequest,
+    /// The packages of `--packages`, which `loaded` lists after the recipe's own.
+    pub added_packages: Vec<String>,
     pub python: Option<Arc<PythonRequest>>,
     pub compression: Compression,
     pub output: Option<PathBuf>,
@@ -70,6 +72,17 @@ impl ImageRequest {
         selection: &Selection,
         app: Option<&Program>,
     ) -> Result<Vec<Self>> {
+        let added =
+            selection.packages.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty());
+        let (added_packages, mut loaded) = (added.sorted().dedup().collect_vec(), loaded.clone());
+        let new = added_packages
+            .iter()
+            .filter(|name| !loaded.recipe.packages.contains(name))
+            .cloned()
+            .collect_vec();
+        loaded.recipe.packages.extend(new);
+        let shared = Arc::new(loaded);
+        let loaded = &*shared;
         let flavor = selection.flavor_of(&loaded.recipe);
         let requested_source = requested_source(selection)?;
         let named = named_components(loaded, selection).map(|name| loaded.component_named(name));
@@ -84,7 +97,6 @@ impl ImageRequest {
         let without_release =
             |word: &String| word.split('=').next().unwrap_or_default().trim().to_lowercase();
         let base = selection.base.as_deref().or(loaded.recipe.base.as_deref());
-        let shared = Arc::new(loaded.clone());
         let python = loaded.recipe.python.as_ref();
         let built_app = built_app(loaded, selection)?;
         let architectures = architectures(loaded, selection)?;
@@ -119,6 +131,7 @@ impl ImageRequest {
                 named: named_components(loaded, selection).map(without_release).collect(),
                 releases: releases(loaded, named_components(loaded, selection))?,
                 base: BaseRequest::new(loaded, base, platform, flavor, &components)?,
+                added_packages: added_packages.clone(),
                 python: python.clone(),
                 compression: selection.compression.unwrap_or_default(),
                 output: selection.output.clone(),

@@ -13,6 +13,8 @@ pub struct Selection {
     pub flavor: Option<Flavor>,
     pub components: Vec<String>,
     pub with: Vec<String>,
+    /// Packages of the base's archive, in addition to the recipe's.
+    pub packages: Vec<String>,
     pub source: Option<SourceKind>,
     pub from: Vec<PathBuf>,
     pub platforms: Vec<Platform>,

@@ -94,8 +94,10 @@ fn unpack_toolkit(
     part: &str,
     dir: &Path,
 ) -> Result<Plan> {
-    if selection.base.is_some() || selection.app.is_some() {
-        bail!(Exit::Usage("--base and --app are for images; a folder holds the toolkit alone".into()));
+    if selection.base.is_some() || selection.app.is_some() || !selection.packages.is_empty() {
+        bail!(Exit::Usage(
+            "--base, --app and --packages are for images; a folder holds the toolkit alone".into()
+        ));
     }
     let recipe = &mut loaded.recipe;
     (recipe.packages, recipe.env, recipe.labels, recipe.python) = Default::default();

@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::config::Config;
 use super::session::Session;
 use crate::model::lock::changes;
+use crate::model::recipe::filter;
 use crate::model::{Lock, Locks, PinChange, Selection, recipe};
 use crate::resolve::{MissingPins, Relock};
 use crate::util::Exit;
@@ -26,10 +27,11 @@ pub struct Locked {
     pub is_own: bool,
 }
 
-/// Locks `recipe`, or else every shipped recipe.
+/// Locks `recipe`, or else every shipped recipe. `versions` are filters for the versions that it is also used on.
 pub fn lock(
     config: &Config,
     recipe: Option<&str>,
+    versions: &[String],
     selection: &Selection,
     only_check: bool,
     update: bool,
@@ -45,15 +47,22 @@ pub fn lock(
         bail!(Exit::Usage("runfiles are for one platform; name only that one".into()));
     }
 
-    let loaded = recipe.map(recipe::load).transpose()?;
+    let across = recipe.filter(|_| !versions.is_empty());
+    let across =
+        across.map(|name| filter::recipes_on(versions, Some(recipe::split_version(name).0))).transpose()?;
+    // A recipe that is only used across versions need not extend one.
+    let loaded = recipe
+        .map(|name| recipe::load(name).or_else(|error| across.iter().flatten().next().cloned().ok_or(error)));
+    let loaded = loaded.transpose()?;
     let is_own = config.lock.is_some() || loaded.as_ref().is_some_and(|loaded| loaded.path.is_some());
-    if !is_own && !from.is_empty() {
+    let overrides_shipped = !from.is_empty() || !selection.packages.is_empty();
+    if overrides_shipped && !is_own {
         let remedy = "add `--lock my.lock`, here and to each build";
         bail!(Exit::Usage(format!("only a lock of your own overrides shipped pins; {remedy}")));
     }
     let locks = Locks::for_writing(loaded.as_ref(), config.lock.as_deref(), config.locked)?;
     let relock = match &loaded {
-        Some(loaded) => Relock::recipe(loaded, selection, locks, !only_check)?,
+        Some(loaded) => Relock::recipe(loaded, across, selection, locks, !only_check)?,
         None => Relock::shipped(locks)?,
     };
     let (new, unpinned) = if !from.is_empty() {

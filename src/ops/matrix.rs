@@ -8,13 +8,15 @@ use serde::Serialize;
 
 use super::config::Config;
 use super::revision::Revision;
-use crate::model::recipe::filter;
+use crate::model::recipe::{filter, split_version};
 use crate::model::{Flavor, ImageRequest, LoadedRecipe, Platform, Selection, SourceKind, Version};
 use crate::resolve::make_plan;
 
 /// The filters of a matrix. An empty one allows everything.
 pub struct Matrix {
     pub filters: Vec<String>,
+    /// The user's recipe to take across the versions.
+    pub recipe: Option<String>,
     pub flavors: Vec<Flavor>,
     pub platforms: Vec<Platform>,
     pub source: Option<SourceKind>,
@@ -37,7 +39,7 @@ pub fn matrix(config: &Config, matrix: &Matrix) -> Result<Vec<MatrixEntry>> {
     let mut revision = matrix.changed_since.as_deref().map(Revision::open).transpose()?;
     let store = matrix.pinned.then(|| config.store()).transpose()?;
     let (mut jobs, mut offered) = (Vec::new(), 0);
-    for loaded in filter::recipes(&matrix.filters)? {
+    for loaded in filter::recipes_on(&matrix.filters, matrix.recipe.as_deref())? {
         let locks = config.locks(&loaded)?;
         for job in matrix.jobs(&loaded, &locks.preferred_sources(&loaded)) {
             offered += 1;
@@ -100,7 +102,8 @@ pub(super) fn stem(loaded: &LoadedRecipe) -> String {
     if loaded.path.is_none() {
         return loaded.name.clone();
     }
-    let name = Path::new(&loaded.name).with_extension("").display().to_string();
+    let (file, version) = split_version(&loaded.name);
+    let name = format!("{} {}", Path::new(file).with_extension("").display(), version.unwrap_or_default());
     let parts = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '.' && c != '_');
     parts.map(|part| part.trim_matches('.')).filter(|part| !part.is_empty()).join("-")
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::model::{Flavor, ImageName, Reference, Version};
+use crate::model::{Flavor, ImageName, Reference, Version, recipe};
 use crate::oci;
 use crate::util::Exit;
 
@@ -16,7 +16,8 @@ pub enum Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub fn parse(name: &'a str) -> Result<Self> {
-        let is_file = name.to_lowercase().ends_with(".toml") || Path::new(name).is_file();
+        let (file, _) = recipe::split_version(name);
+        let is_file = file.to_lowercase().ends_with(".toml") || Path::new(file).is_file();
         let is_shipped = name.eq_ignore_ascii_case("current") || name.parse::<Version>().is_ok();
         let is_image = name.starts_with("oci:") || is_saved_image(name);
         if is_shipped || !is_image && (is_file || !name.contains([':', '/', '@'])) {

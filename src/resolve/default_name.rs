@@ -44,7 +44,7 @@ fn words(request: &ImageRequest, selection: &Selection) -> Vec<String> {
     let stem = |path: &Path| Some(path.file_stem()?.to_string_lossy().into_owned());
     let mut words = vec![request.loaded.version.series(), request.flavor.name().to_owned()];
     words.extend(request.loaded.path.as_deref().and_then(stem));
-    words.extend(selection.components.iter().chain(&selection.with).cloned());
+    words.extend(selection.components.iter().chain(&selection.with).chain(&request.added_packages).cloned());
     let usual =
         request.loaded.recipe.source_for(request.flavor, request.platform, &selection.preferred_sources);
     words.extend(selection.source.filter(|&source| source != usual).map(|source| source.name().to_owned()));

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::base;
 use super::pins::Need;
+use super::pins::added_packages::pin_added_packages;
 use super::pins::first_use::{pin_on_first_use, warn_of_stale_lock};
 use crate::model::{ImageRequest, Locks};
 use crate::net::{BuildCache, Missing, Network};
@@ -28,6 +29,7 @@ pub fn pin(locks: &mut Locks, request: &mut ImageRequest, network: Network) -> R
             base::describe(request, lock, Network { cache: &BuildCache::new(network.store), ..network })?;
         }
     }
+    pin_added_packages(locks, request, network)?;
     missing.0.extend(pin_on_first_use(locks, request, |need| !matches!(need, Need::Toolkit(..)), network)?.0);
     let lock = locks.merged();
     *request = request.with_python_components(lock)?;

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail};
 
-use super::{Lock, PinSets, release_set, runfile_set};
+use super::{Lock, PinSet, PinSets, release_set, runfile_set};
 use crate::model::platform::Platform;
 use crate::model::recipe::{self, LoadedRecipe};
 use crate::model::source_kind::SourceKind;
@@ -18,6 +18,10 @@ pub struct Locks {
     user: Lock,
     pub own: Option<OwnLock>,
     pub locked: bool,
+    /// Sets of system packages that `--packages` has extended, which override all the others.
+    pub extended: PinSets,
+    /// Whether the lock of a project keeps the user's pins out of the merged lock.
+    ignores_user: bool,
     /// The merged lock is cached, because merging copies every shipped pin.
     merged: OnceLock<Lock>,
 }
@@ -38,7 +42,8 @@ impl Locks {
         }
         let mut locks = Self::for_writing(Some(loaded), lock_flag, locked)?;
         // The user's pins differ between machines, so they must not fill the gaps of a project's lock.
-        if locks.beside_recipe().is_some() || locked && lock_flag.is_some() {
+        locks.ignores_user = locks.beside_recipe().is_some() || locked && lock_flag.is_some();
+        if locks.ignores_user {
             locks.user = Lock::default();
         }
         Ok(locks)
@@ -57,7 +62,8 @@ impl Locks {
         });
         let user = user_lock_path().ok().filter(|_| loaded.is_some()).map(|path| Lock::read_or_empty(&path));
         let user = user.transpose()?.unwrap_or_default();
-        Ok(Self { user, own: own.transpose()?, locked, merged: OnceLock::new() })
+        let (extended, ignores_user, merged) = Default::default();
+        Ok(Self { user, own: own.transpose()?, locked, extended, ignores_user, merged })
     }
 
     /// The file of `--lock`, or where the lock beside a user's recipe would be.
@@ -101,11 +107,21 @@ impl Locks {
         &mut self.user
     }
 
+    /// Puts a set of system packages in place of the locks' own, for this build.
+    pub fn override_with(&mut self, name: &str, set: PinSet) {
+        if self.ignores_user {
+            self.user = Lock::default();
+        }
+        self.merged.take();
+        self.extended.insert(name.to_owned(), set);
+    }
+
     fn merge(&self) -> Lock {
         // The user's lock only adds a SHA-256 to runfiles that another lock pins.
         let mut merged = Lock { runfiles: PinSets::new(), ..self.user.clone() };
         merged.overlay(Lock::shipped());
         merged.overlay(self.own.as_ref().map(|own| own.lock.clone()).unwrap_or_default());
+        merged.debs.extend(self.extended.clone());
         let runfiles = merged.runfiles.values_mut().flat_map(|set| &mut set.pins);
         for pin in runfiles.filter(|pin| pin.sha256.is_none()) {
             let mut recorded = self.user.runfiles.values().flat_map(|set| &set.pins);

@@ -24,8 +24,14 @@ const APPENDED_LISTS: [&str; 6] = ["packages", "with", "edits", "stubs", "write"
 
 /// Returns the merged recipe and its documents, with `top` last.
 pub fn load_extended(top: Document) -> Result<(Recipe, Vec<Document>)> {
-    let mut documents = Vec::new();
-    gather(top, &mut Vec::new(), &mut documents)?;
+    load_on(None, top)
+}
+
+/// Like `load_extended`, but `toolkit` takes the place of the shipped version that the user's files extend.
+pub fn load_on(toolkit: Option<Document>, top: Document) -> Result<(Recipe, Vec<Document>)> {
+    let (mut documents, has_toolkit) = (Vec::new(), toolkit.is_some());
+    toolkit.map(|toolkit| gather(toolkit, false, &mut Vec::new(), &mut documents)).transpose()?;
+    gather(top, has_toolkit, &mut Vec::new(), &mut documents)?;
     check_one_version(&documents)?;
 
     let mut merged = Table::new();
@@ -93,6 +99,7 @@ pub fn is_file_name(name: &str) -> bool {
 /// Appends the documents that `document` extends, each once, and then `document` itself.
 fn gather(
     mut document: Document,
+    has_toolkit: bool,
     chain: &mut Vec<(Option<PathBuf>, String)>,
     gathered: &mut Vec<Document>,
 ) -> Result<()> {
@@ -119,6 +126,7 @@ fn gather(
     {
         (parents, span) = (vec![version.get_ref().clone()], Some(version.span()));
         document.table.remove("version");
+        document.own.version.take_if(|_| has_toolkit);
     }
     chain.push((document.path.clone(), document.name.clone()));
     for parent in parents {
@@ -128,7 +136,10 @@ fn gather(
             }
             _ => catalog::find(&parent).map_err(|error| name_hint(&parent).unwrap_or(error)),
         };
-        gather(parent.map_err(|error| document.error_at(span.clone(), error))?, chain, gathered)?;
+        let parent = parent.map_err(|error| document.error_at(span.clone(), error))?;
+        if !(has_toolkit && parent.path.is_none() && parent.own.version.is_some()) {
+            gather(parent, has_toolkit, chain, gathered)?;
+        }
     }
     chain.pop();
     gathered.push(document);

@@ -3,7 +3,7 @@
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::load::{self, LoadedRecipe};
@@ -39,6 +39,18 @@ pub fn recipes(words: &[String]) -> Result<Vec<LoadedRecipe>> {
     ensure!(!chosen.is_empty(), "no version matches `{}`; `cudaimg list` shows them", words.join(" "));
     chosen.sort_by(|a, b| a.version.cmp(&b.version));
     Ok(chosen.into_iter().unique_by(|loaded| loaded.name.clone()).collect())
+}
+
+/// Like `recipes`, but with `file` the result is that recipe on each of the versions.
+pub fn recipes_on(words: &[String], file: Option<&str>) -> Result<Vec<LoadedRecipe>> {
+    let on_version = |version: LoadedRecipe| {
+        let Some(file) = file else { return Ok(version) };
+        let message = format!("{} is a recipe of its own; with {file}, name only versions", version.name);
+        ensure!(version.path.is_none(), Exit::Usage(message));
+        fs_err::metadata(file).context("cannot read the recipe")?;
+        load::load(&format!("{file}@{}", version.name))
+    };
+    recipes(words)?.into_iter().map(on_version).collect()
 }
 
 impl Filter {

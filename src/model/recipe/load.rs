@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::bases::{Base, PackageArchive};
 use super::catalog;
 use super::document::Document;
-use super::extends::{is_file_name, load_extended, name_hint};
+use super::extends::{is_file_name, load_extended, load_on, name_hint};
 use super::schema::{Component, Recipe, Support};
 use crate::model::version::Version;
 use crate::util::unknown_name;
@@ -18,7 +18,7 @@ use crate::util::unknown_name;
 #[derive(Clone, Debug)]
 pub struct LoadedRecipe {
     pub recipe: Recipe,
-    /// The version of a shipped recipe, such as `9.1`, or else the path as the user gave it.
+    /// The version of a shipped recipe, such as `9.1`, or else the path as the user gave it, with any `@VERSION`.
     pub name: String,
     /// The user's file; a shipped recipe has none.
     pub path: Option<PathBuf>,
@@ -35,11 +35,22 @@ pub enum RecipeFile {
     File(PathBuf),
 }
 
-/// Loads a version, an alias or a file.
+/// Splits `FILE@VERSION`, which names a user's recipe on another version than its own.
+pub fn split_version(name: &str) -> (&str, Option<&str>) {
+    let is_recipe = |file: &str| file.to_lowercase().ends_with(".toml") || Path::new(file).is_file();
+    match name.rsplit_once('@') {
+        Some((file, version)) if is_recipe(file) && !is_recipe(name) => (file, Some(version)),
+        _ => (name, None),
+    }
+}
+
+/// Loads a version, an alias, a file, or `FILE@VERSION`.
 pub fn load(name: &str) -> Result<LoadedRecipe> {
-    let is_path = is_file_name(name) || name.contains('/');
-    let top = if is_path { Document::read(Path::new(name)) } else { catalog::find(name) };
-    let (recipe, documents) = load_extended(top.map_err(|error| name_hint(name).unwrap_or(error))?)?;
+    let (file, toolkit) = split_version(name);
+    let is_path = is_file_name(file) || file.contains('/') || toolkit.is_some();
+    let top = if is_path { Document::read(Path::new(file)) } else { catalog::find(name) };
+    let top = top.map_err(|error| name_hint(file).unwrap_or(error))?;
+    let (recipe, documents) = load_on(toolkit.map(catalog::find).transpose()?, top)?;
     let (Some(version), Some(support)) = (recipe.version.clone(), recipe.support.clone()) else {
         bail!("{name} names no toolkit; add a line such as `extends = \"current\"`");
     };
@@ -48,8 +59,7 @@ pub fn load(name: &str) -> Result<LoadedRecipe> {
         part.path.clone().map_or_else(|| RecipeFile::Shipped(part.name.clone()), RecipeFile::File)
     };
     let origins = documents.iter().map(origin).collect();
-    let loaded =
-        LoadedRecipe { recipe, path: is_path.then(|| name.clone().into()), name, version, support, origins };
+    let loaded = LoadedRecipe { recipe, path: is_path.then(|| file.into()), name, version, support, origins };
     for document in &documents {
         for spanned in document.spans.components.iter().chain(&document.spans.with) {
             let component = loaded.component_named(spanned.get_ref());

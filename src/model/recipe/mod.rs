@@ -21,6 +21,6 @@ pub use catalog::{shipped_file, versions};
 pub use downloads::RunfileUrls;
 pub use flavor::Flavor;
 pub use layout::{Edit, Layout, OneOrMany, Rule};
-pub use load::{LoadedRecipe, RecipeFile, load, shipped, shipped_archive, shipped_base_names};
+pub use load::{LoadedRecipe, RecipeFile, load, shipped, shipped_archive, shipped_base_names, split_version};
 pub use python::PythonSection;
 pub use schema::{Component, Recipe, Support};

@@ -99,7 +99,13 @@ impl Unpacker {
     }
 
     /// Returns the entry's checksum.
-    pub(super) fn add(&mut self, path: &ImagePath, meta: Meta, time: SystemTime, body: &mut dyn Read) -> Result<u32> {
+    pub(super) fn add(
+        &mut self,
+        path: &ImagePath,
+        meta: Meta,
+        time: SystemTime,
+        body: &mut dyn Read,
+    ) -> Result<u32> {
         if let Some(Whiteout::Delete(deleted) | Whiteout::Opaque(deleted)) =
             Whiteout::of(&self.tree.resolve_parent(path)?)
         {

@@ -32,7 +32,12 @@ impl<'a> LayerWriter<'a> {
     }
 
     /// With `key`, the hash of all that decides the layer, a tree is written sooner but has no true diff ID.
-    pub fn of_wheels(store: &'a Store, encoding: Encoding, lower: &'a Tree, key: Option<Sha256>) -> Result<Self> {
+    pub fn of_wheels(
+        store: &'a Store,
+        encoding: Encoding,
+        lower: &'a Tree,
+        key: Option<Sha256>,
+    ) -> Result<Self> {
         let output = match key.filter(|_| encoding.form == LayerForm::Tree) {
             Some(key) => Output::Tree(TreeEncoder::new(store, encoding.epoch, key)?),
             None => Output::Tar(Encoder::new(store, encoding)?),

@@ -20,7 +20,7 @@ use super::session::Session;
 use super::target::container_platform;
 use crate::cache::Store;
 use crate::gputest::{cause, one_line};
-use crate::model::recipe::{self, filter};
+use crate::model::recipe::filter;
 use crate::model::{LoadedRecipe, Platform, Selection};
 use crate::runner::{Sources, Target, View, on_fatal_signal, shared_folder};
 use crate::util::{Exit, report, text, without_secrets};
@@ -33,6 +33,8 @@ pub use results::{Attempt, EachReport, Outcome};
 
 pub struct Each {
     pub filters: Vec<String>,
+    /// The user's recipe to take across the versions.
+    pub recipe: Option<String>,
     pub selection: Selection,
     pub launch: Launch,
     pub order: Order,
@@ -125,8 +127,9 @@ impl Each {
     fn recipes(&self) -> Result<(Vec<LoadedRecipe>, Vec<String>)> {
         let platform = container_platform(&self.selection)?.unwrap_or_else(Platform::host);
         let source = self.selection.source;
-        let (offered, others): (Vec<_>, Vec<_>) =
-            filter::recipes(&self.filters)?.into_iter().partition(|LoadedRecipe { recipe, .. }| {
+        let (offered, others): (Vec<_>, Vec<_>) = filter::recipes_on(&self.filters, self.recipe.as_deref())?
+            .into_iter()
+            .partition(|LoadedRecipe { recipe, .. }| {
                 recipe.platforms_of(source.unwrap_or(recipe.default_source())).contains(&platform)
             });
         let others = others.into_iter().map(|recipe| recipe.name).collect_vec();
@@ -137,7 +140,8 @@ impl Each {
         for name in filter::Filter::parse(&self.filters)?.names {
             let message =
                 format!("{name} lacks that platform or source; leave it out, or see `cudaimg list {name}`");
-            ensure!(!others.contains(&recipe::load(&name)?.name), Exit::Usage(message));
+            let named = filter::recipes_on(&[name], self.recipe.as_deref())?;
+            ensure!(!others.contains(&named[0].name), Exit::Usage(message));
         }
         if !others.is_empty() {
             report::warn(format_args!("left out for lack of that platform or source: {}", others.join(", ")));

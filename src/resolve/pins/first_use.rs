@@ -59,7 +59,8 @@ pub(super) fn is_caused_by_offline(error: &anyhow::Error) -> bool {
 /// Returns all the pins of the requests, if any comes from the user's lock, which no other machine has.
 pub fn private_pins(locks: &Locks, requests: &[ImageRequest]) -> Option<Lock> {
     let needs = Need::all(requests);
-    needs.iter().any(|need| need.is_in(locks.user())).then(|| Need::excerpt(&needs, locks.merged()))
+    let is_private = !locks.extended.is_empty() || needs.iter().any(|need| need.is_in(locks.user()));
+    is_private.then(|| Need::excerpt(&needs, locks.merged()))
 }
 
 /// Warns of pins that come from the shipped lock instead of the recipe's own, since a later cudaimg may move them.
@@ -126,6 +127,9 @@ pub fn lock_command(locks: &Locks, request: &ImageRequest) -> String {
         if !recipe.with.contains(&word) {
             add("--with", word);
         }
+    }
+    if !request.added_packages.is_empty() {
+        add("--packages", request.added_packages.join(","));
     }
     let base = match &request.base {
         BaseRequest { name: BaseName::Custom, image: Some(image), .. } => image.to_string(),

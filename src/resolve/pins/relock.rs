@@ -10,7 +10,7 @@ use super::first_use::is_caused_by_offline;
 use super::need::{MissingPins, Need};
 use crate::model::{
     ImageRequest, LoadedRecipe, Lock, Locks, PinSet, Platform, STEP_PACKAGES, Selection, SourceKind, Table,
-    recipe, user_lock_path,
+    Version, recipe, user_lock_path,
 };
 use crate::net::Network;
 use crate::sources::{PackageNeed, Packages, Reason, has_own_runfiles, pin_own_runfiles};
@@ -73,27 +73,34 @@ impl Relock {
         Ok(Self { path, old, scope: Scope::Shipped, requests, merged, _claim: None })
     }
 
-    /// `will_write` keeps other processes from changing the user's lock meanwhile.
+    /// `across` is the recipe on other versions. `will_write` keeps other processes from changing the user's lock meanwhile.
     pub fn recipe(
         loaded: &LoadedRecipe,
+        across: Option<Vec<LoadedRecipe>>,
         selection: &Selection,
         mut locks: Locks,
         will_write: bool,
     ) -> Result<Self> {
         let claim = (will_write && locks.own.is_none()).then(|| locks.claim_user_lock()).transpose()?;
-        let selection =
-            &Selection { preferred_sources: locks.preferred_sources(loaded), ..selection.clone() };
+        let others = across.map_or_else(|| other_versions(loaded, &locks), Ok)?;
+        let recipes = std::iter::once(loaded).chain(&others).unique_by(|loaded| loaded.version.series());
+        let select =
+            |loaded| Selection { preferred_sources: locks.preferred_sources(loaded), ..selection.clone() };
+        let selections = recipes.map(|loaded| (loaded, select(loaded))).collect_vec();
         let merged = locks.merged().clone();
         let (scope, path, old) = match locks.own {
             Some(own) if own.is_beside_recipe => (Scope::BesideRecipe, own.path, own.lock),
             Some(own) => (Scope::GivenFile, own.path, own.lock),
             None => (Scope::User, user_lock_path()?, locks.user().clone()),
         };
-        let mut requests = ImageRequest::all(loaded, selection)?;
+        let mut requests = Vec::new();
+        for (loaded, selection) in &selections {
+            requests.extend(ImageRequest::all(loaded, selection)?);
+        }
         if scope == Scope::BesideRecipe && selection.from.is_empty() && loaded.recipe.platforms.is_empty() {
             // A platform that a colleague has added is kept up to date, not dropped.
             let tables = old.tables();
-            for platform in Platform::ALL {
+            for (platform, (loaded, selection)) in iproduct!(Platform::ALL, &selections) {
                 if tables
                     .iter()
                     .flat_map(|(_, sets)| sets.keys())
@@ -246,4 +253,22 @@ impl Relock {
         }
         Ok(())
     }
+}
+
+/// The recipe on the versions that its lock keeps. A lock of one version follows the recipe when that moves on.
+fn other_versions(loaded: &LoadedRecipe, locks: &Locks) -> Result<Vec<LoadedRecipe>> {
+    let Some(own) = locks.own.as_ref().filter(|own| own.is_beside_recipe) else { return Ok(Vec::new()) };
+    let (file, named) = recipe::split_version(&loaded.name);
+    let sets =
+        [&own.lock.runfiles, &own.lock.wheels, &own.lock.redist].into_iter().flat_map(|sets| sets.keys());
+    let pinned = sets.filter_map(|set| Some(set.split(' ').next()?.parse::<Version>().ok()?.series()));
+    let pinned = pinned.unique().collect_vec();
+    if pinned.len() < 2 && named.is_none() {
+        return Ok(Vec::new());
+    }
+    let own_version = recipe::load(file).ok().map(Ok);
+    own_version
+        .into_iter()
+        .chain(pinned.iter().map(|series| recipe::load(&format!("{file}@{series}"))))
+        .collect()
 }
