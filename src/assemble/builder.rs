@@ -11,6 +11,7 @@ use crate::cache::{Check, Store};
 use crate::model::{LayerForm, Sha256};
 use crate::net::{Network, RecordKind};
 use crate::oci::{self, Blobs, Layer, Visit};
+use crate::runner::StepOptions;
 
 /// The record kind of layers that exist only as unpacked trees.
 const TREE_LAYERS: &str = "tree-layers";
@@ -20,6 +21,7 @@ pub struct Builder<'a> {
     pub network: Network<'a>,
     pub check: Check,
     pub form: LayerForm,
+    pub steps: StepOptions,
     /// Any thread may call this with a finished layer and its name. A fully cached image calls nothing.
     pub on_layer: &'a (dyn Fn(&Layer, &str) + Sync),
 }

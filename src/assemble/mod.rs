@@ -28,6 +28,7 @@ use crate::cache::Check;
 use crate::model::Plan;
 use crate::net::{Missing, Network};
 use crate::oci::Layer;
+use crate::runner::StepOptions;
 use crate::sources::fetch_inputs;
 use crate::util::{report, text};
 pub use app::AppReport;
@@ -47,9 +48,10 @@ pub fn assemble(
     plans: &[Plan],
     network: Network,
     check: Check,
+    steps: StepOptions,
     on_layer: &(dyn Fn(&Layer, &str) + Sync),
 ) -> Result<BuiltImage> {
-    let builder = Builder { store: network.store, network, check, form: plans[0].form, on_layer };
+    let builder = Builder { store: network.store, network, check, form: plans[0].form, steps, on_layer };
     let mut missing = Missing::default();
     let Some(built) = missing.note(builder.build(plans))? else {
         // The build stopped at the first platform or base image that lacks a file, but the error lists all.

@@ -60,7 +60,7 @@ impl Store {
         let record_kinds = std::fs::read_dir(self.root.join("records")).into_iter().flatten().flatten();
         folders.extend(record_kinds.map(|kind| (kind.path(), &names::RECORD, Some(CacheFileKind::Records))));
         folders.extend(
-            [&names::SCRATCH, &names::DOWNLOAD]
+            [&names::SCRATCH, &names::DOWNLOAD, &names::LOG]
                 .map(|name| (self.temp_dir(), name, Some(CacheFileKind::Unfinished))),
         );
         let mut items = Vec::new();

@@ -13,6 +13,7 @@ pub static TREE: LazyLock<Regex> = LazyLock::new(|| anchored(r"[0-9a-f]{64}\.[0-
 pub static SCRATCH: LazyLock<Regex> = LazyLock::new(|| anchored(r"\.tmp([0-9a-f]{16})?[0-9A-Za-z]{6}"));
 /// A download that can be resumed, and the folder that pip or apt fetches it into.
 pub static DOWNLOAD: LazyLock<Regex> = LazyLock::new(|| anchored(r"[0-9a-f]{64}\.(part|clients)"));
+pub static LOG: LazyLock<Regex> = LazyLock::new(|| anchored(r"[0-9a-f]{64}\.log"));
 
 fn anchored(pattern: &str) -> Regex {
     Regex::new(&format!("^{pattern}$")).expect("the pattern is valid")

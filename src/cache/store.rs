@@ -71,6 +71,11 @@ impl Store {
         self.root.join("tmp")
     }
 
+    /// The place for the log of a failed step, until the cache is pruned.
+    pub fn log_path(&self, key: Sha256) -> PathBuf {
+        self.temp_dir().join(format!("{key}.log"))
+    }
+
     pub fn scratch(&self) -> Result<Scratch> {
         let _open = self.gate.read();
         self.writing(Scratch::new_in(&self.temp_dir(), &self.prefix))

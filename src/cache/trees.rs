@@ -20,6 +20,8 @@ use crate::util::{files, locked};
 /// The contents file is written last and removed first, so a tree that has one is complete.
 pub(super) const CONTENTS: &str = "contents.json";
 const FILES: &str = "files";
+/// The kind of the records that hold the seal of a tree that was found intact.
+const SEALS: &str = "seals";
 
 /// The trees whose stamps this command has checked or made.
 static CHECKED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
@@ -71,14 +73,19 @@ impl Store {
         Some(tree)
     }
 
-    /// Reads every file of a tree, if there is one. A damaged tree is unpacked again at its next use.
-    pub fn discard_damaged_tree(&self, diff_id: Sha256) -> Result<()> {
-        match self.tree(diff_id) {
-            Some(tree) if !tree.is_intact().unwrap_or(false) => {
-                self.writing(fs_err::remove_file(self.tree_folder(diff_id).join(CONTENTS)))
+    /// Like `tree`, but reads every file if any has been written to since the last such check, even with its
+    /// time put back. A damaged tree is unpacked again at its next use.
+    pub fn intact_tree(&self, diff_id: Sha256) -> Result<Option<StoredTree>> {
+        let Some(tree) = self.tree(diff_id) else { return Ok(None) };
+        let seal = tree.seal().ok();
+        if seal.is_none() || self.record(SEALS, diff_id) != seal {
+            if !tree.is_intact().unwrap_or(false) {
+                self.writing(fs_err::remove_file(self.tree_folder(diff_id).join(CONTENTS)))?;
+                return Ok(None);
             }
-            _ => Ok(()),
+            self.put_record(SEALS, diff_id, &seal)?;
         }
+        Ok(Some(tree))
     }
 
     pub fn new_tree(&self) -> Result<NewTree> {
@@ -96,9 +103,11 @@ impl Store {
         diff_id: Sha256,
         contents: &TreeContents,
     ) -> Result<()> {
-        let _open = self.gate.read();
         let (unpacked, folder) = (scratch.join("tree"), self.tree_folder(diff_id));
-        let stamp = Some(StoredTree { files: unpacked.join(FILES), contents: contents.clone() }.stamp()?);
+        let new = StoredTree { files: unpacked.join(FILES), contents: contents.clone() };
+        self.put_record(SEALS, diff_id, &new.seal()?)?;
+        let _open = self.gate.read();
+        let stamp = Some(new.stamp()?);
         let contents = serde_json::to_vec(&TreeContents { stamp, ..contents.clone() })?;
         self.writing(fs_err::write(unpacked.join(CONTENTS), contents))?;
         self.writing(fs_err::create_dir_all(self.tree_dir()))?;
@@ -151,6 +160,17 @@ impl StoredTree {
             found.insert(path, (file.mode(), (!file.is_dir()).then(|| (file.len(), file.mtime()))));
         }
         Sha256::of_json(&(found, &self.contents.deletions))
+    }
+
+    /// Hashes the times at which the inodes last changed, which no program can set.
+    fn seal(&self) -> Result<Sha256> {
+        let mut changes = Vec::new();
+        for entry in walkdir::WalkDir::new(&self.files).min_depth(1) {
+            let file = entry.and_then(|entry| entry.metadata()).map_err(io::Error::from)?;
+            changes.push((file.ino(), file.ctime(), file.ctime_nsec()));
+        }
+        changes.sort_unstable();
+        Sha256::of_json(&changes)
     }
 
     /// Checks and stamps a tree of cudaimg 0.1.0, which wrote no stamps.

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::globals::Globals;
+use super::globals::{Globals, StepRunnerOption};
 use super::selection::SelectionOptions;
 use super::summary;
 use super::terminal::{print, print_json};
@@ -34,11 +34,13 @@ pub struct Args {
     #[arg(long, value_name = "IMAGE")]
     cache_from: Option<String>,
     #[command(flatten)]
+    _runner: StepRunnerOption,
+    #[command(flatten)]
     selection: SelectionOptions,
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<()> {
-    let Args { recipes, tags, output, load, push, no_attestations, cache_from, selection } = args;
+    let Args { recipes, tags, output, load, push, no_attestations, cache_from, selection, .. } = args;
     let (selection, several) = (selection.into(), recipes.len() > 1);
     let destinations = Destinations { tags, output, load, push, attest: !no_attestations };
     let mut build = Build::start(&globals.config(), destinations, cache_from, several)?;

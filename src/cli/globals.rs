@@ -1,12 +1,22 @@
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::parser::ValueSource;
-use clap::{ArgMatches, Command};
+use clap::{ArgMatches, Command, ValueEnum};
 
 use crate::net::registry;
 use crate::ops::{Config, Session};
+use crate::runner::{RunnerKind, StepOptions};
 use crate::util::Address;
+
+/// `--runner` for the commands that run only a build's steps. `Globals` reads the value.
+#[derive(clap::Args)]
+pub struct StepRunnerOption {
+    /// What runs the build's steps and packages' scripts [default: $CUDAIMG_RUNNER, or the sandbox, or an engine]
+    #[arg(long, ignore_case = true, value_parser = ["sandbox", "engine"])]
+    runner: Option<String>,
+}
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -29,6 +39,12 @@ pub struct Globals {
     /// How many cores to use [default: all]
     #[arg(short, long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub jobs: Option<u16>,
+    /// Open a shell where a build's step fails [default: ask on a terminal]
+    #[arg(long, global = true)]
+    pub shell_on_failure: bool,
+    /// The command's `--runner`, or else its variable.
+    #[arg(skip)]
+    runner: Option<RunnerKind>,
     /// Print the result as JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -48,11 +64,15 @@ impl Globals {
         gather(&matches, "mirror", &mut self.mirror);
         gather(&matches, "registry_ca", &mut self.registry.registry_ca);
         gather(&matches, "plain_http", &mut self.registry.plain_http);
+        let chosen = matches.subcommand().and_then(|(_, own)| own.try_get_raw("runner").ok()??.next());
+        let names = chosen.map(OsString::from).into_iter().chain(std::env::var_os("CUDAIMG_RUNNER"));
+        self.runner = names.filter_map(|name| RunnerKind::from_str(name.to_str()?, true).ok()).next();
     }
 
     pub fn config(&self) -> Config {
         let Self { cache_dir, lock, locked, offline, mirror: mirrors, registry, .. } = self.clone();
-        Config { cache_dir, lock, locked, offline, mirrors, registry }
+        let steps = StepOptions { runner: self.runner, shell_on_failure: self.shell_on_failure };
+        Config { cache_dir, lock, locked, offline, mirrors, registry, steps }
     }
 
     pub fn session(&self) -> Result<Session> {

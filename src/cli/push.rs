@@ -1,6 +1,6 @@
 use anyhow::Result;
 
-use super::globals::Globals;
+use super::globals::{Globals, StepRunnerOption};
 use super::selection::SelectionOptions;
 use super::terminal::{print, print_json};
 use crate::ops::push::{Pushed, push};
@@ -21,11 +21,13 @@ pub struct Args {
     #[arg(long, value_name = "IMAGE")]
     cache_from: Option<String>,
     #[command(flatten)]
+    _runner: StepRunnerOption,
+    #[command(flatten)]
     selection: SelectionOptions,
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<()> {
-    let Args { name, references, no_attestations, cache_from, selection } = args;
+    let Args { name, references, no_attestations, cache_from, selection, .. } = args;
     let (mut session, selection) = (globals.session()?, selection.into());
     let pushed = push(&mut session, &name, &selection, &references, cache_from.as_deref(), !no_attestations)?;
     summarize(&pushed);

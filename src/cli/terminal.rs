@@ -8,8 +8,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::util::{Reporter, locked, text, without_secrets};
+
+/// A script on a terminal goes on when nobody answers.
+const TIME_TO_ANSWER: Timespec = Timespec { tv_sec: 60, tv_nsec: 0 };
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
@@ -37,8 +41,10 @@ impl Reporter for Stderr {
             self.note(&format_args!("{task}{}", size.unwrap_or_default()));
         }
         let template = match total {
-            Some(_) => "{msg:44!} {wide_bar} {decimal_bytes:>10} {decimal_bytes_per_sec:>12} {eta:>4} left",
-            None => "{msg:44!} {decimal_bytes:>10} {decimal_bytes_per_sec:>12}",
+            Some(_) => {
+                "{prefix:44!} {wide_bar} {decimal_bytes:>10} {decimal_bytes_per_sec:>12} {eta:>4} left"
+            }
+            None => "{prefix:44!} {decimal_bytes:>10} {decimal_bytes_per_sec:>12}",
         };
         add_bar(total.map_or_else(ProgressBar::no_length, ProgressBar::new), template, task)
     }
@@ -48,9 +54,29 @@ impl Reporter for Stderr {
             self.note(&task);
             return ProgressBar::hidden();
         }
-        let bar = add_bar(ProgressBar::new_spinner(), "{msg:44!} {spinner} {elapsed}", task);
+        let bar = add_bar(ProgressBar::new_spinner(), "{prefix:44!} {spinner} {elapsed} {wide_msg}", task);
         bar.enable_steady_tick(Duration::from_millis(100));
         bar
+    }
+
+    fn can_ask(&self) -> bool {
+        let is_in_front = rustix::termios::tcgetpgrp(io::stdin()) == Ok(rustix::process::getpgrp());
+        is_in_front
+            && io::stdout().is_terminal()
+            && io::stderr().is_terminal()
+            && std::env::var_os("CI").is_none()
+    }
+
+    fn ask(&self, question: &str) -> bool {
+        BARS.suspend(|| {
+            let (stdin, mut answer) = (io::stdin(), String::new());
+            let _ = write!(io::stderr(), "{question} [y/N] ");
+            match poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&TIME_TO_ANSWER)) {
+                Ok(1) => drop(stdin.read_line(&mut answer)),
+                _ => drop(writeln!(io::stderr())),
+            }
+            answer.trim_start().starts_with(['y', 'Y'])
+        })
     }
 
     fn width(&self) -> Option<usize> {
@@ -62,7 +88,7 @@ impl Reporter for Stderr {
 
 fn add_bar(bar: ProgressBar, template: &str, task: String) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the templates are valid");
-    BARS.add(bar).with_style(style).with_message(task).with_finish(ProgressFinish::AndClear)
+    BARS.add(bar).with_style(style).with_prefix(task).with_finish(ProgressFinish::AndClear)
 }
 
 /// Prints a result on stdout. A closed pipe, as with `head`, is no error.

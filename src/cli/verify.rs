@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::globals::Globals;
+use super::globals::{Globals, StepRunnerOption};
 use super::selection::SelectionOptions;
 use super::terminal::{print, print_json};
 use crate::audit::Verdict;
@@ -23,6 +23,8 @@ pub struct Args {
     /// Hold the image to this recipe and the selection [default: a shipped recipe]
     #[arg(long)]
     recipe: Option<String>,
+    #[command(flatten)]
+    _runner: StepRunnerOption,
     #[command(flatten)]
     selection: SelectionOptions,
 }

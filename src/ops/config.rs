@@ -5,6 +5,7 @@ use anyhow::{Context, Result};
 use crate::cache::Store;
 use crate::model::{LoadedRecipe, Lock, Locks, recipe};
 use crate::net::registry;
+use crate::runner::StepOptions;
 use crate::util::Address;
 
 /// The settings of every operation: the cache, the lock and network access.
@@ -16,6 +17,7 @@ pub struct Config {
     pub offline: bool,
     pub mirrors: Vec<Address>,
     pub registry: registry::Options,
+    pub steps: StepOptions,
 }
 
 impl Config {

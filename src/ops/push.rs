@@ -77,7 +77,7 @@ pub(super) fn build_and_push(
     let push = session.registry.start_push(&parse(names)?, &session.store)?;
     let cache = Arc::new(session.cache.clone());
     let on_layer = |layer: &Layer, name: &str| push.add(cache.clone(), oci::titled(layer.descriptor(), name));
-    let built = assemble(plans, session.network(), Check::Hash, &on_layer)?;
+    let built = assemble(plans, session.network(), Check::Hash, session.config.steps, &on_layer)?;
     let pushed = finish(session, push, &built.image, attest)?;
     Ok((built, pushed))
 }

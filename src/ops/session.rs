@@ -43,7 +43,7 @@ impl Session {
     }
 
     pub fn assemble(&self, plans: &[Plan], check: Check) -> Result<BuiltImage> {
-        assemble(plans, self.network(), check, &|_, _| {})
+        assemble(plans, self.network(), check, self.config.steps, &|_, _| {})
     }
 
     pub fn network(&self) -> Network<'_> {

@@ -26,6 +26,13 @@ pub enum RunnerKind {
     Apptainer,
 }
 
+/// The user's choices for the programs that a build runs.
+#[derive(Clone, Copy, Default)]
+pub struct StepOptions {
+    pub runner: Option<RunnerKind>,
+    pub shell_on_failure: bool,
+}
+
 pub struct ChosenRunner {
     pub runner: Box<dyn Runner>,
     pub fallback: Option<Fallback>,
@@ -52,6 +59,19 @@ impl ChosenRunner {
             Some(RunnerKind::Apptainer) => apptainer(store()?).map_err(not_tried)?,
         };
         Ok(Self { runner, fallback: None })
+    }
+
+    /// Prefers the sandbox, which loads no image into an engine. Apptainer's root is read-only, so it runs no step.
+    pub fn for_steps(requested: Option<RunnerKind>, store: &Arc<Store>) -> Result<Box<dyn Runner>> {
+        if let Some(RunnerKind::Engine | RunnerKind::Sandbox) = requested {
+            return Ok(Self::open(requested, &|| Ok(store.clone()))?.runner);
+        }
+        sandbox(store.clone()).or_else(|no_sandbox| match Engine::connect() {
+            Ok(engine) => Ok(Box::new(engine) as _),
+            Err(NoEngine(no_engine)) => anyhow::bail!(Exit::NotTried(format!(
+                "neither the sandbox nor an engine works here.\n- {no_sandbox:#}.\n- {no_engine}"
+            ))),
+        })
     }
 
     fn first_that_works(store: OpenStore) -> Result<Self> {

@@ -9,6 +9,8 @@ use anyhow::Result;
 
 use super::job::port::Port;
 use super::job::{AttachMethod, Job, LoadedImage};
+use super::step::{EndedStep, StepJob};
+use crate::cache::Store;
 use crate::model::Platform;
 use crate::oci::Image;
 
@@ -43,6 +45,9 @@ pub trait Runner: Display + Sync {
 
     /// Runs a job as the caller with an empty stdin, and returns its exit status. Stdout and stderr go to `log`.
     fn run_logged(&self, job: &Job, log: &mut (dyn Write + Send)) -> Result<i64>;
+
+    /// Runs a build's step for as long as it takes. Stdout and stderr go to `log`.
+    fn run_step(&self, step: &StepJob, store: &Store, log: &mut dyn Write) -> Result<Box<dyn EndedStep>>;
 
     /// Whether the runner keeps an image of this name outside the cache.
     fn keeps(&self, _name: &str) -> bool {

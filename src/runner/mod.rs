@@ -10,15 +10,17 @@ mod interactive;
 mod interface;
 mod job;
 mod sandbox;
+pub mod step;
 mod target;
 mod view;
 
-pub use choice::{ChosenRunner, RunnerKind};
+pub use choice::{ChosenRunner, RunnerKind, StepOptions};
 pub use cuda::blocked::BlockedLibraries;
 pub use cuda::mps::Mps;
 pub use engine::Engine;
 pub use host::display::Display;
 pub use host::signals::{Signalled, Tracked, on_fatal_signal};
+pub use host::site::{SITE_FOLDER, SiteSettings};
 pub use interactive::InteractiveRun;
 pub use interactive::working_folder::{ROOT_MARKER, shared_folder};
 pub use interface::{Collect, RunError, Runner};

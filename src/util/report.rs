@@ -11,8 +11,12 @@ pub trait Reporter: Sync {
     fn warn(&self, message: &dyn Display);
     /// A task that counts bytes.
     fn progress(&self, task: String, total: Option<u64>) -> ProgressBar;
-    /// A task whose length is not known.
+    /// A task whose length is not known. The bar's message shows after the task.
     fn busy(&self, task: String) -> ProgressBar;
+    /// Whether a person is there to answer.
+    fn can_ask(&self) -> bool;
+    /// Asks a question, whose answer is no unless the person says yes.
+    fn ask(&self, question: &str) -> bool;
     /// The width of the output in characters, if it is limited.
     fn width(&self) -> Option<usize>;
 }
@@ -39,6 +43,14 @@ pub fn progress(verb: &str, name: &str, total: Option<u64>) -> ProgressBar {
 
 pub fn busy(task: String) -> ProgressBar {
     REPORTER.get().map_or_else(ProgressBar::hidden, |reporter| reporter.busy(task))
+}
+
+pub fn can_ask() -> bool {
+    REPORTER.get().is_some_and(|reporter| reporter.can_ask())
+}
+
+pub fn ask(question: &str) -> bool {
+    REPORTER.get().is_some_and(|reporter| reporter.ask(question))
 }
 
 pub fn width() -> Option<usize> {

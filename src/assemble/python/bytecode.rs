@@ -3,12 +3,11 @@
 use anyhow::{Context, Result, ensure};
 
 use crate::assemble::builder::{Builder, BuiltLayer};
-use crate::assemble::executor::{Executor, Step};
+use crate::assemble::executor::{Capture, Executor, Step};
 use crate::assemble::role::LayerRole;
 use crate::assemble::stack::Stack;
 use crate::model::{Plan, Python};
 use crate::oci::{Encoding, Entry, Kind, Layer, LayerWriter};
-use crate::util::report;
 
 const SCRIPT: &str = include_str!("compile.py");
 const OUTPUT: &str = "/tmp/bytecode";
@@ -20,18 +19,21 @@ pub fn layer(builder: &Builder, plan: &Plan, python: &Python, stack: &Stack) -> 
         [&python.interpreter(), "-S", "-B", "-Xutf8", "-c", SCRIPT, OUTPUT, &folders[0], &folders[1]];
     let is_system = |role: &LayerRole| matches!(role, LayerRole::BaseImage | LayerRole::Packages(..));
     let step = Step {
+        name: "the bytecode compiler".to_owned(),
         platform: plan.platform,
         root: stack.layers_of(is_system).collect(),
         inputs: stack.layers_of(|role| matches!(role, LayerRole::Wheels(_))).filter(has_sources).collect(),
         command: command.map(str::to_owned).into(),
         env: [("PYTHONHASHSEED".to_owned(), "0".to_owned())].into(),
-        capture: OUTPUT,
+        folder: "/",
+        capture: Capture::Folder(OUTPUT),
+        network: false,
+        kept: None,
     };
     let (key, name) = (Encoding::of(plan).key(&step.cache_key()?)?, LayerRole::Bytecode.name());
     if let Some(built) = builder.cached_layer(key, &name) {
         return Ok(built);
     }
-    let _busy = report::busy("compiling bytecode".into());
     let mut writer = LayerWriter::new(builder.store, Encoding::of(plan), &stack.tree)?;
     let mut add = |entry: Entry| {
         // The writer gives folders the modes that they have in the lower layers.

@@ -33,7 +33,6 @@ def compile_batch(start: int) -> int:
 
 
 output, *folders = sys.argv[1:]
-os.makedirs(output)
 walks = (os.walk(folder, onerror=fail) for folder in folders if os.path.isdir(folder))
 paths = (os.path.join(parent, name) for walk in walks for parent, _, names in walk for name in names)
 sources = sorted(

@@ -49,7 +49,7 @@ pub fn visit(store: &Store, layer: &Layer, visit: Visit) -> Result<()> {
     let read = match only_tree(store, layer) {
         Some(tree) => layer.nodes.iter().try_for_each(|(path, Node { meta, .. })| {
             let open = || fs_err::File::open(tree.files.join(path.as_path()));
-            let mut file = matches!(meta.kind, Kind::File { .. }).then(open).transpose()?;
+            let mut file = (meta.size() > 0).then(open).transpose()?;
             let body = file.as_mut().map_or(Body::Empty, |file| Body::Plain(file));
             visit(Entry { path: path.clone(), meta: meta.clone(), body })
         }),

@@ -132,6 +132,13 @@ pub enum Whiteout {
 }
 
 impl Whiteout {
+    /// The path of the entry that deletes `path`.
+    pub fn deleting(path: &ImagePath) -> ImagePath {
+        let mut whiteout = path.parent();
+        whiteout.push(&[WHITEOUT, path.name()].concat());
+        whiteout
+    }
+
     pub fn of(path: &ImagePath) -> Option<Self> {
         let (name, mut hidden) = (path.name().strip_prefix(WHITEOUT)?, path.parent());
         if path.name() == OPAQUE {

@@ -1,6 +1,6 @@
 //! Unpacks layers into a folder, and keeps every entry inside it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::Permissions;
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{AtFlags, CWD, Timestamps};
 
 use super::tree::{Tree, Whiteout};
 use crate::cache::{self, Checksums, Store, StoredTree, TreeContents};
@@ -23,6 +24,8 @@ pub struct Unpacker {
     tree: Tree,
     checksums: Checksums,
     deletions: BTreeSet<ImagePath>,
+    /// Folders and links get their times last, since each new entry changes its folder's.
+    times: BTreeMap<ImagePath, SystemTime>,
     buffer: Vec<u8>,
 }
 
@@ -48,8 +51,8 @@ pub(super) fn explain_full_disk(store: &Store, error: anyhow::Error) -> anyhow::
 impl Unpacker {
     /// `root` is an empty folder.
     pub fn new(root: PathBuf) -> Self {
-        let (tree, checksums, deletions) = Default::default();
-        Self { root, tree, checksums, deletions, buffer: vec![0; 256 << 10] }
+        let (tree, checksums, deletions, times) = Default::default();
+        Self { root, tree, checksums, deletions, times, buffer: vec![0; 256 << 10] }
     }
 
     /// Device nodes, pipes, owners and the setuid and setgid bits are left out.
@@ -88,6 +91,11 @@ impl Unpacker {
     }
 
     pub fn finish(self) -> Result<TreeContents> {
+        for (path, time) in self.times.iter().filter(|(path, _)| self.tree.get(path).is_some()) {
+            let time = time.duration_since(SystemTime::UNIX_EPOCH)?.try_into()?;
+            let times = Timestamps { last_access: time, last_modification: time };
+            rustix::fs::utimensat(CWD, self.disk_path(path), &times, AtFlags::SYMLINK_NOFOLLOW)?;
+        }
         let checksum = |path| self.checksums.get(path).copied().unwrap_or(0);
         let checksums: Checksums = self.tree.iter().map(|(path, _)| (path.clone(), checksum(path))).collect();
         Ok(TreeContents {
@@ -152,6 +160,9 @@ impl Unpacker {
                 checksum.finalize()
             }
         };
+        if matches!(meta.kind, Kind::Dir | Kind::Symlink(_)) {
+            self.times.insert(path.clone(), time);
+        }
         self.checksums.insert(path, checksum);
         Ok(checksum)
     }

@@ -51,12 +51,7 @@ impl<'a> LayerWriter<'a> {
         let Entry { path, mut meta, body } = entry;
         // A folder entry would replace a lower link, such as `/lib` on a merged `/usr`.
         let path = if meta.kind == Kind::Dir { self.resolve(&path)? } else { self.real_path(&path)? };
-        if path.is_root() || self.holds(&path) {
-            return Ok(());
-        }
-        let is_stub = driver_guard::is_stub_soname(&path, &meta.kind);
-        if driver_guard::driver_part(&path).is_some() && !is_stub {
-            self.left_out.push(path);
+        if path.is_root() || self.holds(&path) || self.leaves_out(&path, &meta) {
             return Ok(());
         }
         ensure!(
@@ -77,6 +72,29 @@ impl<'a> LayerWriter<'a> {
             Kind::Dir => meta = self.folder_meta(&path, meta)?,
             _ => {}
         }
+        self.write_with_parents(path, meta, body)
+    }
+
+    /// Adds one of a step's changes as it is: a whiteout, a folder's own attributes, or one kind of entry in
+    /// place of another. The path is a real one. Driver parts are left out.
+    pub fn add_change(&mut self, Entry { path, meta, body }: Entry) -> Result<()> {
+        if self.holds(&path) || !tree::is_whiteout(&path) && self.leaves_out(&path, &meta) {
+            return Ok(());
+        }
+        if let Kind::Hardlink(first) = &meta.kind {
+            ensure!(self.holds(first), "the hard link /{path} names /{first}, which does not come before it");
+        }
+        self.write_with_parents(path, meta, body)
+    }
+
+    fn leaves_out(&mut self, path: &ImagePath, meta: &Meta) -> bool {
+        let is_driver =
+            driver_guard::driver_part(path).is_some() && !driver_guard::is_stub_soname(path, &meta.kind);
+        self.left_out.extend(is_driver.then(|| path.clone()));
+        is_driver
+    }
+
+    fn write_with_parents(&mut self, path: ImagePath, meta: Meta, body: Body) -> Result<()> {
         let has_parent = self.own.get(&path.parent()).is_some_and(|parent| parent.meta.kind == Kind::Dir);
         for parent in path.parent().prefixes().take_while(|_| !has_parent) {
             let meta = self.folder_meta(&parent, Meta::dir())?;

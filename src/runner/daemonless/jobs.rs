@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use crossbeam_channel::RecvTimeoutError;
 
 use super::process::{CannotExecute, Launcher, Process, Streams};
-use super::spec::Spec;
+use super::spec::{Bind, Spec};
 use super::{images, ports, prepare};
 use crate::cache::Store;
 use crate::model::Platform;
@@ -21,9 +21,11 @@ use crate::runner::engine::Engine;
 use crate::runner::host::caller::Caller;
 use crate::runner::host::console::{Console, RawMode};
 use crate::runner::interface::{Collect, Finished, RunError, Runner};
+use crate::runner::job::files::Files;
 use crate::runner::job::output::Output;
 use crate::runner::job::port::Port;
 use crate::runner::job::{AttachMethod, Job, LoadedImage};
+use crate::runner::step::{EndedStep, PROCESSOR_FILES, StepJob, processors};
 use crate::util::report;
 
 /// The runner keeps the cache open, so that no tree is pruned under a job.
@@ -101,6 +103,24 @@ impl<L: Launcher> Runner for Daemonless<L> {
         process.take_signals();
         let _raw = (console.terminal && process.detached).then(RawMode::enter).transpose()?;
         Ok(process.wait()?)
+    }
+
+    fn run_step(&self, step: &StepJob, store: &Store, log: &mut dyn Write) -> Result<Box<dyn EndedStep>> {
+        let (scratch, mut job, mut files) = (store.scratch()?, step.job.clone(), Files::default());
+        PROCESSOR_FILES.into_iter().try_for_each(|path| files.add(path, processors(), false))?;
+        files.add("/etc/hostname", format!("{}\n", job.hostname.as_deref().unwrap_or_default()), false)?;
+        job.archives.push(files.tar()?);
+        let mut spec = prepare::spec_of(job, images::trees(store, step.job.image)?, store, &scratch)?;
+        // The kept folder lies in the cache, which a job's own mounts could only read.
+        if let Some((source, target)) = step.kept {
+            let source = Some(fs_err::canonicalize(source)?);
+            spec.mounts.push(Bind { source, target: target.into(), read_only: false });
+        }
+        self.launcher.run_step(
+            &Spec { fake_root: Some(step.owners.clone()), is_step: true, ..spec },
+            scratch,
+            log,
+        )
     }
 
     fn run_logged(&self, job: &Job, log: &mut (dyn Write + Send)) -> Result<i64> {

@@ -47,7 +47,7 @@ pub fn spec_of(mut job: Job, layers: Vec<StoredTree>, store: &Store, scratch: &P
 
     let scratch = fs_err::canonicalize(scratch)?;
     let (own_network, own_ipc) = own_namespaces(job.network.as_deref(), job.ipc.as_deref())?;
-    let names = name_service(own_network)?.tar()?;
+    let names = name_service(own_network, job.hostname.as_deref())?.tar()?;
     let mut archives = Vec::new();
     for (index, archive) in std::iter::once(&names).chain(&job.archives).enumerate() {
         let path = scratch.join(format!("{index}.tar"));
@@ -92,18 +92,25 @@ pub fn own_namespaces(network: Option<&str>, ipc: Option<&str>) -> Result<(bool,
 }
 
 /// Copies this machine's `hosts` and `resolv.conf`. With no network, the host name resolves to loopback.
-fn name_service(own_network: bool) -> Result<Files> {
+fn name_service(own_network: bool, hostname: Option<&str>) -> Result<Files> {
     let read = |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
     let mut hosts = match own_network {
-        true => format!("127.0.0.1 localhost\n::1 localhost\n127.0.0.1 {}\n", machine_name()),
+        true => "127.0.0.1 localhost\n::1 localhost\n".to_owned(),
         false => read("/etc/hosts"),
     };
-    for (name, address) in missing_hosts(&hosts) {
+    if let Some(name) = hostname.map(String::from).or(own_network.then(machine_name)) {
+        hosts += &format!("\n127.0.0.1 {name}\n");
+    }
+    for (name, address) in missing_hosts(&hosts).into_iter().filter(|_| !own_network) {
         hosts += &format!("\n{address} {name}\n");
     }
     let mut files = Files::default();
     files.add("/etc/hosts", hosts, false)?;
-    files.add("/etc/resolv.conf", read("/etc/resolv.conf"), false)?;
+    files.add(
+        "/etc/resolv.conf",
+        if own_network { String::new() } else { read("/etc/resolv.conf") },
+        false,
+    )?;
     Ok(files)
 }
 

@@ -12,8 +12,9 @@ use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 use serde::{Deserialize, Serialize};
 
 use super::spec::Spec;
-use crate::cache;
+use crate::cache::{self, Scratch};
 use crate::runner::host::signals::{Signalled, Tracked};
+use crate::runner::step::EndedStep;
 use crate::util::locked;
 
 /// Starts jobs. `Display` gives the launcher's name.
@@ -23,6 +24,10 @@ pub trait Launcher: Display + Sync {
     /// The launcher's exit status when it cannot start a job, if `start` gives no error for that.
     fn failure_status(&self) -> Option<i64> {
         None
+    }
+
+    fn run_step(&self, _spec: &Spec, _scratch: Scratch, _log: &mut dyn Write) -> Result<Box<dyn EndedStep>> {
+        anyhow::bail!("{self} runs no steps")
     }
 
     /// Writes a tar archive of a path in a job that has ended.

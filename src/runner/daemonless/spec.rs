@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::cache::StoredTree;
+use crate::runner::step::Owners;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Spec {
@@ -33,6 +34,10 @@ pub struct Spec {
     pub shm_size: Option<u64>,
     pub hostname: Option<String>,
     pub terminal: bool,
+    /// With this, the job's one user is root, and the sandbox imitates the others.
+    pub fake_root: Option<Owners>,
+    /// A step sees no `/sys` and no umask of this machine, and its sandbox waits for requests.
+    pub is_step: bool,
     /// The path is copied out if the command succeeds.
     pub collect: Option<PathBuf>,
 }

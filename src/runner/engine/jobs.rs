@@ -15,6 +15,7 @@ use super::attach::Gpus;
 use super::container::{Container, Running};
 use super::request::{host_config, request_for};
 use super::{Engine, terminal};
+use crate::cache::Store;
 use crate::model::Platform;
 use crate::oci::Image;
 use crate::runner::host::caller::Caller;
@@ -25,6 +26,7 @@ use crate::runner::interface::{Collect, Finished, RunError, Runner};
 use crate::runner::job::files::Files;
 use crate::runner::job::port::Port;
 use crate::runner::job::{AttachMethod, Job, LoadedImage};
+use crate::runner::step::{EndedStep, StepJob};
 
 const STATUS_PREFIX: &str = "\ncudaimg: the script ended with ";
 /// Bounds the life of a container whose `cudaimg` was killed.
@@ -83,6 +85,10 @@ impl Runner for Engine {
         self.start_as_caller(job, Console::NONE)?.0.log(log)
     }
 
+    fn run_step(&self, step: &StepJob, store: &Store, log: &mut dyn Write) -> Result<Box<dyn EndedStep>> {
+        Ok(Box::new(self.start_step(step, store, log)?))
+    }
+
     fn keeps(&self, name: &str) -> bool {
         !matches!(self.inspect(name), Ok(None))
     }
@@ -132,7 +138,9 @@ impl Engine {
                 vec![(request.hostname.get_or_insert_with(machine_name).clone(), Ipv4Addr::LOCALHOST.into())]
             }
             Some("host") if self.info.local => {
-                missing_hosts(&std::fs::read_to_string("/etc/hosts").unwrap_or_default())
+                let own = job.hostname.iter().map(|name| (name.clone(), Ipv4Addr::LOCALHOST.into()));
+                let missing = missing_hosts(&std::fs::read_to_string("/etc/hosts").unwrap_or_default());
+                missing.into_iter().chain(own).collect()
             }
             _ => return,
         };
@@ -140,7 +148,7 @@ impl Engine {
             Some(hosts.iter().map(|(name, address)| format!("{name}:{address}")).collect());
     }
 
-    fn start_job(
+    pub(super) fn start_job(
         &self,
         job: &Job,
         adjust: &dyn Fn(&mut ContainerCreateBody),

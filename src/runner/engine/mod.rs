@@ -10,6 +10,7 @@ mod info;
 mod jobs;
 mod layer_reuse;
 mod request;
+mod step;
 mod terminal;
 
 pub use client::Engine;

@@ -61,7 +61,7 @@ impl Running {
 }
 
 /// Copies stdin to the container, and then closes the container's.
-fn copy_stdin(engine: &Engine, mut input: Pin<Box<dyn AsyncWrite + Send>>) -> io::Result<()> {
+pub fn copy_stdin(engine: &Engine, mut input: Pin<Box<dyn AsyncWrite + Send>>) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     while let Ok(count @ 1..) = io::stdin().read(&mut buffer) {
         engine.runtime.block_on(input.write_all(&buffer[..count]))?;

@@ -3,9 +3,10 @@
 use std::io::{self, IsTerminal};
 
 use rustix::termios::{self, OptionalActions, Termios};
+use serde::{Deserialize, Serialize};
 
 /// Records whether a job can take over this process's stdin and terminal.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Console {
     pub stdin: bool,
     pub terminal: bool,

@@ -1,13 +1,17 @@
 //! cudaimg and its sandbox exchange lines of JSON over a socket.
 
-use std::io::{BufRead, BufReader, Write};
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::model::ImagePath;
 use crate::runner::daemonless::CannotExecute;
+use crate::runner::host::console::Console;
 
 /// cudaimg runs as the helper under this name. The only argument is the socket's descriptor.
 pub const HELPER: &str = "cudaimg-sandbox";
@@ -16,11 +20,36 @@ pub const COLLECTED: &str = "collected.tar";
 
 pub struct Channel(BufReader<UnixStream>);
 
+/// What cudaimg asks of a step's sandbox.
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// With no console, all output goes to the sandbox's stderr. The answer is the exit status.
+    Run {
+        command: Vec<String>,
+        env: BTreeMap<String, String>,
+        console: Option<Console>,
+    },
+    List {
+        top: ImagePath,
+        skipped: Vec<ImagePath>,
+    },
+    /// The file's bytes follow the answer.
+    Read(ImagePath),
+}
+
+pub type Answer<T> = Result<T, String>;
+
 #[derive(Serialize, Deserialize)]
 enum Reply {
     Done,
     Failed(String),
     CannotExecute(CannotExecute),
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket().as_fd()
+    }
 }
 
 impl Channel {
@@ -36,6 +65,18 @@ impl Channel {
         let mut line = String::new();
         ensure!(self.0.read_line(&mut line)? > 0, "the sandbox has ended without a word");
         Ok(serde_json::from_str(&line)?)
+    }
+
+    pub fn answer<T: DeserializeOwned>(&mut self) -> Result<T> {
+        self.receive::<Answer<T>>()?.map_err(|why| anyhow!(why))
+    }
+
+    pub fn bytes(&mut self) -> &mut impl Read {
+        &mut self.0
+    }
+
+    pub fn socket(&self) -> &UnixStream {
+        self.0.get_ref()
     }
 
     /// Reports a step's outcome to the launcher. Returns the step's value if the next step may run.

@@ -13,10 +13,12 @@ use itertools::Itertools;
 use rustix::process::{getegid, geteuid};
 
 use super::channel::{COLLECTED, Channel, HELPER};
+use super::step::SandboxStep;
 use super::syscalls;
-use crate::cache::Store;
+use crate::cache::{Scratch, Store};
 use crate::runner::daemonless::{Launcher, Process, Spec, Streams};
 use crate::runner::host::signals::Tracked;
+use crate::runner::step::EndedStep;
 
 /// Each kernel setting is listed with the value that forbids a sandbox, and a value that allows one.
 const SETTINGS: [(&str, &str, &str); 3] = [
@@ -39,19 +41,11 @@ impl Sandbox {
 
 impl Launcher for Sandbox {
     fn start(&self, spec: &Spec, streams: Streams) -> Result<Tracked<Process>> {
-        let (ours, theirs) = UnixStream::pair()?;
-        let mut helper = Command::new("/proc/self/exe");
-        helper.arg0(HELPER).arg(theirs.as_raw_fd().to_string());
-        syscalls::pass_descriptor(&mut helper, theirs.into());
-        let (process, mut channel) = (streams.spawn(helper, spec, true)?, Channel::new(ours));
-        let mut set_up = || {
-            channel.await_step()?;
-            map_users(&process, spec).context("cannot map this user into a user namespace")?;
-            channel.send(spec)?;
-            channel.await_step()
-        };
-        set_up().context("the sandbox does not start")?;
-        Ok(process)
+        Ok(start(spec, streams)?.0)
+    }
+
+    fn run_step(&self, spec: &Spec, scratch: Scratch, log: &mut dyn Write) -> Result<Box<dyn EndedStep>> {
+        Ok(Box::new(SandboxStep::run(|streams| start(spec, streams), spec, scratch, log)?))
     }
 
     fn collect(&self, spec: &Spec, _: &Path, into: &mut dyn Write) -> Result<()> {
@@ -64,6 +58,22 @@ impl fmt::Display for Sandbox {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("sandbox")
     }
+}
+
+fn start(spec: &Spec, streams: Streams) -> Result<(Tracked<Process>, Channel)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let mut helper = Command::new("/proc/self/exe");
+    helper.arg0(HELPER).arg(theirs.as_raw_fd().to_string());
+    syscalls::pass_descriptor(&mut helper, theirs.into());
+    let (process, mut channel) = (streams.spawn(helper, spec, true)?, Channel::new(ours));
+    let mut set_up = || {
+        channel.await_step()?;
+        map_users(&process, spec).context("cannot map this user into a user namespace")?;
+        channel.send(spec)?;
+        channel.await_step()
+    };
+    set_up().context("the sandbox does not start")?;
+    Ok((process, channel))
 }
 
 /// Maps only the caller's uid and gid, unless the caller is root and may map all users.

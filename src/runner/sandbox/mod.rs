@@ -8,11 +8,14 @@
 //! ```
 
 mod channel;
+mod fake_root;
 mod helper;
 mod init;
 mod launcher;
 mod pty;
+mod results;
 mod root;
+mod step;
 mod syscalls;
 
 pub use helper::serve_if_helper;

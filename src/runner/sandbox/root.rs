@@ -3,6 +3,7 @@
 use std::ffi::{CString, OsStr};
 use std::fs::Permissions;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -32,7 +33,8 @@ struct HostRoot(PathBuf);
 
 /// The root changes before anything is written or mounted in it, so that the kernel itself keeps
 /// the image's links inside. The machine's root has a random name until it is unmounted.
-pub fn enter(spec: &Spec) -> Result<()> {
+/// Returns the overlay's upper folder.
+pub fn enter(spec: &Spec) -> Result<OwnedFd> {
     mount::mount_change("/", MountPropagationFlags::REC | MountPropagationFlags::DOWNSTREAM)
         .context("cannot mount in the user namespace")?;
     let umask = rustix::process::umask(Mode::from_raw_mode(0o022));
@@ -41,6 +43,7 @@ pub fn enter(spec: &Spec) -> Result<()> {
     if !on_disk {
         mount_overlay(spec, &spec.scratch.join("memory"), true).context("cannot stack the image's layers")?;
     }
+    let changes = std::fs::File::open("../changes")?.into();
     let name = old_root(spec);
     rustix::process::pivot_root(".", name).context("cannot change the root")?;
     std::env::set_current_dir("/")?;
@@ -51,7 +54,9 @@ pub fn enter(spec: &Spec) -> Result<()> {
         unpacked.context("cannot copy files into the sandbox")?;
     }
     mount_devices(spec, &host)?;
-    host.bind("/sys".as_ref(), "/sys".as_ref(), true)?;
+    if !spec.is_step {
+        host.bind("/sys".as_ref(), "/sys".as_ref(), true)?;
+    }
     for bind in &spec.mounts {
         match &bind.source {
             Some(source) => host.bind(source, &bind.target, bind.read_only)?,
@@ -62,8 +67,10 @@ pub fn enter(spec: &Spec) -> Result<()> {
     mount_proc(&host)?;
     mount::unmount(&host.0, UnmountFlags::DETACH).context("cannot let go of the machine's root")?;
     fs_err::remove_dir(&host.0)?;
-    rustix::process::umask(umask);
-    Ok(())
+    if !spec.is_step {
+        rustix::process::umask(umask);
+    }
+    Ok(changes)
 }
 
 /// The scratch folder's name is random.

@@ -31,6 +31,12 @@ pub fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(namespaces - UnshareFlags::FILES) }?)
 }
 
+/// Gives this thread its own copies of all descriptors. The thread must never use or close one.
+pub fn copy_descriptor_table() -> io::Result<()> {
+    // SAFETY: the other threads keep their table, and this one touches no descriptor.
+    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FILES) }?)
+}
+
 /// Returns the child's pid in the parent, and `None` in the child. Only the single-threaded helper may call this.
 pub fn fork() -> io::Result<Option<Pid>> {
     // SAFETY: with one thread, no lock is held by a thread that the child lacks.

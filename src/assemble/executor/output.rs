@@ -1,0 +1,112 @@
+//! A step's output: all of it in a file, its last line as progress, and its end in the message of a failure.
+
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use bstr::ByteSlice;
+use crossbeam_channel::{RecvTimeoutError, Sender};
+use itertools::Itertools;
+
+use crate::cache::{Scratch, Store};
+use crate::model::Sha256;
+use crate::util::{locked, pattern, report, text, without_secrets};
+
+const TAIL_BYTES: usize = 16 << 10;
+const LINES_SHOWN: usize = 30;
+const CHARACTERS_SHOWN: usize = 500;
+const REDRAW: Duration = Duration::from_millis(200);
+/// With no terminal, a line now and then shows that the step is alive.
+const PLAIN_PROGRESS: Duration = Duration::from_secs(60);
+
+pub struct Log<'a> {
+    store: &'a Store,
+    file: fs_err::File,
+    scratch: Scratch,
+    tail: Arc<Mutex<Vec<u8>>>,
+    /// The progress ends when the sender is dropped.
+    progress: Option<(Sender<()>, thread::JoinHandle<()>)>,
+}
+
+impl<'a> Log<'a> {
+    pub fn create(store: &'a Store, name: &str) -> Result<Self> {
+        let (scratch, tail) = (store.scratch()?, Arc::<Mutex<Vec<u8>>>::default());
+        let file = store.writing(fs_err::File::create(scratch.join("log")))?;
+        let (stop, stopped) = crossbeam_channel::bounded(0);
+        let (task, shared, started) = (format!("Running {name}"), tail.clone(), Instant::now());
+        let bar = report::busy(task.clone());
+        let shown = thread::spawn(move || {
+            let pause = if bar.is_hidden() { PLAIN_PROGRESS } else { REDRAW };
+            while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+                let line = last_lines(&locked(&shared), 1).concat();
+                if bar.is_hidden() {
+                    let took = humantime::format_duration(Duration::from_secs(started.elapsed().as_secs()));
+                    report::note(text::with_detail(format_args!("{task}, for {took}"), &line));
+                }
+                bar.set_message(without_secrets(&line).into_owned());
+            }
+        });
+        Ok(Self { store, file, scratch, tail, progress: Some((stop, shown)) })
+    }
+
+    /// Whether the kernel has refused the command as a program for another processor.
+    pub fn ends_with_format_error(&self) -> bool {
+        locked(&self.tail).to_ascii_lowercase().contains_str("exec format error")
+    }
+
+    /// Keeps the file until the cache is pruned. Returns the end of the output, and where the rest is.
+    pub fn keep(self, key: Sha256) -> Result<String> {
+        let path = self.store.log_path(key);
+        self.store.writing(fs_err::rename(self.scratch.join("log"), &path))?;
+        let quoted =
+            last_lines(&locked(&self.tail), LINES_SHOWN).iter().map(|line| format!("  | {line}\n")).join("");
+        Ok(format!("{quoted}The whole log is in {}", path.display()))
+    }
+}
+
+impl Write for Log<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write_all(bytes)?;
+        let mut tail = locked(&self.tail);
+        tail.extend(bytes);
+        let excess = tail.len().saturating_sub(TAIL_BYTES);
+        tail.drain(..excess);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Log<'_> {
+    fn drop(&mut self) {
+        if let Some((stop, shown)) = self.progress.take() {
+            drop(stop);
+            let _ = shown.join();
+        }
+    }
+}
+
+/// Each line is as a terminal would have left it, without colours.
+fn last_lines(output: &[u8], count: usize) -> Vec<String> {
+    pattern!(ESCAPE = r"\x1b\[[0-9;?]*[A-Za-z]");
+    let output = output.to_str_lossy();
+    let plain = ESCAPE.replace_all(&output, "").replace('\t', "    ");
+    let lines = plain.lines().filter_map(|line| line.trim_end().rsplit('\r').next());
+    let lines = lines.filter(|line| !line.is_empty()).tail(count);
+    lines.map(|line| text::printable(line).chars().take(CHARACTERS_SHOWN).collect()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn output_cannot_control_the_terminal() {
+        let output = b"first\n 5%\r100%\r\n\n\x1b[01;31merror:\x1b[m\x1b[K\tx\x07\xff\n\n";
+        assert_eq!(last_lines(output, 2), ["100%", "error:    x\u{fffd}\u{fffd}"]);
+    }
+}
