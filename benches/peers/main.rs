@@ -13,6 +13,7 @@ mod packing;
 mod python;
 mod servers;
 mod setup;
+mod steps;
 mod transfers;
 
 use std::path::Path;
@@ -43,6 +44,7 @@ enum Section {
     Wheels,
     Push,
     Torch,
+    Steps,
     Runfile,
     Larger,
     Cores,
@@ -68,6 +70,7 @@ fn main() -> Result<()> {
             Section::Wheels => packing::wheels,
             Section::Push => packing::push,
             Section::Torch => python::torch,
+            Section::Steps => steps::two_stages,
             Section::Runfile => packing::runfile,
             Section::Larger => packing::larger,
             Section::Cores => packing::cores,

@@ -52,8 +52,14 @@ pub fn of(plan: &Plan, base: Option<&ImageConfiguration>, tree: &Tree) -> Result
         env.set("VIRTUAL_ENV", VENV);
     }
 
-    let expander = Expander { image: &env, recipe: &plan.settings.env, expanded: RefCell::default() };
-    let own = plan.settings.env.keys().map(|name| Ok((name, expander.value_of(name, 0)?)));
+    extended(env.0, &plan.settings.env)
+}
+
+/// Adds the user's own variables, with their references filled in.
+pub fn extended(env: Vec<(String, String)>, own: &BTreeMap<String, String>) -> Result<Vec<(String, String)>> {
+    let mut env = Environment(env);
+    let expander = Expander { image: &env, recipe: own, expanded: RefCell::default() };
+    let own = own.keys().map(|name| Ok((name, expander.value_of(name, 0)?)));
     let own = own.collect::<Result<Vec<_>>>()?;
     own.iter().for_each(|(name, value)| env.set(name, value));
     Ok(env.0)

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use itertools::Itertools;
 
 use super::builder::{Builder, BuiltLayer};
 use super::notes::Notes;
@@ -16,9 +15,7 @@ use crate::util::text;
 
 impl Builder<'_> {
     pub(super) fn file_layer(&self, plan: &Plan, file: &PlannedFile, lower: &Tree) -> Result<BuiltLayer<()>> {
-        // Only links and folders decide where entries land, so a changed file does not invalidate later layers.
-        let shape = lower.iter().filter(|(_, node)| matches!(node.meta.kind, Kind::Dir | Kind::Symlink(_)));
-        let key = Encoding::of(plan).key(&(file, shape.collect_vec()))?;
+        let key = Encoding::of(plan).key(&(file, lower.shape()))?;
         let name = LayerRole::Copy(file.to.clone()).name();
         if let Some(built) = self.cached_layer(key, &name) {
             return Ok(built);
@@ -32,16 +29,15 @@ impl Builder<'_> {
             |entry: Entry| writer.add(Entry { path: file.to.join(entry.path.as_bytes())?, ..entry });
         read_origin(plan, &file.from, self.network, &mut add)?;
         let layer = writer.finish()?;
-        refuse_driver_files(&layer, Path::new(&from), "take it out of `files`")?;
+        refuse_driver_files(&layer, &from, "take it out of `files`")?;
         self.store_layer(key, &name, Some(layer), ())
     }
 }
 
-pub fn refuse_driver_files(layer: &Layer, from: &Path, remedy: &str) -> Result<()> {
+pub fn refuse_driver_files(layer: &Layer, from: &str, remedy: &str) -> Result<()> {
     let Some(file) = layer.left_out.first() else { return Ok(()) };
     bail!(
-        "/{file}, from {}, is part of NVIDIA's driver; {remedy}, since the host's own is mounted at run time",
-        from.display()
+        "/{file}, from {from}, is part of NVIDIA's driver; {remedy}, since the host's own is mounted at run time"
     )
 }
 

@@ -65,12 +65,13 @@ impl Builder<'_> {
         let key = Encoding::of(plan).key(&(&plan.record, checks, &plan.named))?;
         // A push needs each layer's record, which is collected only when that layer is looked up.
         if !self.network.cache.collects_records()
+            && !plan.reruns_steps
             && let Some(report) = self.cached(key)?
         {
             return Ok(report);
         }
         let report = self.assemble(plan).or_else(|error| self.build_without(plan, &error.downcast()?))?;
-        if !self.network.cache.has_used_remote() {
+        if !self.network.cache.has_used_remote() && !plan.reruns_steps {
             self.store.put_record(self.record_kind(), key, &report)?;
         }
         Ok(report)

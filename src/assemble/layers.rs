@@ -1,4 +1,4 @@
-//! The order of an image's layers: base, system packages, toolkit, Python, `files`, and the settings.
+//! The order of an image's layers: base, system packages, toolkit, Python, `files`, the settings, and steps.
 
 use std::collections::BTreeMap;
 
@@ -10,6 +10,7 @@ use super::downloaded::{Downloaded, PackageLayers, ToolkitLayers};
 use super::libraries::LibraryResolver;
 use super::role::LayerRole;
 use super::stack::Stack;
+use super::steps::Steps;
 use super::system::state;
 use super::{check, environment, files, python, toolkit};
 use crate::model::{Flavor, Plan};
@@ -55,14 +56,18 @@ pub fn stack_of(builder: &Builder, plan: &Plan) -> Result<Stack> {
     files::check_kept(&stack.layers[copies.clone()], writer.own())?;
     stack.notes.warnings.extend(package_conflicts(&stack.installed, plan)?);
     stack.push_generated(builder, LayerRole::Settings, writer.finish()?)?;
+    let mut folders = state.folders;
+    if !plan.steps.is_empty() {
+        folders = Steps { builder, plan, stack_of }.push_layers(&mut stack)?;
+    }
     files::check_links(&stack.layers[copies], &stack.tree, &mut stack.notes);
 
     // An `--app` image holds only the libraries that its program loads, and checks them itself.
     if plan.app.is_none() {
-        check::libraries(plan, &stack.tree, &state.folders, &mut stack.notes)?;
+        check::libraries(plan, &stack.tree, &folders, &mut stack.notes)?;
         if let Some((python, owners)) = plan.python.as_ref().zip(wheel_files) {
             let library_path = stack.variable("LD_LIBRARY_PATH").to_owned();
-            let resolver = LibraryResolver::new(&stack.tree, &[], &library_path, &state.folders)?;
+            let resolver = LibraryResolver::new(&stack.tree, &[], &library_path, &folders)?;
             python::libraries::check(plan, python, &stack.tree, &owners, resolver, &mut stack.notes)?;
         }
     }

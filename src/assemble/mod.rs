@@ -19,6 +19,7 @@ mod schedule;
 mod sizes;
 mod stack;
 mod start;
+mod steps;
 pub mod system;
 mod toolkit;
 

@@ -113,6 +113,11 @@ pub enum LayerKind {
 }
 
 impl LayerTag {
+    /// An `--app` image has only a part of a step's output, under the step's name.
+    pub fn is_of_step(&self) -> bool {
+        matches!(self.kind, LayerKind::Step | LayerKind::App) && self.name.starts_with("step ")
+    }
+
     /// Each of the image's layers, with its tag if it has one.
     pub fn of_layers<'a>(image: &Image, variant: &'a Variant) -> Result<Vec<(&'a Descriptor, Option<Self>)>> {
         let config: Value = image.parse(variant.manifest.config())?;

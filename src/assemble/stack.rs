@@ -8,7 +8,7 @@ use super::builder::{Builder, BuiltLayer};
 use super::notes::Notes;
 use super::role::LayerRole;
 use crate::model::{ImagePath, Plan, Sha256};
-use crate::oci::{Layer, Tree};
+use crate::oci::{Layer, Tree, layer};
 use crate::sources::UnpackedGroup;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub struct LayerReport {
 }
 
 /// An image's layers, lowest first, and the file system and settings that they add up to.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Stack {
     pub base: Option<ImageConfiguration>,
     pub layers: Vec<Layer>,
@@ -75,6 +75,13 @@ impl Stack {
         self.notes.driver.extend(layer.left_out.iter().map(|path| format!("/{path}")));
         self.roles.push((role, cached));
         self.layers.push(layer);
+    }
+
+    /// Keeps only the lowest `count` layers.
+    pub fn truncate(&mut self, count: usize) {
+        self.layers.truncate(count);
+        self.roles.truncate(count);
+        self.tree = layer::stack(&self.layers);
     }
 
     /// The toolkit's layers, each with its component.

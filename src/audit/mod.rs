@@ -18,6 +18,6 @@ mod verify;
 pub use compare::{Differences, Side, diff, platform_name};
 pub use describe::Description;
 pub use recorded_image::RecordedImage;
-pub use verify::{Verdict, Verification, verify};
+pub use verify::{Verdict, Verification, unsteady_steps, verify};
 #[cfg(any(test, fuzzing))]
 pub use {file_system::FileSystem, files::changes, scan::Scan};

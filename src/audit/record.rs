@@ -20,7 +20,7 @@ pub fn recorded_plan(side: Side) -> Result<Option<Plan>> {
         .context("the image's record of its recipe is damaged, or from a later cudaimg")
 }
 
-fn record_json(side: Side) -> Result<Option<Value>> {
+pub(super) fn record_json(side: Side) -> Result<Option<Value>> {
     let mut config: serde_json::Map<_, _> = side.image.parse(side.variant.manifest.config())?;
     Ok(config.remove(RECORD_FIELD))
 }

@@ -9,9 +9,10 @@ use serde::Serialize;
 use super::compare::{Differences, LayerChange, Side, layer_changes, surplus};
 use super::file_system::FileSystem;
 use super::files::{self, Change};
-use super::packages;
 use super::scan::{self, Scan, Scans};
 use super::settings::SettingChange;
+use super::{packages, record};
+use crate::assemble::LayerTag;
 use crate::cache::Store;
 use crate::model::RECORD_FIELD;
 
@@ -91,6 +92,17 @@ pub fn verify(store: &Store, rebuilt: Side, given: Side) -> Result<Verification>
     let same_files = across_formats && is_intact && !differences.in_content();
     let verdict = if same_files { Verdict::SameFiles } else { Verdict::Differs };
     Ok(Verification { verdict, across_formats, differences })
+}
+
+/// The names of the steps' layers that differ between two images of one record.
+pub fn unsteady_steps(rebuilt: Side, given: Side) -> Result<Vec<String>> {
+    if record::record_json(rebuilt)? != record::record_json(given)? {
+        return Ok(Vec::new());
+    }
+    let layers = LayerTag::of_layers(rebuilt.image, rebuilt.variant)?.into_iter().zip(rebuilt.diff_ids());
+    let differing =
+        layers.filter(|(_, diff_id)| !given.diff_ids().contains(diff_id)).filter_map(|((_, tag), _)| tag);
+    Ok(differing.filter(LayerTag::is_of_step).map(|tag| tag.name).collect())
 }
 
 /// `None` for a layer with the same bytes as a rebuilt one, which needs no unpacking.

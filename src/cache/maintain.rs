@@ -29,6 +29,8 @@ pub enum CacheFileKind {
     Layers,
     /// Unpacked layers, each of which counts as one file.
     Trees,
+    /// Compilers' own caches, each of which counts as one file.
+    Compiled,
     /// Manifests, configurations and the indexes of package archives.
     Documents,
     Records,
@@ -57,6 +59,7 @@ impl Store {
     /// Every file, the most recently used first.
     pub fn items(&self) -> Result<Vec<CacheFile>> {
         let mut folders = vec![(self.blob_dir(), &names::BLOB, None)];
+        folders.push((self.compiled_dir(), &names::BLOB, Some(CacheFileKind::Compiled)));
         let record_kinds = std::fs::read_dir(self.root.join("records")).into_iter().flatten().flatten();
         folders.extend(record_kinds.map(|kind| (kind.path(), &names::RECORD, Some(CacheFileKind::Records))));
         folders.extend(
@@ -127,9 +130,11 @@ impl Store {
 /// With no `kind`, the file is a blob, whose first bytes tell its kind.
 fn item(path: PathBuf, kind: Option<CacheFileKind>) -> io::Result<Option<CacheFile>> {
     let file = fs_err::symlink_metadata(&path)?;
-    let last_used = file.accessed()?.max(file.modified()?);
+    // Measuring a folder changes its access time.
+    let last_used = if file.is_dir() { file.modified()? } else { file.accessed()?.max(file.modified()?) };
     let kind = match kind {
         Some(CacheFileKind::Unfinished) => CacheFileKind::Unfinished,
+        Some(CacheFileKind::Compiled) => CacheFileKind::Compiled,
         _ if !file.is_file() => return Ok(None),
         Some(kind) => kind,
         None => kind_of_blob(&path).inspect(|_| mark_used(&path, last_used))?,
@@ -149,7 +154,7 @@ impl CacheFile {
     /// Reads the whole file to see that it still has its hash. The file is not marked as used.
     pub fn is_intact(&self) -> bool {
         let intact = match self.kind {
-            CacheFileKind::Unfinished => return true,
+            CacheFileKind::Unfinished | CacheFileKind::Compiled => return true,
             CacheFileKind::Trees => return tree_is_intact(&self.path, self.last_used),
             CacheFileKind::Records => {
                 std::fs::read(&self.path).is_ok_and(|stored| unseal(&stored, &self.path).is_some())

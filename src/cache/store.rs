@@ -91,6 +91,19 @@ impl Store {
         self.root.with_file_name("views")
     }
 
+    /// A lasting folder in which a job's compiler keeps its results. The compiler checks them itself.
+    pub fn compiler_cache(&self, key: Sha256) -> Result<PathBuf> {
+        let path = self.compiled_dir().join(key.to_string());
+        self.writing(
+            fs_err::create_dir_all(&path).and_then(|()| File::open(&path)?.set_modified(SystemTime::now())),
+        )?;
+        Ok(path)
+    }
+
+    pub(super) fn compiled_dir(&self) -> PathBuf {
+        self.root.with_file_name("compiled")
+    }
+
     /// The path of a blob, which may not exist. Marks the blob as used, for pruning.
     pub fn blob_path(&self, digest: Sha256) -> PathBuf {
         let path = self.blob_dir().join(digest.to_string());

@@ -44,12 +44,18 @@ pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
 }
 
 fn show(findings: &[PlatformFinding]) -> Result<()> {
-    for PlatformFinding { platform, finding } in findings {
+    for PlatformFinding { platform, finding, unsteady_steps } in findings {
         let mut lines = finding.differences.lines(MAX_FILES_SHOWN);
         if finding.across_formats && finding.verdict != Verdict::Repacked {
             let note = "the layers are in another format, so files were compared in place of digests";
             lines.insert(0, note.into());
         }
+        lines.extend(unsteady_steps.iter().map(|step| {
+            format!(
+                "{step} gave other files than in the image, from the same inputs; unless the image was changed, \
+                 its command records a time, a random number or the order of parallel jobs"
+            )
+        }));
         if findings.len() > 1 && !lines.is_empty() {
             lines.insert(0, format!("{platform}:"));
         }

@@ -35,6 +35,8 @@ pub struct PlatformFinding {
     pub platform: Platform,
     #[serde(flatten)]
     pub finding: Verification,
+    /// The steps that gave other files than in the image, though the records are the same.
+    pub unsteady_steps: Vec<String>,
 }
 
 /// With no recipe, the image is compared with the shipped recipe of its version.
@@ -56,13 +58,16 @@ pub fn verify(config: &Config, name: &str, recipe: Option<&str>, selection: &Sel
     {
         plans.iter_mut().for_each(|plan| plan.record.epoch = recorded.epoch.min(MAX_EPOCH));
     }
+    // A cached output may be the very one that is being checked.
+    plans.iter_mut().for_each(|plan| plan.reruns_steps = !plan.steps.is_empty() || !plan.builders.is_empty());
     let rebuilt = session.assemble(&plans, Check::Hash).context("cannot rebuild the image")?.image;
 
     let mut findings = Vec::new();
     for (platform, variant) in &variants {
         let expected = Side { image: &rebuilt, variant: &rebuilt.for_platform(*platform)? };
         let finding = audit::verify(&session.store, expected, Side { image: &image, variant })?;
-        findings.push(PlatformFinding { platform: *platform, finding });
+        let unsteady_steps = audit::unsteady_steps(expected, Side { image: &image, variant })?;
+        findings.push(PlatformFinding { platform: *platform, finding, unsteady_steps });
     }
     let is_whole = variants.len() == image.manifests()?.len();
     let other_index = is_whole && image.root.digest() != rebuilt.root.digest();
@@ -108,8 +113,10 @@ fn shipped_plans(session: &Session, sides: &[Side], given: &Selection) -> Result
     };
     let records: Vec<_> = sides.iter().map(record_of).try_collect()?;
     ensure!(
-        records.iter().all(|record| record.python.is_none() && record.files.is_empty()),
-        "the image has Python packages or files of its own, which no shipped recipe has"
+        records
+            .iter()
+            .all(|record| record.python.is_none() && record.files.is_empty() && record.steps.is_empty()),
+        "the image has Python packages, files or steps of its own, which no shipped recipe has"
     );
     let loaded = recipe::load(&records[0].version.series())?;
     let selection =

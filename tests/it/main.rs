@@ -51,6 +51,7 @@ mod runfiles;
 mod samples;
 mod sbom;
 mod secrets;
+mod steps;
 mod support;
 mod system;
 mod tables;

@@ -49,7 +49,7 @@ impl Builder<'_> {
         let mut layer = writer.finish()?;
         // The writer sees each file only once, so it can miss the ELF names of a very large one.
         layer.nodes.iter_mut().for_each(|(path, node)| node.elf = binaries.remove(path).map(Box::new));
-        refuse_driver_files(&layer, from, "take it out")?;
+        refuse_driver_files(&layer, &from.display().to_string(), "take it out")?;
         self.store_layer(key, &name, Some(layer), ())
     }
 

@@ -83,6 +83,11 @@ impl<'a> Executor<'a> {
         Ok(Self { builder, runner: ChosenRunner::for_steps(builder.steps.runner, builder.store)? })
     }
 
+    /// The form of layer that the runner starts soonest from.
+    pub fn layer_form(&self) -> LayerForm {
+        if self.runner.runs_from_trees() { LayerForm::Tree } else { LayerForm::Blob }
+    }
+
     /// Passes the captured entries to `visit`, sorted. Of a file's several names, all but the first are hard links.
     pub fn run(&self, step: &Step, visit: Visit) -> Result<()> {
         let store = Arc::downgrade(self.builder.store);

@@ -127,6 +127,14 @@ fn with_suggestion(message: &str) -> String {
                      from = \".\"\n    run = \"make install\""
                 );
             }
+            // In TOML, a key belongs to the last table above it.
+            if message.contains("`in_image`")
+                && schemars::schema_for!(Recipe).pointer(&format!("/properties/{name}")).is_some()
+            {
+                return format!(
+                    "`{name}` is a key of the recipe, not of a step; move it above the first [[steps]]"
+                );
+            }
             let is_offered = |key: &&str| {
                 !is_top_level
                     || !TOOLKIT_KEYS.split(' ').any(|other| other == *key)

@@ -130,6 +130,18 @@ impl Record {
         toolkit_root(&self.version)
     }
 
+    /// The part of the record that decides the files and variables which the first step finds in the image.
+    pub fn before_steps(&self) -> Self {
+        let Settings { env, user, workdir, .. } = self.settings.clone();
+        let mut record = Self {
+            steps: Vec::new(),
+            settings: Settings { env, user, workdir, ..Settings::default() },
+            ..self.clone()
+        };
+        record.builders.retain(|name, _| self.steps.iter().all(|step| step.name != *name));
+        record
+    }
+
     /// Every download.
     pub fn pins(&self) -> impl Iterator<Item = &Pin> {
         self.toolkit_pins().chain(self.system.pins()).chain(self.python_pins())

@@ -101,6 +101,11 @@ impl Tree {
         self.0.iter()
     }
 
+    /// The links and folders. Only these decide where a layer's entries land, so they are all that its key needs.
+    pub fn shape(&self) -> Vec<(&ImagePath, &Node)> {
+        self.iter().filter(|(_, node)| matches!(node.meta.kind, Kind::Dir | Kind::Symlink(_))).collect()
+    }
+
     /// Everything inside `folder`, at any depth, sorted.
     pub fn below(&self, folder: &ImagePath) -> impl Iterator<Item = (&ImagePath, &Node)> {
         // The empty part leaves a final `/`, which sorts right before the folder's content.

@@ -82,8 +82,7 @@ fn a_program_that_would_not_start_is_refused(bench: &Bench) {
 }
 
 fn the_service_example_answers(bench: &Bench) {
-    compile(bench, "cd service; nvcc -o service service.cu");
-    let image = build(bench, "service/recipe.toml --app service/service");
+    let image = build(bench, "service/recipe.toml --architectures 90");
     let container = tool(&format!("docker run --detach --rm --network=none {}", image.name)).stdout;
     wait_until(|| tool(&format!("docker logs {container}")).stderr.contains("listening on port 8080"));
     let get = "for path in health primes/100; do

@@ -29,6 +29,7 @@ mod samples;
 mod sandbox;
 mod scanners;
 mod slurm;
+mod steps;
 mod system;
 mod tampering;
 mod testing;

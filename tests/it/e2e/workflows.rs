@@ -29,7 +29,8 @@ fn step(sandbox: &Sandbox, line: &str) -> Command {
 #[ignore = "needs actionlint and shellcheck"]
 fn the_workflows_and_their_scripts_pass_the_linters() {
     // Some scripts are Python, which shellcheck refuses.
-    let shellcheck = "shellcheck $(grep -L '^#!.*python' .github/scripts/* scripts/*)";
+    let shellcheck =
+        "shellcheck $(grep -L '^#!.*python' .github/scripts/* scripts/*) src/assemble/steps/scripts/*";
     for lint in ["actionlint .github/workflows/*", shellcheck] {
         run(Command::new("sh").args(["-c", lint]).current_dir(ROOT)).exits(0);
     }

@@ -1,0 +1,10 @@
+//! A recipe's steps, and the systems that they and other compiled code are built in.
+
+mod architectures;
+mod compilers;
+pub mod libraries;
+mod output;
+mod run;
+pub mod toolchain;
+
+pub use run::Steps;

@@ -1,0 +1,154 @@
+//! Steps, with the real nvcc and Debian.
+
+use std::process::Command;
+
+use super::cudaimg;
+use crate::support::{BuiltImage, Ran, Sandbox, run};
+
+const HEAD: &str = "extends = 'current'\nflavor = 'base'\narchitectures = ['90']\n";
+const MAKEFILE: &str = "\
+program: main.o kernel.o internal.o\n\tnvcc -o $@ $^
+%.o: %.cu\n\tnvcc -g -Xcompiler -march=native -c $< -o $@
+install: program\n\tinstall -D program $(DESTDIR)/bin/program\n";
+/// `nvcc -E` leaves this code out, so a cache that trusts it would miss an edit.
+const MAIN: &str = "#include <stdio.h>\n#ifndef __CUDA_ARCH__\n#include \"word.h\"\n#endif
+int main() {\n#ifndef __CUDA_ARCH__\nprintf(\"%s %d\", WORD, __CUDA_ARCH_LIST__);\n#endif\n}\n";
+/// nvcc names a module with no external symbol after its own process number.
+const INTERNAL: &str =
+    "namespace { __global__ void unused() {} }\nstatic void *kept __attribute__((used)) = (void *)unused;\n";
+
+struct Project(Sandbox);
+
+impl Project {
+    /// A variable keeps an earlier run's steps in the shared cache from answering for this one.
+    fn new(steps: &str) -> Self {
+        let project = Self(Sandbox::new());
+        project.set_steps(steps);
+        project
+    }
+
+    fn set_steps(&self, steps: &str) {
+        let run = self.0.path("").display().to_string();
+        self.0.write("r.toml", format!("{HEAD}env.TEST_RUN = '{run}'\n{steps}"));
+    }
+
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = cudaimg(arguments);
+        command.current_dir(self.0.path("")).env_remove("CUDAIMG_RUNNER");
+        command
+    }
+
+    #[track_caller]
+    fn ok(&self, arguments: &str) -> Ran {
+        run(&mut self.command(arguments)).exits(0)
+    }
+
+    #[track_caller]
+    fn fails(&self, arguments: &str) -> Ran {
+        run(&mut self.command(arguments)).exits(1)
+    }
+
+    #[track_caller]
+    fn shell(&self, script: &str) -> String {
+        run(self.command("run r.toml --runner sandbox --gpus none -- sh -ec").arg(script)).exits(0).stdout
+    }
+}
+
+fn step(name: &str, run: &str) -> String {
+    format!("[[steps]]\nname = '{name}'\ncomponents = ['nvcc']\nrun = '''{run}'''\n")
+}
+
+#[test]
+#[ignore = "needs Docker, the sandbox and the real toolkit"]
+fn a_cached_build_equals_a_cold_one_in_either_runner() {
+    let counted = "ccache --zero-stats; make -j install; ccache --print-stats | grep -e ^cache_miss -e ^direct_cache_hit";
+    let project = Project::new(&(step("program", "make -j install") + "from = 'src'\n"));
+    let sources = [
+        ("Makefile", MAKEFILE),
+        ("main.cu", MAIN),
+        ("internal.cu", INTERNAL),
+        ("word.h", "#define WORD \"one\""),
+    ];
+    sources.iter().for_each(|(name, text)| drop(project.0.write(format!("src/{name}"), text)));
+    project.0.write("src/kernel.cu", "__global__ void scale(float *x) { *x *= 2; }\n");
+    assert_eq!(project.shell("program"), "one 900");
+
+    project.0.write("src/word.h", "#define WORD \"two\"");
+    project.ok("build r.toml -o out");
+    assert_eq!(project.shell("program"), "two 900");
+    run(project.command("verify oci:out --recipe r.toml").env("CUDAIMG_RUNNER", "engine"))
+        .exits(0)
+        .says("verified: ");
+
+    project.0.write("src/word.h", "#define WORD \"three\"");
+    project.set_steps(&(step("program", &format!("{counted} | xargs; false")) + "from = 'src'\n"));
+    project.fails("build r.toml").says("step `program`").says("cache_miss 1 direct_cache_hit 2");
+}
+
+#[test]
+#[ignore = "needs the sandbox and the real toolkit"]
+fn steps_use_earlier_ones_and_change_the_image() {
+    let library = "echo 'int answer() { return 42; }' | cc -shared -xc - -o libanswer.so\ninstall -D libanswer.so -t $DESTDIR/usr/local/lib";
+    let program = "echo 'int answer(); int main() { return answer() - 42; }' | cc -xc - -lanswer -o ask\n./ask; install -D ask -t $DESTDIR/usr/local/bin";
+    let project =
+        Project::new(&format!("{}ship = false\n{}", step("library", library), step("program", program)));
+    project
+        .fails("build r.toml")
+        .says("libanswer.so, needed by /usr/local/bin/ask")
+        .says("take out its `ship = false`");
+
+    let compiled = step("library", library) + &step("program", program);
+    let tidy = "[[steps]]\nname = 'tidy'\nin_image = true\nrun = 'ask; rm -r /usr/share/zoneinfo/Asia; env > /env'\n";
+    project.set_steps(&(compiled.clone() + tidy));
+    run(project.command("build r.toml -o out").env("OF_THIS_MACHINE", "1")).exits(0);
+    let image = BuiltImage::read(project.0.path("out"));
+    assert!(!image.text("env").contains("OF_THIS_MACHINE") && image.text("env").contains("CUDAARCHS=90\n"));
+    assert_eq!(
+        project.shell(
+            "unset LD_LIBRARY_PATH; ask; ls -d /usr/share/zoneinfo/As* /cudaimg 2>&1 | grep -c 'No such'"
+        ),
+        "2"
+    );
+
+    project.set_steps(&format!("app = '/usr/local/bin/ask'\n{compiled}"));
+    project.ok("build r.toml -o app");
+    let app = BuiltImage::read(project.0.path("app"));
+    assert!(app.open("usr/local/lib/libanswer.so").is_some() && app.open("bin/sh").is_none());
+    project.ok("run oci:app --runner sandbox --gpus none");
+    project.fails("build r.toml --app /usr/bin/none").says("the steps made /usr/local/bin/ask");
+}
+
+#[test]
+#[ignore = "needs the sandbox and the real toolkit"]
+fn what_would_be_wrong_is_named() {
+    let project = Project::new(&step("idle", "echo > file"));
+    project.fails("build r.toml").says("step `idle` put no file in $DESTDIR");
+
+    project.set_steps(&step(
+        "sanitized",
+        "echo 'int main() {}' | cc -fsanitize=address -xc - -o $DESTDIR/program",
+    ));
+    project.fails("build r.toml").says("add \"libasan8\" to the recipe's `packages`");
+
+    project.set_steps(&step("clock", "date +%N > $DESTDIR/now; echo > $DESTDIR/steady"));
+    let digest = project.ok("build r.toml -o out").stdout;
+    let differs =
+        project.fails("verify oci:out --recipe r.toml").says("step clock gave other files").says("/now");
+    assert!(!differs.stdout.contains("/steady"));
+    assert_eq!(project.ok("build r.toml").stdout, digest);
+}
+
+#[test]
+#[ignore = "needs the sandbox and the real toolkit"]
+fn no_step_runs_again_with_cache_from() {
+    // Each run of these steps gives other files, so an equal digest shows that neither ran.
+    let first = step("first", "date +%N > $DESTDIR/first") + "ship = false\n";
+    let project = Project::new(
+        &(first + &step("second", "mkdir $DESTDIR/lib; date +%N | cat - /first > $DESTDIR/lib/second")),
+    );
+    let registry = crate::support::Registry::start();
+    let name = format!("{}/steps:1", registry.host);
+    let digest = project.ok(&format!("build r.toml --push -t {name}")).stdout;
+    let mut elsewhere = project.command(&format!("build r.toml --push -t {name} --cache-from {name}"));
+    assert_eq!(run(elsewhere.env("CUDAIMG_CACHE", project.0.path("empty"))).exits(0).stdout, digest);
+}
