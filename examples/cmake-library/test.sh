@@ -1,10 +1,8 @@
 #!/bin/sh
-# Builds and tests the library under each recipe in this folder. Arguments go to `cudaimg run`.
+# Builds and tests the library on two CUDA versions. Arguments go to `cudaimg each`.
 set -eu
 cd "$(dirname "$0")"
-for recipe in cuda-*.toml; do
-  cudaimg run "$recipe" --locked "$@" -- sh -ec '
-    cmake -S . -B "$1"
-    cmake --build "$1"
-    ctest --test-dir "$1" --output-on-failure' sh "build/${recipe%.toml}"
-done
+cudaimg each 13.0 13.5 --recipe cudaimg.toml --locked "$@" -- sh -ec '
+  cmake -S . -B build
+  cmake --build build
+  ctest --test-dir build --output-on-failure'

@@ -19,7 +19,7 @@ pub const STEP_PACKAGES: &str = "steps";
 pub const COMPILER: &str = "?g++";
 
 /// The groups of packages that `[python]` adds, unless the base has its own of these names.
-const PYTHON: (&str, &[&str]) = ("python", &["python3", "python3-pip-whl"]);
+const PYTHON: (&str, &[&str]) = ("python", &["python3", "python3-pip-whl", "python3-venv"]);
 /// Only `devel` has the headers, for compiling extensions.
 pub const PYTHON_HEADERS: (&str, &[&str]) = ("python-headers", &["libpython3-dev"]);
 

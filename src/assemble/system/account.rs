@@ -103,14 +103,17 @@ impl Account {
             if let Some(meta) = of_system {
                 can_write &= Some(top) != workdir || meta.uid == self.uid || meta.mode & 0o002 != 0;
             } else if root.tree.get(&real).is_none_or(|node| node.meta.kind == Kind::Dir) {
-                let inside = root.tree.below(&real).filter(|(_, node)| node.meta.kind == Kind::Dir);
-                let inside = inside.map(|(path, _)| path.clone()).collect_vec();
-                for folder in [real].into_iter().chain(inside) {
-                    self.own_folder(writer, root, folder)?;
-                }
+                self.own_all_folders(writer, root, real)?;
             }
         }
         Ok(can_write)
+    }
+
+    /// The owner of a folder can add, replace and remove its files, as pip does.
+    pub fn own_all_folders(&self, writer: &mut LayerWriter, root: &mut RootFs, top: ImagePath) -> Result<()> {
+        let inside = root.tree.below(&top).filter(|(_, node)| node.meta.kind == Kind::Dir);
+        let inside = inside.map(|(path, _)| path.clone()).collect_vec();
+        [top].into_iter().chain(inside).try_for_each(|folder| self.own_folder(writer, root, folder))
     }
 
     fn create_home(&self, writer: &mut LayerWriter, root: &mut RootFs, home: &ImagePath) -> Result<()> {

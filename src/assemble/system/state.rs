@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::{account, discovery, linker, login};
-use crate::model::Plan;
+use crate::model::{ImagePath, Plan, VENV};
 use crate::oci::layer::LayerFiles;
 use crate::oci::{Layer, LayerWriter, RootFs};
 use crate::sources::{UnpackedGroup, configure_packages, linker_files};
@@ -44,6 +44,9 @@ pub fn write_state(
             warnings.push(format!(
                 "`user` cannot write in {folder}, which is the system's; name a new folder as `workdir`"
             ));
+        }
+        if plan.python.is_some() {
+            account.own_all_folders(writer, &mut root, ImagePath::new(VENV)?)?;
         }
         home = account.home;
     }

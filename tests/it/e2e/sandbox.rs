@@ -5,8 +5,6 @@ use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-use itertools::Itertools;
-
 use super::cudaimg;
 use super::engines::{signal, wait_until};
 use crate::support::foreign::{Editable, tar_of};
@@ -95,9 +93,14 @@ fn the_trees_are_the_images_layers_and_none_was_compressed(user: &User) {
     let trees = user.ok("ls .cache/cudaimg/trees/v1 | cut -d. -f1").stdout;
     user.ok("cudaimg build $BASE -o built");
     let config = Editable::open(&user.0.path("built")).config;
-    let diff_ids =
-        config["rootfs"]["diff_ids"].as_array().unwrap().iter().map(|id| &id.as_str().unwrap()[7..]);
-    assert_eq!(trees, diff_ids.sorted().join("\n"));
+    let diff_ids = config["rootfs"]["diff_ids"].as_array().unwrap();
+    assert_eq!(trees.lines().count(), diff_ids.len());
+    assert!(trees.contains(&diff_ids[0].as_str().unwrap()[7..]), "{trees}");
+    // The tree of a wheel has a name of its own, but the same files as the layer.
+    let list = "sh -c 'find /usr/local -printf \"%p %m %y %l\\n\" -type f -printf \"%T@ \" -exec md5sum {} \\; | sort'";
+    let [direct, unpacked] =
+        ["$BASE", "oci:built"].map(|image| user.ok(&format!("cudaimg run {image} -- {list}")).stdout);
+    assert!(direct.contains("libcudart.so") && direct == unpacked, "{direct}\n{unpacked}");
     // An app's layers are cut from whole ones, which here are trees.
     user.ok("cudaimg run current --app /bin/echo --offline --mirror mirror -- hello").says("hello");
 }
