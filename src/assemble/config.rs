@@ -28,6 +28,9 @@ pub fn of(plan: &Plan, stack: &Stack) -> Result<serde_json::Value> {
     for (line, (role, _)) in lines.zip(own) {
         line[TAG_FIELD] = serde_json::to_value(role.tag())?;
     }
+    if let Some(check) = plan.settings.healthcheck.as_ref().or(stack.base_healthcheck.as_ref()) {
+        json["config"]["Healthcheck"] = serde_json::to_value(check)?;
+    }
     json[RECORD_FIELD] = serde_json::to_value(&plan.record)?;
     Ok(json)
 }
@@ -50,6 +53,19 @@ fn run_settings(plan: &Plan, stack: &Stack, created: &str) -> Result<Config> {
     let labels = inherited.into_iter().chain(labels(plan, created)).chain(own.labels.clone());
     config.set_labels(Some(labels.collect()));
     config.set_user(own.user.clone().or(config.user().clone()));
+    let joined = |of_base: &Option<Vec<String>>, own: Vec<String>| {
+        if own.is_empty() {
+            of_base.clone()
+        } else {
+            Some(of_base.iter().flatten().cloned().chain(own).unique().collect())
+        }
+    };
+    config.set_exposed_ports(joined(
+        config.exposed_ports(),
+        own.expose.iter().flat_map(|ports| ports.keys()).collect(),
+    ));
+    config.set_volumes(joined(config.volumes(), own.volumes.iter().cloned().collect()));
+    config.set_stop_signal(own.stop_signal.clone().map(|signal| signal.0).or(config.stop_signal().clone()));
     // A command may use relative paths, so only an image without one starts in the user's home.
     let has_command = own.entrypoint.is_some() || own.cmd.is_some() || config.entrypoint().is_some();
     let home = stack.home.clone().filter(|_| !has_command);

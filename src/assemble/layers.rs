@@ -24,7 +24,7 @@ pub fn stack_of(builder: &Builder, plan: &Plan) -> Result<Stack> {
             (builder.on_layer)(&layer, base_image::NAME);
             stack.push(LayerRole::BaseImage, layer, true);
         }
-        stack.base = Some(pulled.config);
+        (stack.base, stack.base_healthcheck) = (Some(pulled.config), pulled.healthcheck);
     }
     let Downloaded { system, toolkit, wheels } = builder.downloaded_layers(plan, &stack.layers)?;
     push_system_and_toolkit(&mut stack, plan, system, toolkit);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::builder::{Builder, BuiltLayer};
 use super::notes::Notes;
 use super::role::LayerRole;
-use crate::model::{ImagePath, Plan, Sha256};
+use crate::model::{Healthcheck, ImagePath, Plan, Sha256};
 use crate::oci::{Layer, Tree, layer};
 use crate::sources::UnpackedGroup;
 
@@ -24,6 +24,7 @@ pub struct LayerReport {
 #[derive(Clone, Default)]
 pub struct Stack {
     pub base: Option<ImageConfiguration>,
+    pub base_healthcheck: Option<Healthcheck>,
     pub layers: Vec<Layer>,
     /// Each layer's role, and whether the layer came from the cache.
     pub roles: Vec<(LayerRole, bool)>,

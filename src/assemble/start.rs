@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use oci_spec::image::Config;
 
 use super::stack::Stack;
-use crate::model::{ImagePath, Plan};
+use crate::model::{Healthcheck, ImagePath, Plan};
 use crate::oci::layer::LayerFiles;
 use crate::oci::{Kind, RootFs};
 use crate::util::printable;
@@ -18,7 +18,13 @@ const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 pub fn check(plan: &Plan, stack: &Stack, config: &Config, files: &dyn LayerFiles) -> Result<Vec<String>> {
     let own = &plan.settings;
     let is_own_program = own.entrypoint.is_some() || own.cmd.is_some();
-    if own.user.is_none() && own.workdir.is_none() && !is_own_program {
+    let checker = own.healthcheck.as_ref().and_then(Healthcheck::program);
+    if own.user.is_none()
+        && own.workdir.is_none()
+        && !is_own_program
+        && checker.is_none()
+        && own.volumes.is_empty()
+    {
         return Ok(Vec::new());
     }
     let root = RootFs::new(files, &stack.layers, BTreeMap::new());
@@ -38,10 +44,20 @@ pub fn check(plan: &Plan, stack: &Stack, config: &Config, files: &dyn LayerFiles
     if let Some(file) = ImagePath::lexical(folder).prefixes().find(is_file) {
         obstacles.push(format!("its working folder is {folder}, but /{file} is a file"));
     }
-    if is_own_program && let Some(program) = config.entrypoint().iter().chain(config.cmd()).flatten().next() {
+    for volume in
+        own.volumes.iter().filter(|volume| ImagePath::lexical(volume).prefixes().any(|path| is_file(&path)))
+    {
+        obstacles.push(format!("its volume {volume} would take the place of a file"));
+    }
+    let command = config.entrypoint().iter().chain(config.cmd()).flatten().next().filter(|_| is_own_program);
+    let mut check_obstacles = Vec::new();
+    for (program, obstacles) in
+        [(command.map(String::as_str), &mut obstacles), (checker, &mut check_obstacles)]
+    {
+        let Some(program) = program else { continue };
         let search = stack.variable("PATH");
         let candidates = match program {
-            path if path.starts_with('/') => vec![path.clone()],
+            path if path.starts_with('/') => vec![path.to_owned()],
             path if path.contains('/') => vec![format!("{folder}/{path}")],
             name => search.split(':').map(|folder| format!("{folder}/{name}")).collect(),
         };
@@ -49,6 +65,8 @@ pub fn check(plan: &Plan, stack: &Stack, config: &Config, files: &dyn LayerFiles
             obstacles.extend(program_fault(plan, &root, path)?.map(|fault| format!("{path} {fault}")));
         } else if program.contains(' ') {
             obstacles.push(format!("it has no program {program:?}; write each word as an item of the list"));
+        } else if Some(program) == checker && program == "/bin/sh" {
+            obstacles.push("it has no /bin/sh; write the command as a list of words".into());
         } else if program.contains('/') {
             warnings.push(format!(
                 "the image has no program {program:?}, and starts only where a mount supplies it"
@@ -60,6 +78,11 @@ pub fn check(plan: &Plan, stack: &Stack, config: &Config, files: &dyn LayerFiles
         }
     }
     ensure!(obstacles.is_empty(), "the image would not start: {}", obstacles.join("; and "));
+    ensure!(
+        check_obstacles.is_empty(),
+        "the image's `healthcheck` would always fail: {}",
+        check_obstacles.join("; and ")
+    );
     Ok(warnings)
 }
 

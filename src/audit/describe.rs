@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::compare::{self, Side};
 use super::record;
-use crate::model::{BaseImage, Pin, Plan, Python, ToolkitLabels, VENV};
+use crate::model::{BaseImage, Healthcheck, Pin, Plan, Python, ToolkitLabels, VENV};
 use crate::util::{printable, report, text};
 
 #[derive(Serialize)]
@@ -25,6 +25,10 @@ pub struct Description {
     workdir: Option<String>,
     entrypoint: Option<Vec<String>>,
     cmd: Option<Vec<String>>,
+    expose: Vec<String>,
+    volumes: Vec<String>,
+    healthcheck: Option<Healthcheck>,
+    stop_signal: Option<String>,
     env: Vec<String>,
     labels: BTreeMap<String, String>,
     layers: Vec<LayerLine>,
@@ -64,6 +68,7 @@ impl Description {
             report::warn(format_args!("{error:#}"));
             None
         });
+        let sorted = |names: &Option<Vec<String>>| names.iter().flatten().cloned().sorted().collect();
         Self {
             platform: compare::platform_name(side.variant),
             digest: side.variant.descriptor.digest().to_string(),
@@ -75,6 +80,15 @@ impl Description {
             workdir: run.working_dir().clone().filter(|folder| !folder.is_empty()),
             entrypoint: run.entrypoint().clone(),
             cmd: run.cmd().clone(),
+            expose: sorted(run.exposed_ports()),
+            volumes: sorted(run.volumes()),
+            healthcheck: side
+                .image
+                .parse(side.variant.manifest.config())
+                .ok()
+                .as_ref()
+                .and_then(Healthcheck::in_config),
+            stop_signal: run.stop_signal().clone(),
             env: run.env().clone().unwrap_or_default(),
             labels: run.labels().clone().unwrap_or_default().into_iter().collect(),
             layers: layers.collect(),
@@ -133,6 +147,8 @@ impl Description {
         let python = python
             .map(|python| format!("{}, with {} packages in {VENV}", python.version, python.wheels.len()));
         let command = |words: &Option<Vec<String>>| words.as_ref().map(|words| format!("{words:?}"));
+        let listed =
+            |names: &[String]| (!names.is_empty()).then(|| text::listed(&names.iter().cloned().collect()));
         vec![
             ("platform", Some(self.platform.clone())),
             ("digest", Some(self.digest.clone())),
@@ -150,6 +166,10 @@ impl Description {
             ("workdir", self.workdir.clone()),
             ("entrypoint", command(&self.entrypoint)),
             ("cmd", command(&self.cmd)),
+            ("expose", listed(&self.expose)),
+            ("volumes", listed(&self.volumes)),
+            ("healthcheck", self.healthcheck.as_ref().map(Healthcheck::to_string)),
+            ("stop_signal", self.stop_signal.clone()),
         ]
     }
 }

@@ -44,7 +44,7 @@ fn inputs(plan: &Plan) -> Vec<Value> {
         }));
     }
     inputs.extend(plan.python_pins().map(download));
-    inputs.extend(plan.remote_inputs().into_iter().map(|input| remote(plan, input)));
+    inputs.extend(plan.remote_inputs().into_iter().map(remote));
     inputs.extend(
         plan.files
             .iter()
@@ -66,13 +66,12 @@ fn download(pin: &Pin) -> Value {
     json!({ "name": pin.file_name(), "digest": digest })
 }
 
-fn remote(plan: &Plan, input: &PinnedRemote) -> Value {
+fn remote(input: &PinnedRemote) -> Value {
     let mut resource = download(&input.pin);
     resource["name"] = json!(input.pin.name);
     if input.shape == Shape::Git {
         resource["digest"]["gitCommit"] = json!(input.pin.version);
     }
-    plan.location_of(input).into_iter().for_each(|url| resource["uri"] = json!(url));
     resource
 }
 

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::image_name::{BaseName, ImageName};
 use super::platform::Platform;
-use super::recipe::{self, Base, Flavor, LoadedRecipe};
+use super::recipe::{self, Base, Flavor, LoadedRecipe, Repository};
 use crate::util::unknown_name;
 
 /// The group of a recipe's own `packages`.
@@ -28,6 +28,7 @@ pub struct BaseRequest {
     pub name: BaseName,
     pub image: Option<ImageName>,
     pub spec: Base,
+    pub repositories: Vec<Repository>,
     /// Each group's name and packages. A group becomes one layer, and the lowest comes first.
     pub package_groups: Vec<(String, Vec<String>)>,
 }
@@ -95,7 +96,9 @@ impl BaseRequest {
             "the base {name} has no archive to take packages from; use debian12, or describe one under `[bases.NAME.archive]`"
         );
         let image = image.map(|image| image.parse()).transpose()?;
-        Ok(Self { name: base_name, image, spec, package_groups })
+        let repositories =
+            recipe.repositories.iter().map(|section| section.for_platform(platform)).try_collect()?;
+        Ok(Self { name: base_name, image, spec, repositories, package_groups })
     }
 
     /// Whether the base's archive, compiler and glibc must be read from its image.

@@ -5,6 +5,7 @@ mod arch;
 mod base_request;
 mod builder;
 mod components;
+mod container;
 mod digest;
 mod globs;
 mod image_name;
@@ -31,6 +32,7 @@ pub use addons::Narrowing;
 pub use arch::Arch;
 pub use base_request::{BaseRequest, COMPILER, OWN_PACKAGES, PYTHON_HEADERS, STEP_PACKAGES};
 pub use components::other_sources;
+pub use container::Healthcheck;
 pub use digest::{HashingReader, HashingWriter, Sha256};
 pub use globs::Globs;
 pub use image_name::{BaseImage, BaseName, ImageName, Local, PinnedReference};
@@ -45,6 +47,7 @@ pub use recipe::{
     Component, Edit, Flavor, Layout, LoadedRecipe, PackageArchive, Recipe, RecipeFile, Rule, RunfileUrls,
     Support,
 };
+pub use recipe::{Repository, RepositoryKey};
 pub use record::{
     App, Claims, DEFAULT_EPOCH, FALLBACK_COMPONENT, Input, LAYER_FORMAT, MAX_EPOCH, PackageGroup,
     PlannedFile, PlannedStep, Python, RECORD_FIELD, RECORD_FORMAT, Record, Settings, System, Toolkit, VENV,

@@ -11,10 +11,10 @@ use serde_json::Value;
 use super::digest::Sha256;
 use super::image_name::Local;
 use super::lock::Pin;
-use super::origin::{OwnPath, Shape};
+use super::origin::OwnPath;
 use super::python::PythonRequest;
-use super::recipe::{self, Component, LoadedRecipe, PackageArchive};
-use super::record::{PinnedRemote, Record};
+use super::recipe::{self, Component, LoadedRecipe, PackageArchive, Repository};
+use super::record::Record;
 use super::remote::Remote;
 
 #[derive(Clone, Debug)]
@@ -48,6 +48,7 @@ pub struct Locations {
     /// The recipe that has the addresses of the toolkit's downloads.
     pub recipe: Option<Arc<LoadedRecipe>>,
     pub archive: PackageArchive,
+    pub repositories: Vec<Repository>,
     /// The request that names the indexes and addresses of the Python packages.
     pub python: Option<Arc<PythonRequest>>,
     /// The inputs on the user's disk, by their hashes.
@@ -110,16 +111,9 @@ impl Plan {
         self.locations.origins.remotes.get(&pin.file)
     }
 
-    /// The address of a remote input as SPDX and SLSA write it, with no login.
-    pub fn location_of(&self, input: &PinnedRemote) -> Option<String> {
-        let url = self.remote_of(&input.pin)?.to_string();
-        match input.shape {
-            // A repository on the user's disk has no address that others could use.
-            Shape::Git if url.starts_with('/') || url.starts_with("file:") => None,
-            Shape::Git if url.contains("://") => Some(format!("git+{url}@{}", input.pin.version)),
-            Shape::Git => Some(format!("git+ssh://{}@{}", url.replacen(':', "/", 1), input.pin.version)),
-            _ => Some(url),
-        }
+    /// The third party's repository that a package comes from.
+    pub fn repository_of(&self, pin: &Pin) -> Option<&Repository> {
+        self.locations.repositories.get(pin.repository?.checked_sub(1)?)
     }
 
     pub fn path_of(&self, Local { sha256 }: Local) -> Result<&Path> {

@@ -7,7 +7,6 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::digest::Sha256;
-use super::lock::{Lock, Pin, Table};
 use crate::util::{Address, pattern, secrets};
 
 #[derive(Clone, Debug)]
@@ -113,21 +112,6 @@ impl Remote {
         let hash = Sha256::of(format!("{self} {query} {detail}")).to_string();
         format!("{}{} {hash:.12}", self.name(), shown.map(|name| format!("@{name}")).unwrap_or_default())
     }
-
-    /// The pin of this address. The version of a git repository's pin is the commit.
-    pub fn pin_in<'a>(&self, lock: &'a Lock) -> Option<&'a Pin> {
-        let is_usable = |pin: &&Pin| match self.kind {
-            RemoteKind::File { sha256: stated } => {
-                pin.sha256.is_some() && stated.or(pin.sha256) == pin.sha256
-            }
-            RemoteKind::Git { .. } => pin.sha256.is_some() && is_commit(&pin.version),
-        };
-        lock.set(Table::Inputs, &self.set_name()).pins.first().filter(is_usable)
-    }
-}
-
-fn is_commit(text: &str) -> bool {
-    text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// The address without its login and query.

@@ -16,7 +16,7 @@ use super::path::ImagePath;
 use super::platform::Platform;
 use super::program::Program;
 use super::python::PythonRequest;
-use super::recipe::{Component, Flavor, LoadedRecipe};
+use super::recipe::{Component, Flavor, LoadedRecipe, Repository};
 use super::remote::Remote;
 use super::selection::{Compression, Selection};
 use super::source_kind::SourceKind;
@@ -163,7 +163,8 @@ impl ImageRequest {
 
     /// The addresses that the lock must pin.
     pub fn addresses(&self) -> Vec<Remote> {
-        let mut addresses = Vec::new();
+        let mut addresses =
+            self.base.repositories.iter().filter_map(Repository::key_address).cloned().collect_vec();
         addresses.extend(self.loaded.recipe.files.iter().filter_map(|file| file.origin.remote()).cloned());
         addresses
             .extend(self.loaded.recipe.steps.iter().filter_map(|step| step.from.as_ref()?.remote()).cloned());
@@ -172,7 +173,9 @@ impl ImageRequest {
 
     /// The name of the lock's set that holds the Debian packages.
     pub fn deb_set(&self) -> String {
-        lock::deb_set(&self.base.name, self.loaded.recipe.security_updates == Some(true), self.platform)
+        let BaseRequest { name, repositories, .. } = &self.base;
+        let repositories = (!repositories.is_empty()).then(|| Repository::fingerprint(repositories));
+        lock::deb_set(name, self.loaded.recipe.security_updates == Some(true), repositories, self.platform)
     }
 
     /// The name of the lock's set that holds the Python packages, if there are any.

@@ -52,7 +52,7 @@ impl<'a> OriginPlanner<'a> {
                 let pinned = PinnedRemote::of(origin, self.lock);
                 let pinned = pinned.with_context(|| self.request.not_pinned(&origin.remote))?;
                 self.origins.remotes.insert(pinned.pin.file.clone(), origin.remote.clone());
-                Ok(PinnedOrigin::Remote(pinned))
+                Ok(PinnedOrigin::Remote(pinned.into()))
             }
         }
     }

@@ -15,8 +15,8 @@ use super::secrets;
 use super::steps::{as_builder, plan_steps};
 use crate::cache::Store;
 use crate::model::{
-    APP_USER, App, Component, DEFAULT_EPOCH, ImagePath, ImageRequest, LAYER_FORMAT, LayerForm, Local,
-    Locations, Lock, MAX_EPOCH, Plan, PlannedFile, Platform, RECORD_FORMAT, Recipe, Record, Settings,
+    APP_USER, App, Component, DEFAULT_EPOCH, Healthcheck, ImagePath, ImageRequest, LAYER_FORMAT, LayerForm,
+    Local, Locations, Lock, MAX_EPOCH, Plan, PlannedFile, Platform, RECORD_FORMAT, Recipe, Record, Settings,
     SourceKind, System, Toolkit, Version, toolkit_root,
 };
 use crate::sources::{
@@ -117,6 +117,7 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
     let locations = Locations {
         recipe: Some(loaded.clone()),
         archive: base.spec.archive.clone().unwrap_or_default(),
+        repositories: base.repositories.clone(),
         python: request.python.clone(),
         local,
         origins: origins.origins,
@@ -179,9 +180,22 @@ fn settings(recipe: &Recipe) -> Result<Settings> {
             "{name:?} in `env` cannot be an environment variable"
         );
     }
-    let Recipe { env, labels, user, workdir, entrypoint, cmd, .. } = recipe.clone();
+    let Recipe { env, labels, user, workdir, entrypoint, cmd, mut expose, stop_signal, .. } = recipe.clone();
     ensure!(workdir.as_ref().is_none_or(|folder| folder.starts_with('/')), "`workdir` must start with /");
-    let settings = Settings { env, labels, user, workdir, entrypoint, cmd };
+    expose.sort_by_key(ToString::to_string);
+    let volumes = recipe.volumes.iter().map(|folder| {
+        let path = ImagePath::new(folder)
+            .ok()
+            .filter(|path| folder.starts_with('/') && !folder.contains(':') && !path.is_root());
+        let path = path.with_context(|| {
+            format!("{folder:?} in `volumes` is not a folder of the image, such as \"/data\"")
+        });
+        anyhow::Ok(format!("/{}", path?))
+    });
+    let (volumes, healthcheck) =
+        (volumes.try_collect()?, recipe.healthcheck.as_ref().map(Healthcheck::new).transpose()?);
+    let settings =
+        Settings { env, labels, user, workdir, entrypoint, cmd, expose, volumes, healthcheck, stop_signal };
     secrets::check_settings(&settings)?;
     Ok(settings)
 }

@@ -25,7 +25,9 @@ pub fn check_settings(settings: &Settings) -> Result<()> {
     } else {
         has_secret(&[&settings.entrypoint, &settings.cmd]).then_some("`cmd`")
     };
-    let places = named.chain(command.map(str::to_owned)).join(", ");
+    let check =
+        settings.healthcheck.as_ref().filter(|check| has_secret(&[&check.test])).map(|_| "`healthcheck`");
+    let places = named.chain(command.into_iter().chain(check).map(str::to_owned)).join(", ");
     if !places.is_empty() {
         bail!(
             "anyone with the image could read the password or token of {places}; take it out of the recipe, \

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use serde_json::Value;
 
 use crate::cache::{Check, Store};
-use crate::model::{BaseImage, ImageName, ImagePath, Local, Lock, Plan, Platform, Sha256};
+use crate::model::{BaseImage, Healthcheck, ImageName, ImagePath, Local, Lock, Plan, Platform, Sha256};
 use crate::net::{BuildCache, Network, RecordKind, registry};
 use crate::oci::{self, Blobs, Image, Layer, Variant, layer};
 use crate::util::{files, locked, report};
@@ -24,6 +24,7 @@ const OCI_LAYER_TYPES: [MediaType; 3] =
 
 pub struct Pulled {
     pub config: ImageConfiguration,
+    pub healthcheck: Option<Healthcheck>,
     pub layers: Vec<Layer>,
     /// The digest of the pinned manifest or index.
     root: Sha256,
@@ -166,9 +167,10 @@ impl BlobSources {
             Ok(layer)
         });
         let layers: Vec<_> = layers.collect::<Result<_>>()?;
+        let healthcheck = Healthcheck::in_config(&image.parse(manifest.config())?);
         match wrong_platform {
             Some(error) if platform_of_shell(&layers) != Some(platform) => Err(error),
-            _ => Ok(Pulled { layers, config, root, manifest: descriptor }),
+            _ => Ok(Pulled { layers, config, healthcheck, root, manifest: descriptor }),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Maps each kind of source to its implementation, and a plan to its downloads.
 
 use super::archive::Archives;
-use super::debian::{DebianPackages, package_download};
+use super::debian::{DebianPackages, system_download};
 use super::installed::InstalledToolkit;
 use super::package_set::PackageResolver;
 use super::python::{PythonPackages, python_download};
@@ -43,7 +43,7 @@ pub fn downloads_of(plan: &Plan, input: &Input) -> Vec<Download> {
 
 /// Every file that a build of `plan` reads from an empty cache.
 pub fn all_downloads(plan: &Plan) -> Vec<Download> {
-    let packages = plan.system.pins().map(|pin| package_download(pin, &plan.locations.archive));
+    let packages = plan.system.pins().map(|pin| system_download(plan, pin));
     let toolkit = plan.toolkit.inputs.iter().rev().flat_map(|input| downloads_of(plan, input));
     let wheels = plan
         .python

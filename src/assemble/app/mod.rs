@@ -145,7 +145,7 @@ fn pick(builder: &Builder, cache: &BuildCache, plan: &Plan, app: &App) -> Result
         package.record_for_scanners(&mut writer)?;
     }
     let root = RootFs::new(builder.network.cache, &stack.layers, BTreeMap::new());
-    minimal::write(&mut writer, root, &resolver.links, &folders)?;
+    minimal::write(&mut writer, root, &resolver.links, &folders, &plan.settings)?;
     stack.push_generated(builder, LayerRole::AppSettings, writer.finish()?)?;
     Ok((stack, report))
 }

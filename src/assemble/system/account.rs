@@ -3,7 +3,7 @@
 use anyhow::Result;
 use itertools::Itertools;
 
-use crate::model::{ImagePath, Plan};
+use crate::model::{ImagePath, Plan, Settings};
 use crate::oci::{Body, Entry, Kind, Layer, LayerWriter, Meta, RootFs, layer};
 
 /// Debian numbers ordinary users from here.
@@ -86,22 +86,22 @@ pub fn provide(writer: &mut LayerWriter, root: &mut RootFs, plan: &Plan) -> Resu
 }
 
 impl Account {
-    /// Makes the account the owner of `workdir`, its home, and the folders that `files` made inside them.
+    /// Makes the account the owner of `workdir`, the volumes, its home, and the folders that `files` made inside them.
     /// A folder of the system keeps its owner. Returns whether the account can write in `workdir`.
     pub fn own_folders(
         &self,
         writer: &mut LayerWriter,
         root: &mut RootFs,
-        workdir: Option<&str>,
+        Settings { workdir, volumes, .. }: &Settings,
         beneath_files: &[Layer],
     ) -> Result<bool> {
         let (system, mut can_write) = (layer::stack(beneath_files), true);
-        for top in workdir.into_iter().chain(self.home.as_deref()) {
+        for top in workdir.iter().chain(volumes).chain(&self.home) {
             let real = root.tree.resolve(&ImagePath::lexical(top))?;
             let of_system =
                 system.get(&real).map(|node| node.meta.clone()).or(real.is_root().then(Meta::dir));
             if let Some(meta) = of_system {
-                can_write &= Some(top) != workdir || meta.uid == self.uid || meta.mode & 0o002 != 0;
+                can_write &= Some(top) != workdir.as_ref() || meta.uid == self.uid || meta.mode & 0o002 != 0;
             } else if root.tree.get(&real).is_none_or(|node| node.meta.kind == Kind::Dir) {
                 self.own_all_folders(writer, root, real)?;
             }

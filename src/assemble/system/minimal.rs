@@ -5,15 +5,16 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::linker;
-use crate::model::{APP_USER, ImagePath};
+use crate::model::{APP_USER, ImagePath, Settings};
 use crate::oci::{LayerWriter, Meta, Node, RootFs};
 
-/// Writes `links`, a user with a home, and a linker cache of those `folders` that exist.
+/// Writes `links`, a user with a home and volumes, and a linker cache of those `folders` that exist.
 pub fn write(
     writer: &mut LayerWriter,
     mut root: RootFs,
     links: &BTreeMap<ImagePath, &Node>,
     folders: &[String],
+    Settings { user, volumes, .. }: &Settings,
 ) -> Result<()> {
     for (path, node) in links {
         writer.add_bodiless(path.clone(), node.meta.clone())?;
@@ -23,6 +24,13 @@ pub fn write(
     // The driver keeps the kernels that it compiles under the home folder.
     let home = Meta { uid: APP_USER, gid: APP_USER, ..Meta::dir() };
     writer.add_bodiless(ImagePath::new("home/nonroot")?, home)?;
+    // A new volume gets the owner of the image's folder.
+    let mut ids = user.iter().flat_map(|user| user.split(':')).map(|id| id.parse().unwrap_or(APP_USER));
+    let uid = ids.next().unwrap_or(APP_USER);
+    let owned = Meta { uid, gid: ids.next().unwrap_or(uid), ..Meta::dir() };
+    for volume in volumes.iter().filter(|volume| !root.exists(volume)) {
+        writer.set_folder(ImagePath::lexical(volume), owned.clone())?;
+    }
 
     let users =
         [("root", 0, "/root"), ("nonroot", APP_USER, "/home/nonroot"), ("nobody", 65534, "/nonexistent")];

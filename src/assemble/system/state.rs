@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::{account, discovery, linker, login};
 use crate::model::{ImagePath, Plan, VENV};
 use crate::oci::layer::LayerFiles;
-use crate::oci::{Layer, LayerWriter, RootFs};
+use crate::oci::{Layer, LayerWriter, Meta, RootFs};
 use crate::sources::{UnpackedGroup, configure_packages, linker_files};
 
 pub struct State {
@@ -38,9 +38,8 @@ pub fn write_state(
     if plan.app.is_none()
         && let Some(account) = account::provide(writer, &mut root, plan)?
     {
-        let workdir = plan.settings.workdir.as_deref();
-        if !account.own_folders(writer, &mut root, workdir, &layers[..layers.len() - copies.len()])? {
-            let folder = workdir.unwrap_or_default();
+        if !account.own_folders(writer, &mut root, &plan.settings, &layers[..layers.len() - copies.len()])? {
+            let folder = plan.settings.workdir.as_deref().unwrap_or_default();
             warnings.push(format!(
                 "`user` cannot write in {folder}, which is the system's; name a new folder as `workdir`"
             ));
@@ -49,6 +48,10 @@ pub fn write_state(
             account.own_all_folders(writer, &mut root, ImagePath::new(VENV)?)?;
         }
         home = account.home;
+    }
+    for volume in plan.settings.volumes.iter().filter(|volume| !root.exists(volume)) {
+        let made = writer.add_bodiless(ImagePath::lexical(volume), Meta::dir());
+        made.with_context(|| format!("cannot make the folder of the volume {volume}"))?;
     }
     // The base's links go before dpkg's alternatives, since the first link at a path stays.
     for (path, target) in &plan.system.links {

@@ -48,7 +48,7 @@ pub fn of(subject: &RecordedImage, cache: &BuildCache) -> Result<Value> {
     }
     for input in plan.remote_inputs() {
         let is_copied = plan.files.iter().any(|file| file.from.remote() == Some(input));
-        document.add(&image, if is_copied { CONTAINS } else { GENERATED_FROM }, remote(plan, input));
+        document.add(&image, if is_copied { CONTAINS } else { GENERATED_FROM }, remote(input));
     }
     Ok(document.finish(&subject.name(), digest, subject.created()))
 }
@@ -73,17 +73,15 @@ fn base_image(base: &BaseImage) -> SpdxPackage {
     }
 }
 
-fn remote(plan: &Plan, input: &PinnedRemote) -> SpdxPackage {
-    let (pin, url) = (&input.pin, plan.location_of(input));
+fn remote(PinnedRemote { pin, shape, .. }: &PinnedRemote) -> SpdxPackage {
     let checksum = pin.sha256.map(|sha256| sha256.prefixed()).unwrap_or_default();
-    let (purpose, place) = match input.shape {
-        Shape::File { .. } => ("FILE", "download_url"),
-        Shape::Archive { .. } => ("ARCHIVE", "download_url"),
-        Shape::Git => ("SOURCE", "vcs_url"),
+    let purpose = match shape {
+        Shape::File { .. } => "FILE",
+        Shape::Archive { .. } => "ARCHIVE",
+        Shape::Git => "SOURCE",
     };
-    let qualifiers = [("checksum", checksum.as_str()), (place, url.as_deref().unwrap_or_default())];
-    let purl = purl("generic", &pin.name, &pin.version, &qualifiers);
-    SpdxPackage { purpose: Some(purpose), purl, url, ..SpdxPackage::of_download(pin) }
+    let purl = purl("generic", &pin.name, &pin.version, &[("checksum", &checksum)]);
+    SpdxPackage { purpose: Some(purpose), purl, ..SpdxPackage::of_download(pin) }
 }
 
 fn add_toolkit(document: &mut SpdxDocument, image: &str, plan: &Plan) {
@@ -185,7 +183,13 @@ fn add_system(document: &mut SpdxDocument, image: &str, plan: &Plan, system: &In
         let is_native = [plan.platform.debian_arch(), "all"].contains(&architecture.as_str());
         let pinned_as = if is_native { name.clone() } else { format!("{name}:{architecture}") };
         let pin = pins.extract_if(.., |pin| pin.name == pinned_as && pin.version == version).next();
-        let origin = pin.map_or_else(SpdxPackage::default, SpdxPackage::of_download);
+        let mut origin = pin.map_or_else(SpdxPackage::default, SpdxPackage::of_download);
+        let (mut kind, mut distro) = (kind.clone(), distro.as_str());
+        if let Some(pin) = pin.filter(|pin| pin.repository.is_some()) {
+            origin.supplier = pin.supplier.clone();
+            let vendor = pin.supplier.as_deref().unwrap_or("unknown").to_lowercase();
+            (kind, distro) = (format!("deb/{}", spdx::escaped(&vendor)), "");
+        }
         let (licence, comment) = system.copyright(&name).map_or((None, None), |(path, licences)| {
             let owner = String::from_utf8_lossy(path.parent().name()).into_owned();
             let custom = |short: &str| {
@@ -194,7 +198,7 @@ fn add_system(document: &mut SpdxDocument, image: &str, plan: &Plan, system: &In
             };
             (copyright::expression(&licences, custom), Some(format!("Its copyright file is /{path}.")))
         });
-        let qualifiers = [("arch", architecture.as_str()), ("distro", &distro), ("upstream", &source)];
+        let qualifiers = [("arch", architecture.as_str()), ("distro", distro), ("upstream", &source)];
         let purl = purl(&kind, &name, &version, &qualifiers);
         let source_name = if source.is_empty() { &name } else { &source };
         let source = Some(if source_name.contains('@') {

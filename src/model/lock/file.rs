@@ -153,7 +153,7 @@ mod tests {
         let needs = prop::collection::vec(word, 0..3);
         (word, word, file, any::<Option<u32>>(), needs).prop_map(|(name, version, file, size, needs)| {
             let sha256 = size.map(|_| Sha256::of(&file));
-            Pin { name, version, file, size: size.map(u64::from), sha256, md5: None, needs }
+            Pin { name, version, file, size: size.map(u64::from), sha256, needs, ..Pin::default() }
         })
     }
 

@@ -130,9 +130,15 @@ pub fn addon_release_set(version: &Version, platform: Platform, addon: &str, rel
     format!("cuda{} {addon}={release} {platform}", version.major())
 }
 
-/// The packages to add to a base.
-pub fn deb_set(base: &BaseName, security_updates: bool, platform: Platform) -> String {
-    format!("{base}{} {platform}", if security_updates { "+security" } else { "" })
+/// The packages to add to a base. `repositories` is the fingerprint of the third parties' repositories, if any.
+pub fn deb_set(
+    base: &BaseName,
+    security_updates: bool,
+    repositories: Option<Sha256>,
+    platform: Platform,
+) -> String {
+    let repositories = repositories.map(|hash| format!(" {:.12}", hash.to_string())).unwrap_or_default();
+    format!("{base}{}{repositories} {platform}", if security_updates { "+security" } else { "" })
 }
 
 /// The wheels that one list of requirements resolves to, for a base's interpreter.

@@ -32,6 +32,12 @@ pub struct Pin {
     /// The packages of the same set that a Debian package's dependencies were resolved to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub needs: Vec<String>,
+    /// For a package from one of the recipe's `repositories`, the position of that repository, from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repository: Option<usize>,
+    /// The name that the repository gives itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub supplier: Option<String>,
 }
 
 impl Pin {
@@ -135,7 +141,7 @@ impl Strength {
 /// Names and versions reach pip's command line, so they must not look like options or URLs.
 fn word<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     checked(deserializer, "a name or a version", |text| {
-        !text.starts_with('-') && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.:_~?!".contains(c))
+        !text.starts_with('-') && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-.:_~?!=*".contains(c))
     })
 }
 

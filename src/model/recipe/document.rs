@@ -42,6 +42,7 @@ pub struct Spans {
     pub components: Vec<Spanned<String>>,
     pub with: Vec<Spanned<String>>,
     pub files: Vec<Spanned<toml::Table>>,
+    pub repositories: Vec<Spanned<toml::Table>>,
     pub steps: Vec<Spanned<toml::Table>>,
 }
 

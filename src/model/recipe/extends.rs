@@ -19,8 +19,9 @@ use crate::util::text;
 const MAX_DEPTH: usize = 16;
 const MAX_DOCUMENTS: usize = 64;
 const MAX_STEPS: usize = 50;
-/// The lists named here, and `files`, are appended to the extended recipe's lists. Any other list replaces the old one.
-const APPENDED_LISTS: [&str; 6] = ["packages", "with", "edits", "stubs", "write", "nested"];
+/// The lists named here, `files` and `repositories` are appended to the extended recipe's lists. Any other list replaces the old one.
+const APPENDED_LISTS: [&str; 8] =
+    ["packages", "with", "expose", "volumes", "edits", "stubs", "write", "nested"];
 
 /// Returns the merged recipe and its documents, with `top` last.
 pub fn load_extended(top: Document) -> Result<(Recipe, Vec<Document>)> {
@@ -43,6 +44,7 @@ pub fn load_on(toolkit: Option<Document>, top: Document) -> Result<(Recipe, Vec<
     }
     let mut recipe: Recipe = merged.try_into().context("merging the recipe with what it extends")?;
     recipe.files = documents.iter().flat_map(|document| document.own.files.clone()).collect();
+    recipe.repositories = documents.iter().flat_map(|document| document.own.repositories.clone()).collect();
     recipe.steps = merged_steps(&documents)?;
     if let Some(python) = &mut recipe.python {
         let mut sections = documents.iter().filter_map(|document| document.own.python.as_ref());
@@ -185,6 +187,11 @@ fn make_paths_absolute(document: &mut Document) -> Result<()> {
         file.anchored(&folder).map_err(|error| document.error_at(Some(spanned.span()), error))
     });
     document.own.files = files.try_collect()?;
+    let repositories =
+        document.own.repositories.iter().zip(&document.spans.repositories).map(|(own, spanned)| {
+            own.anchored(&folder).map_err(|error| document.error_at(Some(spanned.span()), error))
+        });
+    document.own.repositories = repositories.try_collect()?;
     let steps = document.own.steps.iter().zip(&document.spans.steps).map(|(step, spanned)| {
         step.anchored(&folder).map_err(|error| document.error_at(Some(spanned.span()), error))
     });

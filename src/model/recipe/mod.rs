@@ -11,6 +11,7 @@ mod layout;
 mod load;
 mod nvidia_tag;
 mod python;
+mod repository;
 mod schema;
 #[cfg(test)]
 mod shipped_tests;
@@ -23,4 +24,5 @@ pub use flavor::Flavor;
 pub use layout::{Edit, Layout, OneOrMany, Rule};
 pub use load::{LoadedRecipe, RecipeFile, load, shipped, shipped_archive, shipped_base_names, split_version};
 pub use python::PythonSection;
+pub use repository::{Repository, RepositoryKey};
 pub use schema::{Component, Recipe, Support};

@@ -10,8 +10,10 @@ use super::downloads::{RedistSection, RunfileSection, WheelsSection};
 use super::flavor::Flavor;
 use super::layout::{Layout, OneOrMany};
 use super::python::PythonSection;
+use super::repository::RepositorySection;
 use super::step::StepSection;
 use crate::model::arch::Arch;
+use crate::model::container::{HealthcheckSection, Ports, StopSignal};
 use crate::model::origin::CopiedFile;
 use crate::model::platform::Platform;
 use crate::model::source_kind::SourceKind;
@@ -45,6 +47,8 @@ pub struct Recipe {
     pub base: Option<String>,
     /// Packages to add from the base's archive.
     pub packages: Vec<String>,
+    /// Third parties' apt repositories, which `packages` may come from.
+    pub repositories: Vec<RepositorySection>,
     /// Whether packages come from the archive's security updates too. By default a new or updated lock has them.
     pub security_updates: Option<bool>,
     /// Files, folders, downloads and git repositories to copy into the image, one layer each.
@@ -69,6 +73,15 @@ pub struct Recipe {
     pub entrypoint: Option<Vec<String>>,
     /// The default arguments.
     pub cmd: Option<Vec<String>>,
+    /// The ports that containers listen on, as in 8080, "53/udp" or "8000-8010".
+    #[schemars(extend("items" = { "type": ["string", "integer"] }), with = "Vec<String>")]
+    pub expose: Vec<Ports>,
+    /// The folders that get a volume when a container starts.
+    pub volumes: Vec<String>,
+    pub healthcheck: Option<HealthcheckSection>,
+    /// The signal that stops a container, such as "SIGINT".
+    #[schemars(extend("type" = ["string", "integer"]), with = "Option<String>")]
+    pub stop_signal: Option<StopSignal>,
 
     /// The compilers, drivers and GPUs that this toolkit works with.
     pub support: Option<Support>,

@@ -10,6 +10,7 @@ use super::python::Python;
 use super::step::PlannedStep;
 use super::toolkit::Toolkit;
 use crate::model::arch::Arch;
+use crate::model::container::{Healthcheck, Ports, StopSignal};
 use crate::model::image_name::{BaseImage, BaseName, Local};
 use crate::model::lock::Pin;
 use crate::model::path::ImagePath;
@@ -122,6 +123,14 @@ pub struct Settings {
     pub workdir: Option<String>,
     pub entrypoint: Option<Vec<String>>,
     pub cmd: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub expose: Vec<Ports>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub volumes: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub healthcheck: Option<Healthcheck>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_signal: Option<StopSignal>,
 }
 
 impl Record {
@@ -132,10 +141,10 @@ impl Record {
 
     /// The part of the record that decides the files and variables which the first step finds in the image.
     pub fn before_steps(&self) -> Self {
-        let Settings { env, user, workdir, .. } = self.settings.clone();
+        let Settings { env, user, workdir, volumes, .. } = self.settings.clone();
         let mut record = Self {
             steps: Vec::new(),
-            settings: Settings { env, user, workdir, ..Settings::default() },
+            settings: Settings { env, user, workdir, volumes, ..Settings::default() },
             ..self.clone()
         };
         record.builders.retain(|name, _| self.steps.iter().all(|step| step.name != *name));

@@ -4,14 +4,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::digest::Sha256;
 use crate::model::image_name::Local;
-use crate::model::lock::{Lock, Pin};
+use crate::model::lock::{Lock, Pin, Table};
 use crate::model::origin::{RemoteOrigin, Shape};
+use crate::model::remote::{Remote, RemoteKind};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum PinnedOrigin {
     Local(Local),
-    Remote(PinnedRemote),
+    Remote(Box<PinnedRemote>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,4 +39,21 @@ impl PinnedOrigin {
     pub fn fingerprint(&self) -> Option<Sha256> {
         if let Self::Local(local) = self { Some(local.sha256) } else { None }
     }
+}
+
+impl Remote {
+    /// The pin of this address. The version of a git repository's pin is the commit.
+    pub fn pin_in<'a>(&self, lock: &'a Lock) -> Option<&'a Pin> {
+        let is_usable = |pin: &&Pin| match self.kind {
+            RemoteKind::File { sha256: stated } => {
+                pin.sha256.is_some() && stated.or(pin.sha256) == pin.sha256
+            }
+            RemoteKind::Git { .. } => pin.sha256.is_some() && is_commit(&pin.version),
+        };
+        lock.set(Table::Inputs, &self.set_name()).pins.first().filter(is_usable)
+    }
+}
+
+fn is_commit(text: &str) -> bool {
+    text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

@@ -9,7 +9,7 @@ use super::apt::index_download;
 use super::index::Index;
 use super::release::{Keyring, Release};
 use crate::model::{PackageArchive, Pin, Platform, recipe};
-use crate::net::{Fetcher, NotFound, Signed};
+use crate::net::{Fetcher, NotFound};
 use crate::oci::tarball;
 use crate::util::{files, report};
 
@@ -81,11 +81,7 @@ fn indexes(
     keyring: &Keyring,
 ) -> Result<Vec<PathBuf>> {
     let accept = |signed| {
-        let text = match signed {
-            Signed::Inline(inline) => keyring.check_inline(&inline)?,
-            Signed::Detached { text, signature } => keyring.check_detached(&text, &signature)?,
-        };
-        let release = Release::parse(&text, suite)?;
+        let release = Release::parse(&keyring.check_either(signed)?, suite)?;
         let index = |section: &String| {
             let forms = release.packages(section, platform.debian_arch())?;
             fetcher.index(&forms.iter().map(|pin| index_download(pin, archive)).collect_vec())
@@ -107,7 +103,7 @@ fn indexes(
     })
 }
 
-fn unpack(path: &Path) -> Result<Vec<u8>> {
+pub fn unpack(path: &Path) -> Result<Vec<u8>> {
     let text = files::first_bytes(tarball::decompress(fs_err::File::open(path)?)?, MAX_INDEX_BYTES + 1)?;
     ensure!(text.len() as u64 <= MAX_INDEX_BYTES, "it unpacks to more than {} MiB", MAX_INDEX_BYTES >> 20);
     Ok(text)

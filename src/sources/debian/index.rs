@@ -11,9 +11,12 @@ use crate::model::Pin;
 
 const PRIORITIES: [&str; 4] = ["required", "important", "standard", "optional"];
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct IndexEntry {
     pub pin: Pin,
+    pub architecture: String,
+    /// Whether the entry wins over a lower version. A backport is taken only where nothing else will do.
+    pub is_automatic: bool,
     pub essential: bool,
     /// The position in `PRIORITIES`; a lower one is more important.
     pub priority: usize,
@@ -39,15 +42,7 @@ pub struct Index {
 
 impl Index {
     pub fn add_packages(&mut self, text: &str) -> Result<()> {
-        for fields in iter_paragraphs_borrowed(text) {
-            let fields = fields?;
-            let mut package = IndexEntry::parse(&fields)?;
-            let pin = &mut package.pin;
-            pin.file = field(&fields, "Filename").trim_start_matches("./").to_owned();
-            pin.size = field(&fields, "Size").parse().ok();
-            pin.sha256 = field(&fields, "SHA256").parse().ok();
-            self.add(package);
-        }
+        IndexEntry::parse_list(text)?.into_iter().for_each(|package| self.add(package));
         Ok(())
     }
 
@@ -63,11 +58,15 @@ impl Index {
         Ok(())
     }
 
-    fn add(&mut self, package: IndexEntry) {
+    pub fn add(&mut self, package: IndexEntry) {
         for provided in &package.provides {
             self.providers.entry(provided.name.clone()).or_default().insert(package.pin.name.clone());
         }
         self.by_name.entry(package.pin.name.clone()).or_default().push(package);
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&Pin) -> bool) {
+        self.by_name.values_mut().for_each(|versions| versions.retain(|package| keep(&package.pin)));
     }
 
     pub fn all(&self) -> impl Iterator<Item = &IndexEntry> {
@@ -81,9 +80,11 @@ impl Index {
     /// The highest version that meets the relation. Providers do not count.
     pub fn best(&self, relation: &Relation) -> Option<&IndexEntry> {
         let versions = self.by_name.get(&relation.name)?.iter();
-        versions
-            .filter(|package| relation.accepts(&package.pin.version))
-            .max_by(|one, other| compare_versions(&one.pin.version, &other.pin.version))
+        versions.filter(|package| relation.accepts(&package.pin.version)).max_by(|one, other| {
+            one.is_automatic
+                .cmp(&other.is_automatic)
+                .then_with(|| compare_versions(&one.pin.version, &other.pin.version))
+        })
     }
 
     /// The packages that provide `relation`, sorted by name.
@@ -94,11 +95,28 @@ impl Index {
 }
 
 impl IndexEntry {
+    /// Reads a `Packages` file.
+    pub fn parse_list(text: &str) -> Result<Vec<Self>> {
+        let entries = iter_paragraphs_borrowed(text).map(|fields| {
+            let fields = fields?;
+            let mut package = Self::parse(&fields)?;
+            let pin = &mut package.pin;
+            pin.file =
+                field(&fields, "Filename").split('/').filter(|part| !matches!(*part, "" | ".")).join("/");
+            pin.size = field(&fields, "Size").parse().ok();
+            pin.sha256 = field(&fields, "SHA256").parse().ok();
+            Ok(package)
+        });
+        entries.collect()
+    }
+
     fn parse(fields: &BorrowedParagraph) -> Result<Self> {
         let (name, version) = (field(fields, "Package"), field(fields, "Version"));
         ensure!(!name.is_empty() && !version.is_empty(), "an entry has no Package or no Version");
         let priority = field(fields, "Priority");
         Ok(Self {
+            architecture: field(fields, "Architecture"),
+            is_automatic: true,
             essential: field(fields, "Essential") == "yes",
             priority: PRIORITIES.iter().position(|known| *known == priority).unwrap_or(PRIORITIES.len()),
             depends: format!("{},{}", field(fields, "Pre-Depends"), field(fields, "Depends")),
@@ -152,8 +170,17 @@ impl Relation {
         Self { name: pin.name.clone(), bound: Some((">>".to_owned(), pin.version.clone())) }
     }
 
+    /// Reads apt's `NAME=VERSION`, in which a final `*` stands for any text.
+    pub fn of_request(text: &str) -> Self {
+        let Some((name, version)) = text.split_once('=') else { return Self::any(text) };
+        Self { name: name.to_owned(), bound: Some(("=".to_owned(), version.to_owned())) }
+    }
+
     pub fn accepts(&self, version: &str) -> bool {
         let Some((operator, bound)) = &self.bound else { return true };
+        if let Some(start) = bound.strip_suffix('*') {
+            return version.starts_with(start);
+        }
         let order = compare_versions(version, bound);
         // Old archives still have `<` and `>`, which include equality.
         match operator.as_str() {

@@ -14,6 +14,7 @@ mod inventory;
 mod pins;
 mod prefetch;
 mod release;
+mod repositories;
 mod scripts;
 pub mod solver;
 mod superseded;
@@ -28,4 +29,5 @@ pub use inventory::{InstalledPackage, Inventory};
 pub use pins::{DebianPackages, Packages, chosen_compiler, listed_packages, package_groups};
 #[cfg(any(test, fuzzing))]
 pub use release::Release;
+pub use repositories::system_download;
 pub use unpack::{UnpackedGroup, configure_packages, linker_files, package_conflicts};

@@ -7,10 +7,10 @@ use itertools::Itertools;
 
 use super::index::{Index, first_conflict};
 use super::system::ImageSystem;
-use super::{archive_index, dpkg, solver};
+use super::{archive_index, dpkg, repositories, solver};
 use crate::model::{
     BaseImage, Flavor, ImageName, ImagePath, ImageRequest, Lock, OWN_PACKAGES, PYTHON_HEADERS,
-    PackageArchive, PackageGroup, Pin, PinSet, Platform, Table,
+    PackageArchive, PackageGroup, Pin, PinSet, Platform, Repository, Table,
 };
 use crate::net::{Network, Offline};
 use crate::oci::layer;
@@ -49,7 +49,7 @@ impl PackageResolver for DebianPackages {
         let pinned =
             |tag: &ImageName| base_image::pinned(tag, lock)?.ok_or_else(|| anyhow!(Offline(tag.to_string())));
         let image = packages.image.as_ref().map(pinned).transpose()?;
-        let resolved = packages.resolve(network, image.as_ref(), set, update);
+        let resolved = packages.resolve(network, lock, image.as_ref(), set, update);
         resolved.with_context(|| format!("cannot resolve the packages of {}", need.set))
     }
 
@@ -62,6 +62,7 @@ impl PackageResolver for DebianPackages {
 pub struct Packages {
     /// The base's archive; `None` if it must be read from the base image.
     archive: Option<PackageArchive>,
+    repositories: Vec<Repository>,
     /// The recipe's choice. By default a new or updated set takes security updates, and others do not change.
     security_updates: Option<bool>,
     platform: Platform,
@@ -113,7 +114,14 @@ impl Packages {
             is_own: name == OWN_PACKAGES,
         });
         let (security_updates, image) = (loaded.recipe.security_updates, base.image.clone());
-        Self { archive, security_updates, platform: *platform, image, groups: groups.collect() }
+        Self {
+            archive,
+            repositories: base.repositories.clone(),
+            security_updates,
+            platform: *platform,
+            image,
+            groups: groups.collect(),
+        }
     }
 
     /// The selected packages and dependencies that `set` lacks.
@@ -163,6 +171,7 @@ impl Packages {
     fn resolve(
         &self,
         network: Network,
+        lock: &Lock,
         image: Option<&BaseImage>,
         before: &PinSet,
         update: bool,
@@ -201,8 +210,16 @@ impl Packages {
             self.defaults_to_security_updates(&archive) && (locked.pins.is_empty() || locked.has(SECURITY));
         let with_security = self.security_updates.unwrap_or(by_default);
         let keyring = archive_index::keyring(&archive, in_image)?;
-        let available =
+        let mut available =
             archive_index::fetch(network.fetcher, &archive, with_security, self.platform, &keyring)?;
+        if !self.repositories.is_empty() {
+            let offers = repositories::offers(&self.repositories, self.platform, lock, network)?;
+            let is_own =
+                |names: &[String]| self.groups.iter().any(|group| group.is_own && group.names == names);
+            let (own, of_base): (Vec<_>, _) =
+                self.groups_in(before).map(<[_]>::to_vec).partition(|names| is_own(names));
+            repositories::admit(&mut available, offers, (of_base, own.concat()), &installed, locked)?;
+        }
         let mut set = solver::solve(self.groups_in(before), &available, &installed, locked)?;
         set.without_file.extend(by_default.then(|| (SECURITY.to_owned(), Vec::new())));
         // Other recipes may share the set, so only this build's packages can conflict.

@@ -10,6 +10,8 @@ use pgp::composed::{CleartextSignedMessage, Deserializable, DetachedSignature, S
 use pgp::packet::Signature;
 
 use crate::model::Pin;
+use crate::net::Signed;
+use crate::util::{files, printable};
 
 /// The file endings of an index, most compact first.
 const ENDINGS: [&str; 4] = [".xz", ".bz2", ".gz", ""];
@@ -20,10 +22,23 @@ pub struct Keyring(Vec<SignedPublicKey>);
 impl Keyring {
     /// Reads keys in binary or armoured form.
     pub fn add(&mut self, bytes: &[u8]) -> Result<()> {
-        let read = || SignedPublicKey::from_reader_many(bytes)?.0.collect::<Result<Vec<_>, _>>();
-        let keys = read().ok().filter(|keys| !keys.is_empty());
+        // An armoured file may have a byte order mark, and a block for each key.
+        let text = files::decode(bytes);
+        let blocks = text.match_indices("-----BEGIN PGP PUBLIC").map(|(start, _)| text[start..].as_bytes());
+        let blocks = blocks.pad_using(1, |_| bytes);
+        let read = |block| SignedPublicKey::from_reader_many(block)?.0.collect::<Result<Vec<_>, _>>();
+        let keys =
+            blocks.map(read).flatten_ok().collect::<Result<Vec<_>, _>>().ok().filter(|keys| !keys.is_empty());
         self.0.extend(keys.context("it holds no OpenPGP public keys; `gpg --export` writes such a file")?);
         Ok(())
+    }
+
+    /// Verifies a release in either form, and returns its signed text.
+    pub fn check_either(&self, signed: Signed) -> Result<String> {
+        match signed {
+            Signed::Inline(inline) => self.check_inline(&inline),
+            Signed::Detached { text, signature } => self.check_detached(&text, &signature),
+        }
     }
 
     /// Verifies an `InRelease` file, and returns its signed text.
@@ -57,7 +72,7 @@ impl Keyring {
         };
         ensure!(
             signatures.iter().cartesian_product(&self.0).any(is_valid),
-            "its Release file has no valid signature by a key of the base's `keyring`: \
+            "its Release file has no valid signature by a key that the recipe names for it: \
              it was altered, or it is another archive's (it names the keys {})",
             signatures.iter().flat_map(Signature::issuer_key_id).join(", ")
         );
@@ -67,33 +82,58 @@ impl Keyring {
 
 pub struct Release {
     suite: String,
+    names: Vec<String>,
+    /// The name of the archive's maker.
+    pub origin: Option<String>,
+    /// Whether apt takes the archive's newer versions unasked, which it does not for backports.
+    pub is_automatic: bool,
     /// The listed files, with paths relative to the suite's folder.
     files: Vec<Pin>,
 }
 
 impl Release {
     pub fn parse(text: &str, suite: &str) -> Result<Self> {
-        let fields: Paragraph = text.parse().context("its Release file cannot be parsed")?;
-        let names = ["Suite", "Codename"].into_iter().filter_map(|field| fields.get(field)).collect_vec();
+        let release = Self::parse_any(text)?;
         // One key signs many suites, so a server could pass off an older suite as this one.
-        ensure!(names.contains(&suite), "its Release file is that of the suite {}", names.join(" or "));
+        ensure!(
+            release.names.iter().contains(&suite.to_owned()),
+            "its Release file is that of the suite {}",
+            release.names.join(" or ")
+        );
+        Ok(Self { suite: suite.to_owned(), ..release })
+    }
+
+    /// Does not check the suite's name, which third parties often leave out or get wrong, and apt then accepts.
+    pub fn parse_any(text: &str) -> Result<Self> {
+        let fields: Paragraph = text.parse().context("its Release file cannot be parsed")?;
+        let values = |names: [&str; 2]| {
+            names.into_iter().filter_map(|name| fields.get(name)).map(printable).collect_vec()
+        };
         let file = |line: &str| {
             let (sha256, size, path) = line.split_whitespace().collect_tuple()?;
             let (sha256, size) = (Some(sha256.parse().ok()?), Some(size.parse().ok()?));
-            Some(Pin { file: path.to_owned(), sha256, size, ..Pin::default() })
+            Some(Pin { file: path.trim_start_matches("./").to_owned(), sha256, size, ..Pin::default() })
         };
         let lines = fields.get("SHA256").context("its Release file lists no SHA-256 values")?.lines();
-        Ok(Self { suite: suite.to_owned(), files: lines.filter_map(file).collect() })
+        Ok(Self {
+            suite: String::new(),
+            names: values(["Suite", "Codename"]),
+            origin: values(["Origin", "Label"]).into_iter().find(|name| !name.is_empty()),
+            is_automatic: fields.get("NotAutomatic") != Some("yes"),
+            files: lines.filter_map(file).collect(),
+        })
+    }
+
+    /// The listed compressions of a file, most compact first.
+    pub fn forms(&self, path: &str) -> Vec<Pin> {
+        let listed = |ending| self.files.iter().find(|pin| pin.file == format!("{path}{ending}")).cloned();
+        ENDINGS.iter().filter_map(listed).collect()
     }
 
     /// The files that hold a section's package index, most compact first.
     pub fn packages(&self, section: &str, architecture: &str) -> Result<Vec<Pin>> {
-        let listed = ENDINGS.iter().filter_map(|ending| {
-            let path = format!("{section}/binary-{architecture}/Packages{ending}");
-            let pin = self.files.iter().find(|pin| pin.file == path)?;
-            Some(Pin { file: format!("dists/{}/{path}", self.suite), ..pin.clone() })
-        });
-        let forms = listed.collect_vec();
+        let mut forms = self.forms(&format!("{section}/binary-{architecture}/Packages"));
+        forms.iter_mut().for_each(|pin| pin.file = format!("dists/{}/{}", self.suite, pin.file));
         ensure!(!forms.is_empty(), "the suite {} has no section {section} for {architecture}", self.suite);
         Ok(forms)
     }

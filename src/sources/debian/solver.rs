@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use super::index::{Index, IndexEntry, Relation};
 use crate::model::{COMPILER, Pin, PinSet, Version};
+use crate::util::text;
 
 /// This name stands for every package that is marked essential.
 const ESSENTIAL: &str = "?essential";
@@ -48,11 +49,13 @@ struct Solver<'a> {
 
 impl<'a> Solver<'a> {
     fn request(&mut self, name: &str) -> Result<()> {
-        let relation = Relation::any(name);
+        let relation = Relation::of_request(name);
         if self.has(name) || self.choose_locked(name) {
             return Ok(());
         }
-        let stands_for = if self.is_installed(&relation) {
+        let stands_for = if relation.name != name {
+            self.choose_version(&relation)?
+        } else if self.is_installed(&relation) && !self.has_newer_offer(name) {
             Vec::new()
         } else if let Some(package) = self.available.best(&relation) {
             return self.choose(package);
@@ -66,6 +69,33 @@ impl<'a> Solver<'a> {
         };
         self.without_file.insert(name.to_owned(), stands_for.iter().dedup().cloned().collect());
         stands_for.iter().try_for_each(|name| self.request(name))
+    }
+
+    /// Meets a request for a certain version, and returns the package's name unless it is installed.
+    fn choose_version(&mut self, relation: &Relation) -> Result<Vec<String>> {
+        let name = &relation.name;
+        match (self.fixed_pin(name), self.available.best(relation)) {
+            (Some(pin), _) => ensure!(
+                relation.accepts(&pin.version),
+                "`packages` asks for {relation}, but {name} {} is pinned or needed; try `cudaimg lock --update`",
+                pin.version
+            ),
+            _ if self.installed.best(relation).is_some() => return Ok(Vec::new()),
+            (None, Some(package)) => self.choose(package)?,
+            (None, None) => {
+                let versions = self.available.all().filter(|package| package.pin.name == *name);
+                let versions = versions.map(|package| package.pin.version.clone()).collect();
+                bail!("the archive has no {relation}; its versions of {name} are {}", text::listed(&versions))
+            }
+        }
+        Ok(vec![name.clone()])
+    }
+
+    /// Whether a third party has a newer version of an installed package, which apt installs if it is named.
+    fn has_newer_offer(&self, name: &str) -> bool {
+        let old = self.installed.best(&Relation::any(name));
+        let new = old.and_then(|old| self.available.best(&Relation::newer_than(&old.pin)));
+        new.is_some_and(|new| new.pin.repository.is_some() && new.is_automatic)
     }
 
     /// Chooses the default `g++` if it is no newer than `max`, else the newest `g++-N` that is. Installed
@@ -196,6 +226,7 @@ impl<'a> Solver<'a> {
             "the archive gives no file, size or SHA-256 for {}",
             pin.name
         );
+        ensure!(!pin.file.split('/').contains(&".."), "the file of {} lies outside its archive", pin.name);
         self.without_file.remove(&pin.name);
         self.chosen.insert(pin.name.clone(), pin.clone());
         let mut dependencies = package.depends()?;

@@ -9,11 +9,11 @@ use bstr::ByteSlice;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::apt::package_download;
 use super::deb::SmallFiles;
 use super::dpkg::{Control, UnpackedPackage};
 use super::index::{Index, first_conflict};
 use super::pins::DebianPackages;
+use super::repositories::system_download;
 use super::{alternatives, bootstrap, certificates, deb, dpkg, prefetch, scripts};
 use crate::model::{ImagePath, PackageGroup, Pin, Plan};
 use crate::net::Download;
@@ -83,7 +83,7 @@ impl PackageSet for DebianPackages {
     }
 
     fn download(plan: &Plan, pin: &Pin) -> Result<Download> {
-        Ok(package_download(pin, &plan.locations.archive))
+        Ok(system_download(plan, pin))
     }
 
     fn cache_key(plan: &Plan) -> impl Serialize {

@@ -1,7 +1,7 @@
 //! Inputs by address: pins a file or a git repository, and downloads what a pin names.
 
 mod git;
-mod login;
+pub mod login;
 mod snapshot;
 mod unpack;
 

@@ -15,6 +15,7 @@ mod each;
 mod engines;
 mod export;
 mod finding;
+mod git_lfs;
 mod kubernetes;
 mod load;
 mod old_wheels;
