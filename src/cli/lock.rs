@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::globals::Globals;
 use super::terminal::{print, print_json};
-use crate::model::{Flavor, Lock, PinChange, Platform, Selection, SourceKind};
+use crate::model::{Arch, Flavor, Lock, PinChange, Platform, Selection, SourceKind};
 use crate::ops::lock::lock;
 use crate::resolve::MissingPins;
 use crate::sources::Reason;
@@ -48,13 +48,37 @@ pub struct Args {
     /// Pin this base [default: the recipe's]
     #[arg(long, requires = "recipe")]
     base: Option<String>,
+    /// Pin the outputs of network steps for these cards [default: the recipe's]
+    #[arg(long, value_delimiter = ',', value_name = "N,N", requires = "recipe")]
+    architectures: Vec<Arch>,
 }
 
 pub fn run(args: Args, globals: &Globals) -> Result<()> {
-    let Args { recipe, from, check, update, platforms, flavor, source, with, packages, versions, base } =
-        args;
-    let selection =
-        Selection { from, platforms, flavor, source, with, packages, base, ..Selection::default() };
+    let Args {
+        recipe,
+        from,
+        check,
+        update,
+        platforms,
+        flavor,
+        source,
+        with,
+        packages,
+        versions,
+        base,
+        architectures,
+    } = args;
+    let selection = Selection {
+        from,
+        platforms,
+        flavor,
+        source,
+        with,
+        packages,
+        base,
+        architectures,
+        ..Selection::default()
+    };
     let only_check = check || globals.locked;
     let locked = lock(&globals.config(), recipe.as_deref(), &versions, &selection, only_check, update)?;
     if globals.json { print_json(&locked) } else { show(&locked.changes, &locked.new, &locked.unpinned) }?;

@@ -55,6 +55,8 @@ pub enum Shape {
         strip: bool,
     },
     Git,
+    /// The output of a step that uses the network.
+    Output,
 }
 
 /// An entry of `files`.

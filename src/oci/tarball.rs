@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::io::{self, BufReader, Read, Write};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use tar::EntryType;
@@ -122,6 +123,14 @@ pub fn append(tar: &mut impl Write, path: &ImagePath, meta: &Meta, body: impl Re
 pub fn finish(mut tar: impl Write) -> io::Result<()> {
     tar.write_all(header::END_OF_ARCHIVE)?;
     tar.flush()
+}
+
+/// Visits the entries of a file that `append` wrote.
+pub fn read_plain(file: &Path, visit: Visit) -> Result<()> {
+    members(&mut BufReader::with_capacity(256 << 10, fs_err::File::open(file)?), &mut |path, member| {
+        let meta = meta_of(member)?.with_context(|| format!("{path} is no file, folder or link"))?;
+        visit(Entry { path, meta, body: Body::Plain(member) })
+    })
 }
 
 /// Like `io::Take`, but the limit can change while the `tar` crate holds the reader.

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::session::Session;
+use crate::assemble::restore_outputs;
 use crate::model::{Lock, Selection, Sha256};
 use crate::net::Checked;
 use crate::net::download::mirror_folder;
@@ -42,6 +43,9 @@ pub fn fetch(
     let resolved = session.load_and_resolve(recipe, selection)?;
     // The folder is created first, so that a mistyped path is reported before any download.
     folder.map(mirror_folder::create).transpose()?;
+    for plan in resolved.plans.iter().filter(|_| !session.config.offline) {
+        restore_outputs(plan, session.network(), session.config.steps)?;
+    }
     let Fetched { downloads, mut files, bases } = fetch_inputs(&resolved.plans, session.network())?;
     let mut lock = None;
     if let Some(folder) = folder {

@@ -7,7 +7,7 @@ use super::config::Config;
 use super::session::Session;
 use crate::model::lock::changes;
 use crate::model::recipe::filter;
-use crate::model::{Lock, Locks, PinChange, Selection, recipe};
+use crate::model::{Lock, Locks, PinChange, Plan, Selection, recipe};
 use crate::resolve::{MissingPins, Relock};
 use crate::util::Exit;
 
@@ -60,18 +60,26 @@ pub fn lock(
         let remedy = "add `--lock my.lock`, here and to each build";
         bail!(Exit::Usage(format!("only a lock of your own overrides shipped pins; {remedy}")));
     }
-    let locks = Locks::for_writing(loaded.as_ref(), config.lock.as_deref(), config.locked)?;
+    let open_locks = || Locks::for_writing(loaded.as_ref(), config.lock.as_deref(), config.locked);
+    let locks = open_locks()?;
     let relock = match &loaded {
         Some(loaded) => Relock::recipe(loaded, across, selection, locks, !only_check)?,
         None => Relock::shipped(locks)?,
     };
-    let (new, unpinned) = if !from.is_empty() {
+    let (mut new, mut unpinned) = if !from.is_empty() {
         (relock.with_own_runfiles()?, Vec::new())
     } else if only_check && !update {
         relock.run(None, false)?
     } else {
         relock.run(Some(Session::open(config)?.network()), update)?
     };
+    let with_steps = relock.with_network_steps(platforms);
+    if from.is_empty() && unpinned.is_empty() && !with_steps.is_empty() {
+        let session = Session::open(config)?;
+        let run = |plan: &Plan, position| session.run_step(plan, position);
+        let run = (!only_check).then_some(&run as _);
+        unpinned = relock.pin_steps(with_steps, (open_locks()?, &mut new), session.network(), run, update)?;
+    }
 
     let changes = changes::changes(&relock.old, &new);
     let moved = (&new.images, new.tables()) != (&relock.old.images, relock.old.tables());

@@ -84,7 +84,8 @@ impl Revision {
         }
         let (then, now) = &self.locks[&key];
         let needs = Need::all([request]);
-        Ok(Need::excerpt(&needs, then) != Need::excerpt(&needs, now))
+        let has_steps = !request.loaded.recipe.steps.is_empty();
+        Ok(Need::excerpt(&needs, then) != Need::excerpt(&needs, now) || has_steps && then.steps != now.steps)
     }
 
     fn read_locks(&mut self, user_lock: Option<&Path>) -> Result<(Lock, Lock)> {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::config::Config;
-use crate::assemble::{BuiltImage, assemble};
+use crate::assemble::{BuiltImage, assemble, run_network_step};
 use crate::cache::{Check, Store};
-use crate::model::{ImageName, LoadedRecipe, Plan, Selection, recipe};
+use crate::model::{ImageName, LoadedRecipe, Pin, Plan, Selection, recipe};
 use crate::net::{BuildCache, Fetcher, Network, registry};
 use crate::oci::{self, Image};
 use crate::resolve::{Resolved, resolve};
@@ -35,7 +35,13 @@ impl Session {
     }
 
     pub fn resolve(&self, recipe: &LoadedRecipe, selection: &Selection) -> Result<Resolved> {
-        resolve(recipe, selection, self.config.locks(recipe)?, self.network())
+        resolve(recipe, selection, self.config.locks(recipe)?, self.network(), &|plan, position| {
+            self.run_step(plan, position)
+        })
+    }
+
+    pub fn run_step(&self, plan: &Plan, position: usize) -> Result<Pin> {
+        run_network_step(plan, position, self.network(), self.config.steps)
     }
 
     pub fn load_and_resolve(&self, recipe: &str, selection: &Selection) -> Result<Resolved> {

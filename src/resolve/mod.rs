@@ -3,6 +3,7 @@
 pub mod advice;
 mod base;
 mod default_name;
+mod network_steps;
 mod origins;
 mod pinning;
 mod pins;

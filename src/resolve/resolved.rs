@@ -5,6 +5,7 @@ use itertools::Itertools;
 
 use super::default_name::DefaultName;
 use super::pins::first_use;
+use super::pins::step_outputs::{RunStep, use_pins};
 use super::planner::make_plan;
 use super::program::read_program;
 use super::{advice, pinning};
@@ -40,6 +41,7 @@ pub fn resolve(
     selection: &Selection,
     mut locks: Locks,
     network: Network,
+    run_step: RunStep,
 ) -> Result<Resolved> {
     let read = |app| read_program(app, selection.output.as_deref(), network.store);
     let on_disk = selection.app.as_deref().filter(|_| selection.built_app(&recipe.recipe).is_none());
@@ -60,14 +62,20 @@ pub fn resolve(
     }
     let narrowings = requests.iter().flat_map(|request| request.narrowings(lock));
     narrowings.map(|narrowing| narrowing.to_string()).unique().for_each(report::warn);
+    let mut plans: Vec<_> =
+        requests.iter().map(|request| make_plan(request, lock, network.store)).try_collect()?;
+    let mut step_sets = Vec::new();
+    for (plan, request) in plans.iter_mut().zip(&requests) {
+        step_sets.extend(use_pins(plan, request, &mut locks, run_step)?);
+    }
     let first = &requests[0];
     let lacking = [advice::what_is_lacking(first), advice::missing_security_updates(first, &locks)];
     Ok(Resolved {
         name: DefaultName::of(first, selection),
         recipe: recipe.name.clone(),
-        plans: requests.iter().map(|request| make_plan(request, lock, network.store)).try_collect()?,
+        plans,
         lacking: lacking.into_iter().flatten().collect(),
-        private_pins: first_use::private_pins(&locks, &requests),
+        private_pins: first_use::private_pins(&locks, &requests, &step_sets),
     })
 }
 

@@ -30,6 +30,7 @@ pub fn plan_steps(
             run: step.run.replace("\r\n", "\n"),
             env: step.env.clone(),
             network: step.network,
+            output: None,
             ship: step.ship,
         };
         secrets::check_step(&planned)?;

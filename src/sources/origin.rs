@@ -3,10 +3,10 @@
 use anyhow::{Context, Result};
 
 use super::own_files::{Exclude, OwnFiles};
-use super::remote::{read_archive, read_snapshot, remote_download};
+use super::remote::{read_archive, remote_download};
 use crate::model::{ImagePath, Lock, Origin, OwnPath, PinnedOrigin, PinnedRemote, Plan, Remote, Shape};
 use crate::net::Network;
-use crate::oci::{Body, Entry, Meta, Visit};
+use crate::oci::{Body, Entry, Meta, Visit, tarball};
 
 pub fn read_origin(plan: &Plan, origin: &PinnedOrigin, network: Network, visit: Visit) -> Result<()> {
     match origin {
@@ -37,10 +37,11 @@ fn read_remote(pinned: &PinnedRemote, remote: Option<&Remote>, network: Network,
     let mut visit = |entry: Entry| {
         if entry.path.prefixes().any(|path| exclude.matches(&path)) { Ok(()) } else { visit(entry) }
     };
+    let root = Entry { path: ImagePath::default(), meta: Meta::dir(), body: Body::Empty };
     match shape {
         Shape::File { name, executable } => {
             if !name.is_root() {
-                visit(Entry { path: ImagePath::default(), meta: Meta::dir(), body: Body::Empty })?;
+                visit(root)?;
             }
             let mut content = fs_err::File::open(file)?;
             let meta = Meta::file(content.metadata()?.len(), *executable);
@@ -50,6 +51,6 @@ fn read_remote(pinned: &PinnedRemote, remote: Option<&Remote>, network: Network,
             let read = read_archive(&file, *strip, network.store, &mut visit);
             read.with_context(|| format!("cannot unpack {} (`unpack = false` keeps it as it is)", pin.name))
         }
-        Shape::Git => read_snapshot(&file, &mut visit),
+        Shape::Git | Shape::Output => visit(root).and_then(|()| tarball::read_plain(&file, &mut visit)),
     }
 }

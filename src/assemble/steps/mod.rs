@@ -3,6 +3,7 @@
 mod architectures;
 mod compilers;
 pub mod libraries;
+pub mod network;
 mod output;
 mod run;
 pub mod toolchain;

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::libraries;
+use super::network::read_output;
 use super::output::Output;
 use super::toolchain::{Script, TOOLCHAIN_FORMAT, Toolchain};
 use crate::assemble::builder::{Builder, BuiltLayer};
@@ -14,9 +15,9 @@ use crate::assemble::libraries::LibraryResolver;
 use crate::assemble::role::LayerRole;
 use crate::assemble::stack::Stack;
 use crate::assemble::system::linker;
-use crate::model::{LayerForm, Plan, PlannedStep, Sha256};
+use crate::model::{DEFAULT_EPOCH, LayerForm, Plan, PlannedStep, Sha256};
 use crate::net::{BuildCache, Network, NotInImage};
-use crate::oci::{Blobs, Encoding, Kind, Layer, LayerWriter, RootFs, Tree};
+use crate::oci::{Blobs, Encoding, Entry, Kind, Layer, LayerWriter, RootFs, Tree, Visit};
 use crate::sources::{linker_files, read_origin};
 use crate::util::text;
 
@@ -74,14 +75,14 @@ impl<'a> Steps<'a> {
 
     /// The key needs no layer of the step's system, so a builder is assembled only to run a step.
     fn key(self, step: &PlannedStep, earlier: &[Output]) -> Result<Sha256> {
-        let PlannedStep { builder, from, run, env, network, .. } = step;
+        let PlannedStep { builder, from, run, env, network, output, .. } = step;
         let system = match builder {
             Some(name) => Sha256::of_json(&self.plan.builders[name].record)?,
             None => Sha256::of_json(&self.plan.before_steps())?,
         };
         let earlier = earlier.iter().filter(|output| builder.is_none() || output.step.builder.is_some());
         let earlier = earlier.flat_map(|output| &output.built.layer).map(|layer| layer.diff_id).collect_vec();
-        let inputs = (system, from, run, env, network, &self.plan.architectures, earlier);
+        let inputs = (system, from, run, env, network, output, &self.plan.architectures, earlier);
         Output::encoding(self.plan, step).key(&(TOOLCHAIN_FORMAT, inputs))
     }
 
@@ -104,22 +105,35 @@ impl<'a> Steps<'a> {
         Ok(toolchain)
     }
 
-    fn run(self, step: &PlannedStep, image: &Stack, earlier: &[Output]) -> Result<Option<Layer>> {
-        let Self { builder, plan, .. } = self;
+    fn execute(self, step: &PlannedStep, image: &Stack, earlier: &[Output], visit: Visit) -> Result<()> {
         let (name, keeps_changes) = (format!("step `{}`", step.name), step.builder.is_none());
         let toolchain =
             self.toolchain(step, image, earlier).with_context(|| format!("cannot prepare {name}"))?;
-        let read = |origin| toolchain.source(|visit| read_origin(plan, origin, builder.network, visit));
+        let read =
+            |origin| toolchain.source(|visit| read_origin(self.plan, origin, self.builder.network, visit));
         let source = step.from.as_ref().map(read).transpose().with_context(|| format!("in {name}"))?;
+        let (run, mut env, network) = (&step.run, step.env.clone(), step.network);
+        if network {
+            // One pin serves every time that an image is given.
+            env.entry("SOURCE_DATE_EPOCH".into()).or_insert(DEFAULT_EPOCH.to_string());
+        }
+        toolchain
+            .run(&Script { name, run, env: &env, network, source: source.as_ref(), keeps_changes }, visit)
+    }
 
+    fn run(self, step: &PlannedStep, image: &Stack, earlier: &[Output]) -> Result<Option<Layer>> {
+        let Self { builder, plan, .. } = self;
+        let (name, keeps_changes) = (format!("step `{}`", step.name), step.builder.is_none());
         let empty = Tree::default();
         let lower = if keeps_changes { &image.tree } else { &empty };
         let mut writer = LayerWriter::new(builder.store, Output::encoding(plan, step), lower)?;
-        let (run, env, network) = (&step.run, &step.env, step.network);
-        let script = Script { name: name.clone(), run, env, network, source: source.as_ref(), keeps_changes };
-        toolchain.run(&script, &mut |entry| {
-            if keeps_changes { writer.add_change(entry) } else { writer.add(entry) }
-        })?;
+        let mut add = |entry: Entry| if keeps_changes { writer.add_change(entry) } else { writer.add(entry) };
+        let execute = |visit: Visit| self.execute(step, image, earlier, visit);
+        if step.network {
+            read_output(plan, step, builder.network, execute, &mut add)
+        } else {
+            execute(&mut add)
+        }?;
         let layer = writer.finish()?;
         refuse_driver_files(&layer, &name, "leave it out")?;
         ensure!(

@@ -46,8 +46,10 @@ pub fn of(subject: &RecordedImage, cache: &BuildCache) -> Result<Value> {
             document.add(&image, CONTAINS, package);
         }
     }
-    for input in plan.remote_inputs() {
-        let is_copied = plan.files.iter().any(|file| file.from.remote() == Some(input));
+    let of_builders = plan.record.builders.values().flat_map(|builder| builder.remote_inputs());
+    for input in plan.remote_inputs().into_iter().chain(of_builders).unique_by(|input| &input.pin.file) {
+        let is_copied = plan.files.iter().any(|file| file.from.remote() == Some(input))
+            || plan.steps.iter().any(|step| step.ship && step.output.as_ref() == Some(input));
         document.add(&image, if is_copied { CONTAINS } else { GENERATED_FROM }, remote(input));
     }
     Ok(document.finish(&subject.name(), digest, subject.created()))
@@ -77,7 +79,7 @@ fn remote(PinnedRemote { pin, shape, .. }: &PinnedRemote) -> SpdxPackage {
     let checksum = pin.sha256.map(|sha256| sha256.prefixed()).unwrap_or_default();
     let purpose = match shape {
         Shape::File { .. } => "FILE",
-        Shape::Archive { .. } => "ARCHIVE",
+        Shape::Archive { .. } | Shape::Output => "ARCHIVE",
         Shape::Git => "SOURCE",
     };
     let purl = purl("generic", &pin.name, &pin.version, &[("checksum", &checksum)]);

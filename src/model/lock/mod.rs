@@ -37,6 +37,8 @@ pub struct Lock {
     pub python: PinSets,
     /// The files and git commits that a recipe names by address, one in each set.
     pub inputs: PinSets,
+    /// The outputs of the steps that use the network, one in each set.
+    pub steps: PinSets,
 }
 
 impl Lock {
@@ -57,6 +59,7 @@ impl Lock {
             Table::Debs => &self.debs,
             Table::Python => &self.python,
             Table::Inputs => &self.inputs,
+            Table::Steps => &self.steps,
         }
     }
 
@@ -69,6 +72,7 @@ impl Lock {
             Table::Debs => &mut self.debs,
             Table::Python => &mut self.python,
             Table::Inputs => &mut self.inputs,
+            Table::Steps => &mut self.steps,
         }
     }
 
@@ -92,11 +96,20 @@ pub enum Table {
     Debs,
     Python,
     Inputs,
+    Steps,
 }
 
 impl Table {
-    const ALL: [Self; 7] =
-        [Self::Runfiles, Self::Wheels, Self::Redist, Self::Archives, Self::Debs, Self::Python, Self::Inputs];
+    const ALL: [Self; 8] = [
+        Self::Runfiles,
+        Self::Wheels,
+        Self::Redist,
+        Self::Archives,
+        Self::Debs,
+        Self::Python,
+        Self::Inputs,
+        Self::Steps,
+    ];
     pub fn name(self) -> &'static str {
         match self {
             Self::Runfiles => "runfiles",
@@ -106,6 +119,7 @@ impl Table {
             Self::Debs => "debs",
             Self::Python => "python",
             Self::Inputs => "inputs",
+            Self::Steps => "steps",
         }
     }
 }

@@ -156,11 +156,12 @@ impl Record {
         self.toolkit_pins().chain(self.system.pins()).chain(self.python_pins())
     }
 
-    /// The inputs that came from an address.
+    /// The inputs that came from an address, or from a step with the network.
     pub fn remote_inputs(&self) -> Vec<&PinnedRemote> {
         let mut inputs = Vec::new();
         inputs.extend(self.files.iter().filter_map(|file| file.from.remote()));
         inputs.extend(self.steps.iter().filter_map(|step| step.from.as_ref()?.remote()));
+        inputs.extend(self.steps.iter().filter_map(|step| step.output.as_ref()));
         inputs.into_iter().unique_by(|input| &input.pin.file).collect()
     }
 

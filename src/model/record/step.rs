@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::origin::PinnedOrigin;
+use super::origin::{PinnedOrigin, PinnedRemote};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -16,5 +16,8 @@ pub struct PlannedStep {
     pub run: String,
     pub env: BTreeMap<String, String>,
     pub network: bool,
+    /// The pinned output of a step with `network`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<PinnedRemote>,
     pub ship: bool,
 }

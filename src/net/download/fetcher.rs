@@ -69,6 +69,15 @@ impl Fetcher {
         self.obtain(downloads, 0, &|_| Ok(()))
     }
 
+    /// The verified file, if the cache or a mirror has it. The download must have no place of its own.
+    pub fn existing(&self, download: &Download) -> Result<Option<PathBuf>> {
+        let from_server = || self.download(download, &DownloadProgress::hidden());
+        match self.on_disk(download)?.map_or_else(from_server, Ok) {
+            Err(error) if error.is::<NotFound>() => Ok(None),
+            file => Ok(Some(file?.path)),
+        }
+    }
+
     fn obtain(&self, downloads: &[Download], more_bytes: u64, on_files: OnFiles) -> Result<Vec<Checked>> {
         let key = |download: &Download| (download.pin.file.clone(), download.pin.sha256);
         let unique = downloads.iter().unique_by(|download| key(download)).collect_vec();

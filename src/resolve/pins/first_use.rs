@@ -57,10 +57,14 @@ pub(super) fn is_caused_by_offline(error: &anyhow::Error) -> bool {
 }
 
 /// Returns all the pins of the requests, if any comes from the user's lock, which no other machine has.
-pub fn private_pins(locks: &Locks, requests: &[ImageRequest]) -> Option<Lock> {
+pub fn private_pins(locks: &Locks, requests: &[ImageRequest], step_sets: &[String]) -> Option<Lock> {
     let needs = Need::all(requests);
-    let is_private = !locks.extended.is_empty() || needs.iter().any(|need| need.is_in(locks.user()));
-    is_private.then(|| Need::excerpt(&needs, locks.merged()))
+    let is_private = !locks.extended.is_empty()
+        || needs.iter().any(|need| need.is_in(locks.user()))
+        || step_sets.iter().any(|set| locks.user().steps.contains_key(set));
+    let mut steps = locks.merged().steps.clone();
+    steps.retain(|set, _| step_sets.contains(set));
+    is_private.then(|| Lock { steps, ..Need::excerpt(&needs, locks.merged()) })
 }
 
 /// Warns of pins that come from the shipped lock instead of the recipe's own, since a later cudaimg may move them.

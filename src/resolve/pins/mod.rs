@@ -4,6 +4,7 @@ pub mod added_packages;
 pub mod first_use;
 mod need;
 mod relock;
+pub mod step_outputs;
 
 pub use need::{MissingPins, Need};
 pub use relock::Relock;

@@ -21,7 +21,7 @@ pub struct Relock {
     pub path: Option<PathBuf>,
     pub old: Lock,
     scope: Scope,
-    requests: Vec<ImageRequest>,
+    pub requests: Vec<ImageRequest>,
     /// All the pins that a build would see.
     merged: Lock,
     _claim: Option<File>,
@@ -134,6 +134,11 @@ impl Relock {
             // The pins of a user's own runfiles are kept, since only `--from` can make them.
             new.runfiles = self.old.runfiles.clone();
             new.runfiles.retain(|_, set| has_own_runfiles(set));
+            // The outputs of steps are pinned last, since they depend on every other pin.
+            let steps = self.requests.iter().flat_map(|request| &request.loaded.recipe.steps);
+            let names = steps.filter(|step| step.network).map(|step| &step.name).collect_vec();
+            new.steps = self.old.steps.clone();
+            new.steps.retain(|_, set| set.pins.iter().any(|pin| names.contains(&&pin.name)));
         }
         let (mut work, needs) = (self.merged.clone(), Need::all(&self.requests));
         let mut gaps = self.pin(needs.clone(), network, &|_| update, &mut work, &mut new)?;
@@ -209,7 +214,7 @@ impl Relock {
     }
 
     /// Whether the lock also holds the pins of other recipes.
-    fn is_shared(&self) -> bool {
+    pub fn is_shared(&self) -> bool {
         matches!(self.scope, Scope::GivenFile | Scope::User)
     }
 

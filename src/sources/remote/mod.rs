@@ -13,7 +13,6 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::model::{Pin, Remote, RemoteKind, Sha256};
 use crate::net::{Checked, Download, DownloadProgress, Missing, Network, Origin, PackageClient, Place};
 use crate::util::{files, pattern, report};
-pub use snapshot::read_snapshot;
 pub use unpack::read_archive;
 
 /// Downloads what the address leads to now, and returns its pin.

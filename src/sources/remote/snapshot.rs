@@ -13,7 +13,7 @@ use itertools::Itertools;
 use super::git::{self, GitAddress, Repository};
 use super::login;
 use crate::model::{HashingReader, ImagePath, LinkTarget, Remote};
-use crate::oci::{Body, Entry, Meta, Visit, tarball};
+use crate::oci::{Meta, tarball};
 use crate::util::{files, pattern};
 
 /// Git LFS takes only a smaller file for a pointer.
@@ -38,14 +38,6 @@ pub fn write(
     snapshot.add_commit(&repository, &ImagePath::default())?;
     tarball::finish(snapshot.tar)?;
     Ok((repository.commit, path))
-}
-
-pub fn read_snapshot(file: &Path, visit: Visit) -> Result<()> {
-    visit(Entry { path: ImagePath::default(), meta: Meta::dir(), body: Body::Empty })?;
-    tarball::members(&mut BufReader::new(fs_err::File::open(file)?), &mut |path, member| {
-        let meta = tarball::meta_of(member)?.context("the file is no snapshot of a commit")?;
-        visit(Entry { path, meta, body: Body::Plain(member) })
-    })
 }
 
 struct Snapshot<'a> {

@@ -18,6 +18,7 @@ mod finding;
 mod git_lfs;
 mod kubernetes;
 mod load;
+mod network_steps;
 mod old_wheels;
 mod python;
 mod python_stacks;
