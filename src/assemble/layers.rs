@@ -28,7 +28,8 @@ pub fn stack_of(builder: &Builder, plan: &Plan) -> Result<Stack> {
     }
     let Downloaded { system, toolkit, wheels } = builder.downloaded_layers(plan, &stack.layers)?;
     push_system_and_toolkit(&mut stack, plan, system, toolkit);
-    let push_python = |python| python::push_layers(&mut stack, builder, plan, python, wheels);
+    let sources = python::Sources { builder, plan, stack_of };
+    let push_python = |python| python::push_layers(&mut stack, sources, python, wheels);
     let wheel_files = plan.python.as_ref().map(push_python).transpose()?;
 
     // A user's files may go below `/usr/local/cuda`, though that link comes only in the last layer.
@@ -68,6 +69,7 @@ pub fn stack_of(builder: &Builder, plan: &Plan) -> Result<Stack> {
         if let Some((python, owners)) = plan.python.as_ref().zip(wheel_files) {
             let library_path = stack.variable("LD_LIBRARY_PATH").to_owned();
             let resolver = LibraryResolver::new(&stack.tree, &[], &library_path, &folders)?;
+            sources.check_libraries(&stack, &resolver)?;
             python::libraries::check(plan, python, &stack.tree, &owners, resolver, &mut stack.notes)?;
         }
     }

@@ -31,7 +31,7 @@ use crate::model::Plan;
 use crate::net::{Missing, Network};
 use crate::oci::Layer;
 use crate::runner::StepOptions;
-use crate::sources::fetch_inputs;
+use crate::sources::{BackendCall, fetch_inputs};
 use crate::util::{report, text};
 pub use app::AppReport;
 use builder::Builder;
@@ -65,6 +65,19 @@ pub fn assemble(
     };
     plans.iter().zip(&built.reports).for_each(|(plan, report)| report_notes(plan, report));
     Ok(built)
+}
+
+/// Runs a Python project's build backend in the builder that `plan` describes, and returns its answer.
+pub fn ask_backend(plan: &Plan, call: &BackendCall, network: Network, steps: StepOptions) -> Result<String> {
+    let builder = &Builder {
+        store: network.store,
+        network,
+        check: Check::Hash,
+        form: plan.form,
+        steps,
+        on_layer: &|_, _| {},
+    };
+    python::Sources { builder, plan, stack_of: layers::stack_of }.answer(call)
 }
 
 fn report_notes(plan: &Plan, report: &BuildReport) {

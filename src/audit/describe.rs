@@ -111,7 +111,9 @@ impl Description {
             text::table(["LAYER", "SIZE", "DIGEST", "MADE BY"], layers),
         ];
         let pins = self.inputs.iter().flat_map(|inputs| {
-            let wheels = inputs.python.iter().flat_map(|python| &python.wheels);
+            let wheels = inputs.python.iter().flat_map(|python| {
+                python.wheels.iter().chain(python.sources.iter().filter_map(|source| source.archive()))
+            });
             inputs
                 .toolkit
                 .iter()
@@ -144,8 +146,13 @@ impl Description {
         });
         let base = inputs.map(|inputs| std::iter::once(&inputs.base).chain(&inputs.base_image).join(", "));
         let packages = inputs.map(|inputs| inputs.packages.len()).filter(|&count| count > 0);
-        let python = python
-            .map(|python| format!("{}, with {} packages in {VENV}", python.version, python.wheels.len()));
+        let python = python.map(|python| {
+            format!(
+                "{}, with {} packages in {VENV}",
+                python.version,
+                python.wheels.len() + python.sources.len()
+            )
+        });
         let command = |words: &Option<Vec<String>>| words.as_ref().map(|words| format!("{words:?}"));
         let listed =
             |names: &[String]| (!names.is_empty()).then(|| text::listed(&names.iter().cloned().collect()));

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::recorded_image::RecordedImage;
-use crate::model::{BaseImage, Pin, PinnedRemote, Plan, RECORD_FORMAT, Sha256, Shape};
+use crate::model::{BaseImage, Pin, PinnedRemote, Plan, Python, RECORD_FORMAT, Sha256, Shape};
 use crate::oci;
 use crate::sources::address_of;
 use crate::util::without_secrets;
@@ -43,7 +43,11 @@ fn inputs(plan: &Plan) -> Vec<Value> {
             file
         }));
     }
-    inputs.extend(plan.python_pins().map(download));
+    inputs.extend(plan.python_pins().chain(plan.python.iter().flat_map(Python::build_pins)).map(download));
+    let projects = plan
+        .python_sources()
+        .filter_map(|source| Some((&source.build.name, source.origin()?.fingerprint()?)));
+    inputs.extend(projects.map(|(name, fingerprint)| listing(&format!("source of {name}"), fingerprint)));
     inputs.extend(plan.remote_inputs().into_iter().map(remote));
     inputs.extend(
         plan.files

@@ -17,6 +17,7 @@ mod plan;
 mod platform;
 mod program;
 pub mod python;
+mod python_builders;
 mod python_components;
 pub mod recipe;
 mod record;
@@ -49,9 +50,9 @@ pub use recipe::{
 };
 pub use recipe::{Repository, RepositoryKey};
 pub use record::{
-    App, Claims, DEFAULT_EPOCH, FALLBACK_COMPONENT, Input, LAYER_FORMAT, MAX_EPOCH, PackageGroup,
-    PlannedFile, PlannedStep, Python, RECORD_FIELD, RECORD_FORMAT, Record, Settings, System, Toolkit, VENV,
-    claims_of, toolkit_root,
+    App, BuildOptions, BuildTools, Claims, DEFAULT_EPOCH, FALLBACK_COMPONENT, Input, LAYER_FORMAT, MAX_EPOCH,
+    PackageGroup, PlannedFile, PlannedStep, Python, PythonSource, RECORD_FIELD, RECORD_FORMAT, Record,
+    Settings, SourceBuild, SourceCode, System, Toolkit, VENV, claims_of, toolkit_root,
 };
 pub use record::{PinnedOrigin, PinnedRemote};
 pub use reference::{DOCKER_HUB, Reference, registry_name};

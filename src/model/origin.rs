@@ -152,10 +152,6 @@ fn file_name(remote: &Remote) -> Result<String> {
 }
 
 impl Origin {
-    pub fn path(path: &str) -> Self {
-        Self::Path(OwnPath { from: path.to_owned(), ..OwnPath::default() })
-    }
-
     pub fn git(remote: Remote) -> Self {
         Self::Remote(RemoteOrigin { remote, shape: Shape::Git, exclude: Vec::new() })
     }

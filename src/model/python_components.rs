@@ -6,15 +6,21 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 
 use super::components::{ComponentRequest, other_sources};
-use super::lock::{Lock, Pin, Table};
+use super::lock::{Lock, Pin, PinSet, Table};
 use super::python::loaded_components;
 use super::recipe::Flavor;
 use super::request::ImageRequest;
 
 impl ImageRequest {
-    /// Adds the components that the locked Python packages load but do not install as wheels.
+    /// The lock's set of Python packages, which is empty if the request has none.
+    pub fn python_pins<'a>(&self, lock: &'a Lock) -> &'a PinSet {
+        self.python_set().map_or(PinSet::EMPTY, |set| lock.set(Table::Python, &set))
+    }
+
+    /// Adds the builders of the locked Python packages, and the components that the packages load but do not
+    /// install as wheels.
     pub fn with_python_components(&self, lock: &Lock) -> Result<Self> {
-        let mut request = self.clone();
+        let mut request = self.with_python_builders(self.python_pins(lock))?;
         for builder in request.builders.values_mut() {
             *builder = builder.with_python_components(lock)?;
         }

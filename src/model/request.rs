@@ -17,6 +17,7 @@ use super::platform::Platform;
 use super::program::Program;
 use super::python::PythonRequest;
 use super::recipe::{Component, Flavor, LoadedRecipe, Repository};
+use super::record::Python;
 use super::remote::Remote;
 use super::selection::{Compression, Selection};
 use super::source_kind::SourceKind;
@@ -48,6 +49,10 @@ pub struct ImageRequest {
     /// The packages of `--packages`, which `loaded` lists after the recipe's own.
     pub added_packages: Vec<String>,
     pub python: Option<Arc<PythonRequest>>,
+    /// The interpreter and wheels of a builder of Python packages, which the lock's sets do not decide.
+    pub given_python: Option<Python>,
+    /// The selection that the request was made from.
+    pub selection: Selection,
     pub compression: Compression,
     pub output: Option<PathBuf>,
     /// The program of `--app`, and the named components, whose libraries the program is assumed to `dlopen`.
@@ -133,6 +138,8 @@ impl ImageRequest {
                 base: BaseRequest::new(loaded, base, platform, flavor, &components)?,
                 added_packages: added_packages.clone(),
                 python: python.clone(),
+                given_python: None,
+                selection: selection.clone(),
                 compression: selection.compression.unwrap_or_default(),
                 output: selection.output.clone(),
                 app: app.map(|program| (program.clone(), named.clone())),
@@ -168,6 +175,8 @@ impl ImageRequest {
         addresses.extend(self.loaded.recipe.files.iter().filter_map(|file| file.origin.remote()).cloned());
         addresses
             .extend(self.loaded.recipe.steps.iter().filter_map(|step| step.from.as_ref()?.remote()).cloned());
+        let sources = self.python.iter().flat_map(|python| python.sources(self.platform));
+        addresses.extend(sources.filter_map(|source| source.remote().cloned()));
         addresses
     }
 

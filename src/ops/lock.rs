@@ -1,14 +1,17 @@
 //! Pins a recipe's inputs, or checks that recipes and lock agree.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::config::Config;
 use super::session::Session;
+use crate::assemble::ask_backend;
 use crate::model::lock::changes;
 use crate::model::recipe::filter;
 use crate::model::{Lock, Locks, PinChange, Plan, Selection, recipe};
-use crate::resolve::{MissingPins, Relock};
+use crate::resolve::{MissingPins, Relock, plan_builder};
 use crate::util::Exit;
 
 #[derive(Serialize)]
@@ -62,14 +65,23 @@ pub fn lock(
     }
     let open_locks = || Locks::for_writing(loaded.as_ref(), config.lock.as_deref(), config.locked);
     let locks = open_locks()?;
-    let relock = match &loaded {
+    let mut relock = match &loaded {
         Some(loaded) => Relock::recipe(loaded, across, selection, locks, !only_check)?,
         None => Relock::shipped(locks)?,
     };
+    let steps = config.steps;
+    relock.call_backend = Some(Arc::new(move |builder, lock, call, network| {
+        ask_backend(&plan_builder(builder, lock, network)?, call, network, steps)
+    }));
     let (mut new, mut unpinned) = if !from.is_empty() {
         (relock.with_own_runfiles()?, Vec::new())
     } else if only_check && !update {
-        relock.run(None, false)?
+        match relock.run(None, false)? {
+            (_, gaps) if gaps.is_empty() && relock.is_dynamic() => {
+                relock.run(Some(Session::open(config)?.network()), false)?
+            }
+            checked => checked,
+        }
     } else {
         relock.run(Some(Session::open(config)?.network()), update)?
     };

@@ -9,12 +9,14 @@ mod pinning;
 mod pins;
 pub mod planner;
 mod program;
+mod python_sources;
 mod python_toolkit;
 mod resolved;
 mod search_path;
 mod secrets;
 mod steps;
 
+pub use pinning::plan_builder;
 pub use pins::{MissingPins, Need, Relock};
 pub use planner::{make_plan, source_date_epoch};
 pub use resolved::{Resolved, resolve};

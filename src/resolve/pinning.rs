@@ -6,13 +6,16 @@ use super::base;
 use super::pins::Need;
 use super::pins::added_packages::pin_added_packages;
 use super::pins::first_use::{pin_on_first_use, warn_of_stale_lock};
-use crate::model::{ImageRequest, Locks};
+use super::planner::make_plan;
+use super::steps::as_builder;
+use crate::model::{ImageRequest, Lock, Locks, Plan};
 use crate::net::{BuildCache, Missing, Network};
 use crate::util::report;
 
 /// Makes the pins that `request` lacks. Offline, the result lists what was missing for them.
 pub fn pin(locks: &mut Locks, request: &mut ImageRequest, network: Network) -> Result<Missing> {
     let mut missing = Missing::default();
+    *request = request.with_python_builders(request.python_pins(locks.merged()))?;
     for builder in request.builders.values_mut() {
         missing.0.extend(pin(locks, builder, network)?.0);
     }
@@ -39,4 +42,17 @@ pub fn pin(locks: &mut Locks, request: &mut ImageRequest, network: Network) -> R
     }
     missing.0.extend(pin_on_first_use(locks, request, |need| matches!(need, Need::Toolkit(..)), network)?.0);
     Ok(missing)
+}
+
+/// Plans a builder that is needed while a lock is being made, and adds the pins that `lock` lacks for it.
+pub fn plan_builder(mut request: ImageRequest, lock: &mut Lock, network: Network) -> Result<Plan> {
+    if request.base.is_undescribed() {
+        base::describe(&mut request, lock, network)?;
+    }
+    for need in Need::all([&request]) {
+        if need.missing(lock)?.is_some() {
+            need.resolve(lock, network, false)?;
+        }
+    }
+    make_plan(&request, lock, network.store).map(as_builder)
 }

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::origins::OriginPlanner;
 use super::program::library_inputs;
+use super::python_sources::plan_sources;
 use super::python_toolkit::{overruled_releases, use_python_wheels};
 use super::secrets;
 use super::steps::{as_builder, plan_steps};
@@ -45,8 +46,9 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
     }
 
     let mut warnings = Vec::new();
-    let (python, mut selected) = (python::pinned(request, lock)?, request.components.clone());
-    if let Some(python) = &python {
+    let (mut python, mut selected) = (python::pinned(request, lock)?, request.components.clone());
+    if let Some(python) = &mut python {
+        python.sources = plan_sources(request, lock, &mut origins)?;
         selected = use_python_wheels(&mut inputs, python, request, &components, lock);
         let layout = filled(loaded.recipe.layout(SourceKind::Wheels), request)?;
         layouts.entry(SourceKind::Wheels).or_insert(layout);

@@ -45,10 +45,9 @@ pub fn downloads_of(plan: &Plan, input: &Input) -> Vec<Download> {
 pub fn all_downloads(plan: &Plan) -> Vec<Download> {
     let packages = plan.system.pins().map(|pin| system_download(plan, pin));
     let toolkit = plan.toolkit.inputs.iter().rev().flat_map(|input| downloads_of(plan, input));
-    let wheels = plan
-        .python
-        .iter()
-        .flat_map(|python| python.wheels.iter().map(|pin| python_download(plan, python, pin)));
+    let wheels = plan.python.iter().flat_map(|python| {
+        python.wheels.iter().chain(python.build_pins()).map(|pin| python_download(plan, python, pin))
+    });
     packages
         .chain(toolkit.filter(|download| plan.installing(&download.pin).is_none()))
         .chain(wheels)

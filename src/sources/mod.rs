@@ -2,6 +2,7 @@
 
 mod archive;
 pub mod base_image;
+mod build_backend;
 mod catalog;
 pub mod debian;
 mod expansion;
@@ -18,6 +19,7 @@ mod runfile;
 mod source;
 pub mod wheels;
 
+pub use build_backend::{BackendCall, CallBackend, ReadSource};
 pub use catalog::{ENVIRONMENTS, SYSTEM_PACKAGES, address_of, downloads_of, source_of};
 pub use debian::system::ImageSystem;
 pub use debian::{
@@ -28,7 +30,7 @@ pub use debian::{
 pub use debian::{Index, Release};
 pub use inputs::{Fetched, fetch_inputs};
 pub use listing::Listing;
-pub use origin::{read_origin, read_unplanned};
+pub use origin::read_origin;
 pub use own_files::{IGNORE_FILES, OwnFiles, is_credential};
 pub use package_set::{PackageLayer, PackageNeed, PackageResolver, PackageSet};
 pub use python::PythonPackages;

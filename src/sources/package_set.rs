@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::build_backend::CallBackend;
 use super::source::Reason;
 use crate::model::{ImagePath, ImageRequest, Lock, Pin, PinSet, Plan, Table};
 use crate::net::{Download, Network};
@@ -32,6 +33,11 @@ pub trait PackageResolver: Sync {
         update: bool,
     ) -> Result<PinSet>;
 
+    /// Whether the set depends on what a program answers, so that only resolving again can tell if it is stale.
+    fn is_dynamic(&self, _set: &PinSet) -> bool {
+        false
+    }
+
     /// `set` without the packages that nothing needs any more.
     fn pruned(&self, _need: &PackageNeed, set: &PinSet) -> PinSet {
         set.clone()
@@ -48,6 +54,8 @@ pub struct PackageNeed {
     pub is_shared: bool,
     /// Whether to leave out security updates, whatever the recipe says.
     pub skips_security_updates: bool,
+    /// Runs a Python project's build backend. Only `cudaimg lock` may.
+    pub call_backend: Option<CallBackend>,
 }
 
 /// Installs pinned packages into layers.

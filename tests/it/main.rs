@@ -62,5 +62,6 @@ mod tables;
 mod tampering;
 mod tried;
 mod users;
+mod uv_locks;
 mod verify;
 mod whole;

@@ -80,16 +80,19 @@ fn packages_for_another_cuda_name_the_recipe_that_fits() {
 }
 
 #[test]
-fn a_pylock_with_no_wheel_for_a_package_names_it() {
+fn a_pylock_with_nothing_usable_for_a_package_names_it() {
     let sandbox = Sandbox::with_python(BASE, FROM_PYLOCK);
     for (source, cause) in [
-        ("sdist.path = 'a-1.tar.gz'", "a has no wheel for Python 3.11 on linux/amd64"),
-        ("wheels = [{ path = 'a-1-cp311-cp311-win_amd64.whl' }]", "a has no wheel for"),
-        ("vcs = { type = 'git', url = 'https://example.com/a', commit-id = '1' }", "a is in version control"),
-        ("directory = { path = '.', editable = true }", "a is an editable package"),
+        ("sdist.path = 'a-1.tar.gz'", "a-1.tar.gz"),
+        (
+            "wheels = [{ path = 'a-1-cp311-cp311-win_amd64.whl' }]",
+            "a has no wheel for Python 3.11 on linux/amd64",
+        ),
+        ("vcs = { type = 'hg', url = 'http://127.0.0.1:1/a', commit-id = '1' }", "reads git repositories"),
+        ("directory = { path = 'mirror', editable = true }", "neither pyproject.toml nor setup.py"),
     ] {
         sandbox.write("pylock.toml", format!("lock-version = '1.0'\n[[packages]]\nname = 'a'\n{source}"));
-        sandbox.fails(LOCK_PYTHON).says(cause).says("pip wheel");
+        sandbox.fails(LOCK_PYTHON).says(cause);
     }
     sandbox.write("pylock.toml", "lock-version = '2.0'");
     sandbox.fails(LOCK_PYTHON).says("reads version 1");
@@ -98,16 +101,15 @@ fn a_pylock_with_no_wheel_for_a_package_names_it() {
 }
 
 #[test]
-fn a_requirement_that_is_no_wheel_is_refused_with_its_line() {
+fn a_requirement_that_cannot_be_used_is_refused_with_its_line() {
     let sandbox = Sandbox::with_python(BASE, "requirements = 'requirements.txt'");
     sandbox.fails(LOCK_PYTHON).says("there is no requirements file");
     for (line, cause) in [
-        ("-e .", "an editable package"),
-        ("-e git+https://example.com/a#egg=a", "in version control"),
-        ("a @ git+https://me:password@example.com/a@main", "in version control"),
-        ("./vendor/a", "source code, not a wheel"),
-        ("https://example.com/a-1.tar.gz", "source code, not a wheel"),
-        ("--no-binary :all:", "only wheels"),
+        ("-e mirror", "neither pyproject.toml nor setup.py"),
+        ("a @ hg+http://me:password@127.0.0.1:1/a@main", "reads git repositories"),
+        ("./vendor/a", "No such file"),
+        ("./a-1.tar.gz", "No such file"),
+        (".#subdirectory=../a", ".."),
         ("--frobnicate", "no option"),
         ("a==1 --hash=md5:00", "only --hash=sha256"),
         ("a=1", "=1"),

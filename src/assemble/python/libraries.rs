@@ -53,7 +53,9 @@ pub fn check(
     for pin in python.wheels.iter().filter(|pin| !plan.toolkit.pins().contains(pin)) {
         faults.extend(by_wheel.get(&pin.name).and_then(|files| checker.fault(pin, files, notes)));
     }
-    let compiling = compiling_packages(&python.wheels, &plan.version);
+    let built = python.sources.iter().map(|source| Pin::new(&source.build.name, "", ""));
+    let compiling =
+        compiling_packages(&python.wheels.iter().cloned().chain(built).collect_vec(), &plan.version);
     if !compiling.is_empty() && tree.open(&ImagePath::lexical("usr/bin/gcc")).is_none() {
         notes.warnings.insert(format!(
             "the image has no compiler, which {} will need to make kernels; write `flavor = \"devel\"`",

@@ -4,6 +4,7 @@ mod bytecode;
 pub mod libraries;
 mod order;
 mod overlaps;
+mod sources;
 mod venv;
 
 use std::collections::BTreeSet;
@@ -11,7 +12,6 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::builder::Builder;
 use super::downloaded::PackageLayers;
 use super::role::LayerRole;
 use super::stack::Stack;
@@ -20,23 +20,29 @@ use crate::oci::{Encoding, Kind, LayerWriter, Tree};
 use crate::sources::{PackageSet, PythonPackages};
 use crate::util::text;
 use overlaps::{Overlaps, WheelOwners};
+pub use sources::Sources;
 
 /// Adds the layers to `stack`, and returns the wheel that each file comes from.
 pub fn push_layers(
     stack: &mut Stack,
-    builder: &Builder,
-    plan: &Plan,
+    sources: Sources,
     python: &Python,
     wheels: PackageLayers<PythonPackages>,
 ) -> Result<WheelOwners> {
+    let Sources { builder, plan, .. } = sources;
     venv::check_system(python, &stack.tree)?;
-    let layers = wheels.values().filter_map(|built| Some((built.layer.as_ref()?, &built.detail[..])));
+    let mut wheels = PythonPackages::layers(plan).into_iter().zip(wheels.into_values()).collect_vec();
+    for source in &python.sources {
+        wheels.push(sources.layer(python, source)?);
+    }
+    let layers = wheels.iter().filter_map(|(_, built)| Some((built.layer.as_ref()?, &built.detail[..])));
     let Overlaps { owners, correction, notes } =
         Overlaps::find(python, plan.platform, &layers.collect_vec())?;
     stack.notes.overlaps.extend(notes);
-    let wheels = PythonPackages::layers(plan).into_iter().zip(wheels.into_values());
-    let installed =
-        wheels.flat_map(|(layer, built)| stack.push_built(LayerRole::Wheels(layer), built)).collect_vec();
+    let installed = wheels
+        .into_iter()
+        .flat_map(|(layer, built)| stack.push_built(LayerRole::Wheels(layer), built))
+        .collect_vec();
     if let Some(layer) = correction {
         let built = builder.package_layer::<PythonPackages>(plan, &layer)?;
         stack.push_built(LayerRole::Wheels(layer), built);

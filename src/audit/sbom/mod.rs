@@ -45,6 +45,10 @@ pub fn of(subject: &RecordedImage, cache: &BuildCache) -> Result<Value> {
             let package = python::package(&mut document, environment, pin, facts);
             document.add(&image, CONTAINS, package);
         }
+        for source in &environment.sources {
+            let facts = list.packages.remove(&source.build.name).unwrap_or_default();
+            python::add_built(&mut document, &image, environment, source, facts);
+        }
     }
     let of_builders = plan.record.builders.values().flat_map(|builder| builder.remote_inputs());
     for input in plan.remote_inputs().into_iter().chain(of_builders).unique_by(|input| &input.pin.file) {

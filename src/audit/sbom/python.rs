@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::spdx::{SpdxDocument, SpdxPackage, purl};
 use crate::model::python::PackageFacts;
-use crate::model::{Pin, Python};
+use crate::model::{Pin, Python, PythonSource};
 
 /// Common names that mean exactly one licence. "BSD License" is absent because it can mean several.
 const SPELLINGS: [(&str, &str); 4] = [
@@ -22,6 +22,37 @@ pub fn package(document: &mut SpdxDocument, python: &Python, pin: &Pin, facts: P
         licence: facts.licence.map(|stated| licence(document, &pin.name, &stated, &folder)),
         ..SpdxPackage::of_download(pin)
     }
+}
+
+/// Adds a package that was built from source, with its archive and its build requirements.
+pub fn add_built(
+    document: &mut SpdxDocument,
+    image: &str,
+    python: &Python,
+    source: &PythonSource,
+    facts: PackageFacts,
+) {
+    let pin = Pin::new(&source.build.name, facts.version.clone().unwrap_or_default(), "");
+    let mut built = SpdxPackage {
+        file_name: None,
+        comment: Some("Built from source.".into()),
+        ..package(document, python, &pin, facts)
+    };
+    // The name of a user's own project says nothing of the index's package of that name.
+    if source.origin().is_some_and(|origin| origin.remote().is_none()) {
+        built.purl = purl("generic", &pin.name, &pin.version, &[]);
+    }
+    let id = document.add(image, "CONTAINS", built);
+    // These get no package URL, or scanners would count them as installed.
+    source
+        .archive()
+        .into_iter()
+        .for_each(|pin| drop(document.add(&id, "GENERATED_FROM", SpdxPackage::of_download(pin))));
+    source
+        .build
+        .wheels
+        .iter()
+        .for_each(|pin| drop(document.add(&id, "HAS_PREREQUISITE", SpdxPackage::of_download(pin))));
 }
 
 /// A licence that is not on SPDX's list is declared as the package's own.

@@ -13,6 +13,8 @@ pub struct Indexes {
     pub find_links: Vec<Url>,
     pub trusted_hosts: Vec<String>,
     pub no_index: bool,
+    /// Whether a package comes from the first index that has it, as in uv. pip takes the best version of any.
+    pub is_ordered: bool,
 }
 
 impl Indexes {
@@ -26,6 +28,7 @@ impl Indexes {
         configured.find_links.extend_from_slice(&self.find_links);
         configured.trusted_hosts.extend_from_slice(&self.trusted_hosts);
         configured.no_index |= self.no_index;
+        configured.is_ordered |= self.is_ordered;
         configured
     }
 

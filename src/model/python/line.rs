@@ -13,7 +13,7 @@ use super::wheel_name::{WheelName, file_name};
 use crate::util::pattern;
 
 /// The placeholder name of a source package that is given only by its URL.
-const UNNAMED: &str = "unnamed";
+pub const UNNAMED: &str = "unnamed";
 
 /// pip's options. As in pip, a long option may be abbreviated.
 #[derive(Debug, Default, PartialEq, Parser)]
@@ -49,11 +49,15 @@ pub struct Options {
     pub require_hashes: bool,
     #[arg(long)]
     pub hash: Vec<String>,
-    // The remaining options have no effect, because only wheels are installed.
-    #[arg(long, alias = "no-require-hashes")]
-    prefer_binary: bool,
-    #[arg(short = 'C', long, aliases = ["global-option", "install-option", "use-feature"], allow_hyphen_values = true)]
+    #[arg(short = 'C', long, allow_hyphen_values = true)]
     config_settings: Vec<String>,
+    #[arg(long, aliases = ["install-option", "build-option"], allow_hyphen_values = true)]
+    global_option: Vec<String>,
+    // The remaining options have no effect.
+    #[arg(long, aliases = ["no-require-hashes", "no-build-isolation"])]
+    prefer_binary: bool,
+    #[arg(long)]
+    use_feature: Vec<String>,
     stray_words: Vec<String>,
 }
 
@@ -61,7 +65,14 @@ impl Options {
     /// Whether any option applies to the whole file. pip ignores such an option after a requirement.
     pub fn has_global_option(&self) -> bool {
         let (hash, config_settings) = (self.hash.clone(), self.config_settings.clone());
-        *self != Self { hash, config_settings, ..Self::default() }
+        let (global_option, use_feature) = (self.global_option.clone(), self.use_feature.clone());
+        *self != Self { hash, config_settings, global_option, use_feature, ..Self::default() }
+    }
+
+    /// The settings for the package's build backend, each as `KEY=VALUE`.
+    pub fn build_settings(&self) -> Vec<String> {
+        let of_setuptools = self.global_option.iter().map(|option| format!("--build-option={option}"));
+        self.config_settings.iter().cloned().chain(of_setuptools).collect()
     }
 }
 
@@ -91,7 +102,7 @@ pub fn parse_requirement(text: &str, locate: impl Fn(&str) -> Result<Url>) -> Re
     let found = PARTS.captures(text).context("it is no requirement")?;
     let part = |name| found.name(name).map_or("", |part| part.as_str());
     let location = part("location");
-    let is_file = [".whl", ".tar.gz", ".zip"].iter().any(|end| location.ends_with(end));
+    let is_file = location.ends_with(".whl") || is_archive(location);
     if part("name").is_empty() && !is_file && !location.contains('/') && !location.starts_with('.') {
         return requirement(&format!("{}{} {}", to_pep440(location), part("extras"), part("marker")));
     }
@@ -106,6 +117,10 @@ pub fn parse_requirement(text: &str, locate: impl Fn(&str) -> Result<Url>) -> Re
     requirement(&format!("{name}{} @ {url} {}", part("extras"), part("marker")))
 }
 
+pub fn is_archive(path: &str) -> bool {
+    [".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar", ".zip"].iter().any(|end| path.ends_with(end))
+}
+
 /// The pairs in a URL's fragment, such as `sha256=…` and `egg=NAME`.
 pub fn fragment(url: &Url) -> impl Iterator<Item = (&str, &str)> {
     url.fragment().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='))
@@ -116,8 +131,8 @@ pub fn locate(location: &str, folders: &[&Path]) -> Result<Url> {
     if location.contains("://") {
         return Url::parse(location).context("it is no address");
     }
-    let (location, hash) =
-        location.split_once('#').filter(|(path, _)| path.ends_with(".whl")).unwrap_or((location, ""));
+    let has_fragment = |(path, rest): &(&str, &str)| path.ends_with(".whl") || rest.contains('=');
+    let (location, hash) = location.split_once('#').filter(has_fragment).unwrap_or((location, ""));
     let paths =
         Vec::from_iter(folders.iter().map(|folder| folder.join(location.trim_start_matches("file:"))));
     let path = paths.iter().find(|path| path.exists()).or(paths.first()).context("it is no path")?;

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
+use pep508_rs::{ExtraName, MarkerTree};
 use serde::{Deserialize, Serialize};
 
-use super::syntax::{Requirement, requirement};
+use super::syntax::{Requirement, package_name, requirement, short_digest};
 use crate::util::files;
 
 /// A longer `License` field holds the licence's full text, and a longer `Author` field holds a list of people.
@@ -21,6 +22,41 @@ pub struct PackageFacts {
     pub supplier: Option<String>,
     /// An SPDX expression, or else the licence's name in the package's own words.
     pub licence: Option<String>,
+    /// The version of a package that was built from source, which no pin may give.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+}
+
+/// What a resolver must know of a project that is built from source.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProjectMetadata {
+    pub name: String,
+    pub version: Option<String>,
+    pub requires_python: Option<String>,
+    pub needs: Vec<Requirement>,
+    pub extras: Vec<String>,
+}
+
+impl ProjectMetadata {
+    /// The requirements that these extras give, with no `extra` left in their markers. An extra may name others.
+    pub fn needs_with(&self, extras: &[ExtraName]) -> Vec<Requirement> {
+        let mut extras = extras.to_vec();
+        loop {
+            let settled = self.needs.iter().filter(|need| need.marker.evaluate_extras(&extras)).map(|need| {
+                let marker = MarkerTree::simplify_extras(need.marker.clone(), &extras);
+                Requirement { marker, ..need.clone() }
+            });
+            let (own, others): (Vec<_>, Vec<_>) = settled.partition(|need| need.name.as_ref() == self.name);
+            match own.into_iter().flat_map(|need| need.extras).find(|extra| !extras.contains(extra)) {
+                Some(extra) => extras.push(extra),
+                None => return others,
+            }
+        }
+    }
+
+    pub fn needs_digest(&self) -> String {
+        short_digest(&self.needs.iter().map(ToString::to_string).sorted().join("\n")).trim().to_owned()
+    }
 }
 
 /// The metadata of all packages, by name. The image stores this list, so the SBOM need not read the wheels' layers.
@@ -68,6 +104,17 @@ impl Headers {
         self.all("Requires-Dist").map(|line| requirement(line).with_context(|| format!("{line:?}"))).collect()
     }
 
+    pub fn project(&self) -> Result<ProjectMetadata> {
+        let first = |name| self.all(name).next().map(str::to_owned);
+        Ok(ProjectMetadata {
+            name: package_name(&first("Name").context("the project has no name")?)?,
+            version: first("Version"),
+            requires_python: first("Requires-Python"),
+            needs: self.needs()?,
+            extras: self.all("Provides-Extra").filter_map(|extra| package_name(extra).ok()).collect(),
+        })
+    }
+
     pub fn facts(&self) -> PackageFacts {
         let is_short = |text: &&str| (1..=MAX_NAME_BYTES).contains(&text.len());
         let fields = ["Author", "Author-email", "Maintainer", "Maintainer-email"];
@@ -82,7 +129,7 @@ impl Headers {
         let classified = classifiers.filter(|name| *name != "OSI Approved").join(", ");
         let stated = self.all("License-Expression").chain(self.all("License").filter(is_short)).next();
         let licence = stated.map(str::to_owned).or((!classified.is_empty()).then_some(classified));
-        PackageFacts { supplier: supplier.map(str::to_owned), licence }
+        PackageFacts { supplier: supplier.map(str::to_owned), licence, version: None }
     }
 }
 

@@ -3,22 +3,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use itertools::{Itertools, chain};
 use pep508_rs::VersionOrUrl;
 use url::Url;
 
-use super::OWN_WHEEL;
 use super::hash::WheelHash;
 use super::indexes::{Indexes, path_of};
-use super::line::{self, Options, logical_lines, variables};
-use super::syntax::{Requirement, package_name};
+use super::line::{self, Options, UNNAMED, logical_lines, variables};
+use super::location::SourceLocation;
+use super::project_lines::ProjectLines;
+use super::pyproject::{Pyproject, UvIndex};
+use super::syntax::{Requirement, package_name, short_digest};
 use super::wheel_name::file_name;
-use crate::model::digest::Sha256;
 use crate::util::{files, text, without_secrets};
 
 const MAX_BYTES: u64 = 4 << 20;
 const MAX_FILES: usize = 100;
+pub(super) const NO_PACKAGE: &str = "as in uv, only the dependencies of pyproject.toml are installed, since it has no \
+    `[build-system]` or is marked as no package; copy its own code with `files`";
 /// A variable whose name has one of these endings counts as a login, in any part of a URL.
 const LOGIN_NAMES: [&str; 8] = ["TOKEN", "PASS", "PASSWORD", "SECRET", "KEY", "USER", "USERNAME", "AUTH"];
 
@@ -30,8 +33,10 @@ pub struct Requirements {
     pub indexes: Indexes,
     /// Whether a package, or `:all:`, may be a pre-release.
     pub prereleases: BTreeMap<String, bool>,
-    /// The packages that pip would build from source.
-    pub no_binary: BTreeSet<String>,
+    /// Whether a package, or `:all:`, must be built from source (`true`) or must not be (`false`).
+    from_source: BTreeMap<String, bool>,
+    /// The packages that a project takes from one index.
+    pub from_index: Vec<(Requirement, UvIndex)>,
     pub require_hashes: bool,
     /// The included files on a server, each with `true` for a constraints file. Only `lock` downloads them.
     pub remote_files: Vec<(Url, bool)>,
@@ -47,13 +52,16 @@ pub struct Requirements {
     /// The files being read, outermost first.
     open: Vec<PathBuf>,
     files_read: usize,
+    /// The local projects whose dependencies have been added.
+    projects: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Required {
     pub requirement: Requirement,
     pub is_constraint: bool,
-    pub is_editable: bool,
+    /// The settings for the package's build backend.
+    pub build_settings: Vec<String>,
     /// The wheel must match one of these hashes, unless the list is empty.
     pub hashes: Vec<WheelHash>,
     /// The text that a lock stores for the requirement. `None` if its URL has an unset variable.
@@ -90,6 +98,25 @@ impl Requirements {
             }
         }
         Ok(requirements)
+    }
+
+    /// The project in `project`, with its dependencies.
+    pub fn of_project(
+        project: &Path,
+        folder: &Path,
+        extras: &[String],
+        groups: Option<&[String]>,
+    ) -> Result<Self> {
+        let mut requirements = Self { folder: folder.to_owned(), ..Self::default() };
+        let lines = ProjectLines::of_whole(project, extras, groups)?;
+        requirements.warnings.extend((!lines.is_package).then(|| NO_PACKAGE.to_owned()));
+        requirements.add_project_lines(lines)?;
+        Ok(requirements)
+    }
+
+    /// `Some(true)` if `--no-binary` names the package, and `Some(false)` if `--only-binary` does.
+    pub fn is_from_source(&self, name: &str) -> Option<bool> {
+        self.from_source.get(name).or(self.from_source.get(":all:")).copied()
     }
 
     /// Adds the file at `url`, whose content is read from `path`.
@@ -135,6 +162,10 @@ impl Requirements {
         }
         let added = line::split(&expanded).and_then(|(text, options)| match (text, &options.editable) {
             ("", None) => self.add_options(line, options),
+            // Whatever follows `-e` is a path or an address.
+            ("", Some(name)) if !name.contains(['/', '.']) => {
+                self.add_requirement(line, &format!("./{name}"), &options)
+            }
             ("", Some(text)) => self.add_requirement(line, text, &options),
             (text, _) => self.add_requirement(line, text, &options),
         });
@@ -149,9 +180,9 @@ impl Requirements {
                 line.origin
             ));
         }
-        let requirement = line::parse_requirement(text, |location| self.locate(line, location))?;
+        let mut requirement = line::parse_requirement(text, |location| self.locate(line, location))?;
         let mut hashes: Vec<_> = options.hash.iter().map(|hash| WheelHash::of_option(hash)).try_collect()?;
-        let mut summary = Some(text.split_whitespace().join(" "));
+        let (mut summary, mut project) = (Some(text.split_whitespace().join(" ")), None);
         if let Some(VersionOrUrl::Url(url)) = &requirement.version_or_url {
             for hash in line::fragment(url).filter_map(WheelHash::of_fragment) {
                 hashes.push(hash?);
@@ -160,17 +191,67 @@ impl Requirements {
             let extras = requirement.extras.iter().map(|extra| format!("[{extra}]")).join("");
             let server = if url.scheme() == "file" { Some(String::new()) } else { line.digest() };
             summary = server.map(|digest| format!("{name}{extras} @ {file}{digest}"));
+            // The name of a project's own folder may differ on each machine.
+            if let Ok(Some(location)) = SourceLocation::of(url, &self.folder)
+                && let Some(folder) = location.folder()
+            {
+                summary = Some(format!("{}{extras}", location.key));
+                project = Some(folder);
+            }
+        }
+        if let Some(folder) = project.filter(|folder| folder.is_dir() && !line.is_constraint) {
+            if let Some(name) =
+                Pyproject::in_folder(&folder)?.name().filter(|_| requirement.name.as_ref() == UNNAMED)
+            {
+                requirement.name = name.parse()?;
+            }
+            if self.projects.insert(requirement.to_string()) {
+                self.add_project_lines(ProjectLines::of_dependency(
+                    &folder,
+                    &requirement.extras,
+                    &requirement.marker,
+                )?)?;
+            }
         }
         let prefix = if line.is_constraint { "constraint " } else { "" };
         let suffix = if hashes.is_empty() { String::new() } else { short_digest(&hashes.iter().join(" ")) };
         self.all.push(Required {
             requirement,
             is_constraint: line.is_constraint,
-            is_editable,
+            build_settings: options.build_settings(),
             hashes,
             summary: summary.map(|summary| format!("{prefix}{summary}{suffix}")),
             origin: line.origin.clone(),
         });
+        Ok(())
+    }
+
+    fn add_project_lines(&mut self, lines: ProjectLines) -> Result<()> {
+        for requirement in lines.requirements {
+            let written = requirement.to_string();
+            let origin = format!("`{}` of pyproject.toml", excerpt(written.trim_start_matches("unnamed @ ")));
+            let line = Line { written: &written, origin, file: None, is_constraint: false };
+            self.add_requirement(&line, &written, &Options::default())
+                .context(format!("cannot use {}", line.origin))?;
+            let summary = self.all.last().and_then(|required| required.summary.clone()).unwrap_or_default();
+            self.written
+                .push(format!("{summary} {}", requirement.marker.try_to_string().unwrap_or_default()));
+        }
+        let digest = |index: &UvIndex| short_digest(&without_secrets(&index.url).replace("...@", ""));
+        for (requirement, index) in lines.from_index {
+            self.written.push(format!("{requirement} from{}", digest(&index)));
+            self.from_index.push((requirement, index));
+        }
+        for index in lines.indexes {
+            self.written.push(format!("index{} {}", digest(&index), index.default));
+            let url = Url::parse(&index.url)?;
+            self.indexes.is_ordered = true;
+            match (index.format.as_deref(), index.default) {
+                (Some("flat"), _) => self.indexes.find_links.push(url),
+                (_, true) => self.indexes.index_url = Some(url),
+                _ => self.indexes.extra_index_urls.push(url),
+            }
+        }
         Ok(())
     }
 
@@ -194,6 +275,7 @@ impl Requirements {
             find_links: locate("--find-links", &options.find_links)?,
             trusted_hosts: options.trusted_host.iter().map(|host| text::printable(host)).collect(),
             no_index: options.no_index,
+            is_ordered: false,
         };
         let included = chain!(
             locate("-r", &options.requirement)?.into_iter().map(|url| (url, line.is_constraint)),
@@ -228,12 +310,13 @@ impl Requirements {
     /// Applies an option that takes a package's name, `:all:` or `:none:`.
     fn apply_package_option(&mut self, option: &str, name: &str) -> Result<()> {
         let name = if [":all:", ":none:"].contains(&name) { name.to_owned() } else { package_name(name)? };
-        let allows = option == "--all-releases";
+        let (allows, builds) = (option == "--all-releases", option == "--no-binary");
         match (option, name.as_str()) {
-            ("--no-binary", ":all:") => bail!("cudaimg installs only wheels; {OWN_WHEEL}"),
-            ("--no-binary", ":none:") | ("--only-binary", ":all:") => self.no_binary.clear(),
-            ("--no-binary", _) => drop(self.no_binary.insert(name)),
-            ("--only-binary", _) => drop(self.no_binary.remove(&name)),
+            ("--no-binary" | "--only-binary", ":none:") => {
+                self.from_source.retain(|_, earlier| *earlier != builds)
+            }
+            ("--no-binary" | "--only-binary", ":all:") => self.from_source = [(name, builds)].into(),
+            ("--no-binary" | "--only-binary", _) => drop(self.from_source.insert(name, builds)),
             (_, ":none:") => self.prereleases.retain(|_, earlier| *earlier != allows),
             _ => drop(self.prereleases.insert(name, allows)),
         }
@@ -255,6 +338,16 @@ impl Required {
         self.requirement.name.as_ref()
     }
 
+    /// The place of the source code that the line names, if it does. `folder` is the recipe's.
+    pub fn location(&self, folder: &Path) -> Result<Option<SourceLocation>> {
+        self.address().map_or(Ok(None), |url| SourceLocation::of(url, folder))
+    }
+
+    /// Whether the line names this package, or the source that has this `key`.
+    pub fn is_about(&self, name: &str, key: Option<&str>, folder: &Path) -> bool {
+        self.location(folder).ok().flatten().map_or(self.name() == name, |own| Some(own.key.as_str()) == key)
+    }
+
     pub fn address(&self) -> Option<&Url> {
         if let Some(VersionOrUrl::Url(url)) = &self.requirement.version_or_url { Some(url) } else { None }
     }
@@ -273,10 +366,6 @@ impl Line<'_> {
         let text = without_secrets(&text).replace("...@", "").split_whitespace().join(" ");
         variables(&text).is_empty().then(|| short_digest(&text))
     }
-}
-
-pub fn short_digest(text: &str) -> String {
-    format!(" #{:.8}", Sha256::of(text).to_string())
 }
 
 fn excerpt(line: &str) -> String {

@@ -1,9 +1,13 @@
 //! Parses names, requirements and markers with `pep508_rs`, and first rejects input that would crash it.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, anyhow, ensure};
 use pep508_rs::{MarkerTree, PackageName};
+use serde::de::DeserializeOwned;
 use url::Url;
 
+use crate::model::digest::Sha256;
 use crate::util::pattern;
 
 pub type Requirement = pep508_rs::Requirement<Url>;
@@ -35,6 +39,18 @@ pub fn marker(text: &str) -> Result<MarkerTree> {
     check_size(text)?;
     MarkerTree::parse_str::<Url>(text)
         .map_err(|error| anyhow!("the marker {text:?} is wrong: {}", error.message))
+}
+
+/// Parses a file of this `kind`. The parser's own error would quote the line, which may hold a login.
+pub fn from_toml<T: DeserializeOwned>(text: &str, path: &Path, kind: &str) -> Result<T> {
+    toml::from_str(text).map_err(|error| {
+        let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
+        anyhow!("{}:{line}: it is no {kind}: {}", path.display(), error.message())
+    })
+}
+
+pub fn short_digest(text: &str) -> String {
+    format!(" #{:.8}", Sha256::of(text).to_string())
 }
 
 fn check_size(text: &str) -> Result<()> {

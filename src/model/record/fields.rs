@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::origin::{PinnedOrigin, PinnedRemote};
-use super::python::Python;
+use super::python::{Python, PythonSource};
 use super::step::PlannedStep;
 use super::toolkit::Toolkit;
 use crate::model::arch::Arch;
@@ -162,6 +162,7 @@ impl Record {
         inputs.extend(self.files.iter().filter_map(|file| file.from.remote()));
         inputs.extend(self.steps.iter().filter_map(|step| step.from.as_ref()?.remote()));
         inputs.extend(self.steps.iter().filter_map(|step| step.output.as_ref()));
+        inputs.extend(self.python_sources().filter_map(|source| source.origin()?.remote()));
         inputs.into_iter().unique_by(|input| &input.pin.file).collect()
     }
 
@@ -172,6 +173,10 @@ impl Record {
 
     pub fn python_pins(&self) -> impl Iterator<Item = &Pin> {
         self.python.iter().flat_map(|python| &python.wheels)
+    }
+
+    pub fn python_sources(&self) -> impl Iterator<Item = &PythonSource> {
+        self.python.iter().flat_map(|python| &python.sources)
     }
 
     /// The Python environment, if this wheel is installed there. The toolkit then only links to the wheel's files.

@@ -12,6 +12,6 @@ pub use fields::{
     Record, Settings, System, toolkit_root,
 };
 pub use origin::{PinnedOrigin, PinnedRemote};
-pub use python::{Python, VENV};
+pub use python::{BuildOptions, BuildTools, Python, PythonSource, SourceBuild, SourceCode, VENV};
 pub use step::PlannedStep;
 pub use toolkit::{Claims, FALLBACK_COMPONENT, Input, Toolkit, claims_of};

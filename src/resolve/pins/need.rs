@@ -143,6 +143,11 @@ impl Need {
         }
     }
 
+    /// Whether only resolving again can tell if the pins in `lock` are stale.
+    pub fn is_dynamic(&self, lock: &Lock) -> bool {
+        matches!(self, Self::Packages(resolver, need) if resolver.is_dynamic(lock.set(resolver.table(), &need.set)))
+    }
+
     pub fn is_system_packages(&self) -> bool {
         self.table() == Some(SYSTEM_PACKAGES.table())
     }
@@ -163,7 +168,13 @@ impl Need {
     fn add_packages(resolver: &'static dyn PackageResolver, request: &ImageRequest, needs: &mut Vec<Self>) {
         if let Some(set) = resolver.set_name(request) {
             let requests = vec![request.clone()];
-            let need = PackageNeed { set, requests, is_shared: false, skips_security_updates: false };
+            let need = PackageNeed {
+                set,
+                requests,
+                is_shared: false,
+                skips_security_updates: false,
+                call_backend: None,
+            };
             Self::Packages(resolver, need).add_to(needs);
         }
     }

@@ -13,13 +13,16 @@ use crate::model::{
     Version, recipe, user_lock_path,
 };
 use crate::net::Network;
-use crate::sources::{PackageNeed, Packages, Reason, has_own_runfiles, pin_own_runfiles};
+use crate::sources::python::earlier_sets;
+use crate::sources::{CallBackend, PackageNeed, Packages, Reason, has_own_runfiles, pin_own_runfiles};
 use crate::util::report;
 
 pub struct Relock {
     /// The lock's file; the shipped lock has none.
     pub path: Option<PathBuf>,
     pub old: Lock,
+    /// Without this, no Python package that needs its build backend can be locked.
+    pub call_backend: Option<CallBackend>,
     scope: Scope,
     pub requests: Vec<ImageRequest>,
     /// All the pins that a build would see.
@@ -70,7 +73,7 @@ impl Relock {
         }
         let merged = locks.merged().clone();
         let (path, old) = locks.own.map_or((None, Lock::shipped()), |own| (Some(own.path), own.lock));
-        Ok(Self { path, old, scope: Scope::Shipped, requests, merged, _claim: None })
+        Ok(Self { path, old, scope: Scope::Shipped, requests, merged, call_backend: None, _claim: None })
     }
 
     /// `across` is the recipe on other versions. `will_write` keeps other processes from changing the user's lock meanwhile.
@@ -111,7 +114,7 @@ impl Relock {
                 }
             }
         }
-        Ok(Self { path: Some(path), old, scope, requests, merged, _claim: claim })
+        Ok(Self { path: Some(path), old, scope, requests, merged, call_backend: None, _claim: claim })
     }
 
     /// The old lock, with the files of `--from` in place of the recipe's runfiles.
@@ -140,16 +143,30 @@ impl Relock {
             new.steps = self.old.steps.clone();
             new.steps.retain(|_, set| set.pins.iter().any(|pin| names.contains(&&pin.name)));
         }
-        let (mut work, needs) = (self.merged.clone(), Need::all(&self.requests));
+        // The builders of the earlier Python packages keep their pins, since they are likely to be needed again.
+        let with_earlier_builders = |request: &ImageRequest| {
+            let earlier = earlier_sets(request, &self.old).into_iter().next();
+            let earlier = earlier.filter(|_| request.python.is_some() && !self.is_shared());
+            request.with_python_builders(earlier.unwrap_or(request.python_pins(&self.merged)))
+        };
+        let requests: Vec<_> = self.requests.iter().map(with_earlier_builders).try_collect()?;
+        let (mut work, needs) = (self.merged.clone(), Need::all(&requests));
         let mut gaps = self.pin(needs.clone(), network, &|_| update, &mut work, &mut new)?;
-        // Only the pinned Python packages tell which further components they load.
+        // Only the pinned Python packages tell which builders and further components they need.
         if self.requests.iter().any(|request| request.python.is_some()) {
             let fuller: Vec<_> =
                 self.requests.iter().map(|request| request.with_python_components(&work)).try_collect()?;
             let should_update = |need: &Need| update && needs.iter().all(|done| done.name() != need.name());
-            let mut of_toolkit = Need::all(&fuller);
-            of_toolkit.retain(|need| matches!(need, Need::Toolkit(..)));
-            gaps.extend(self.pin(of_toolkit, network, &should_update, &mut work, &mut new)?);
+            let builders = |requests: &[ImageRequest]| {
+                let all = requests.iter().flat_map(ImageRequest::with_builders);
+                all.flat_map(|request| request.builders.keys().cloned()).collect_vec()
+            };
+            let (mut later, has_other_builders) =
+                (Need::all(&fuller), builders(&fuller) != builders(&requests));
+            later.retain(|need| {
+                matches!(need, Need::Toolkit(..)) || has_other_builders && need.table() != Some(Table::Python)
+            });
+            gaps.extend(self.pin(later, network, &should_update, &mut work, &mut new)?);
         }
         Ok((new, gaps.into_iter().unique().collect()))
     }
@@ -173,7 +190,8 @@ impl Relock {
             let gap = need.missing(work)?;
             let is_for_later =
                 self.scope == Scope::Shipped && gap.as_ref().is_some_and(|gap| gap.why != Reason::Missing);
-            let network = network.filter(|_| (gap.is_some() || update) && !is_for_later);
+            let network =
+                network.filter(|_| (gap.is_some() || update || need.is_dynamic(work)) && !is_for_later);
             match network {
                 Some(network) => need.resolve(work, network, update)?,
                 None => gaps.extend(gap),
@@ -218,6 +236,11 @@ impl Relock {
         matches!(self.scope, Scope::GivenFile | Scope::User)
     }
 
+    /// Whether the old lock has pins that cannot be checked without resolving them again.
+    pub fn is_dynamic(&self) -> bool {
+        Need::all(&self.requests).iter().any(|need| need.is_dynamic(&self.merged))
+    }
+
     /// Whether the lock is complete in spite of this gap. A recipe's own lock leaves nothing to first use.
     pub fn allows(&self, gap: &MissingPins) -> bool {
         gap.why != Reason::Missing && matches!(self.scope, Scope::Shipped | Scope::User)
@@ -243,7 +266,7 @@ impl Relock {
         let set = need.pins(work)?;
         let tidied = match need {
             Need::Packages(resolver, packages) => {
-                packages.is_shared = self.is_shared();
+                (packages.is_shared, packages.call_backend) = (self.is_shared(), self.call_backend.clone());
                 resolver.pruned(packages, set)
             }
             // The shipped lock serves only the shipped recipes, so a pin that none of them names is dropped.

@@ -9,7 +9,7 @@ use pep508_rs::pep440_rs::Operator;
 use pep508_rs::{MarkerEnvironment, VersionOrUrl};
 
 use crate::model::Pin;
-use crate::model::python::{Headers, OWN_WHEEL, Required, Requirements};
+use crate::model::python::{Headers, Required, Requirements};
 use crate::sources::wheels::metadata;
 use crate::util::report;
 
@@ -21,21 +21,7 @@ pub fn applicable<'a>(
     requirements.all.iter().filter(|required| required.requirement.marker.evaluate(markers, &[]))
 }
 
-/// Fails, with a remedy, if the requirement names source code.
-pub fn check_is_wheel(required: &Required) -> Result<()> {
-    let Some(url) = required.address() else { return Ok(()) };
-    let cause = match url.scheme().split('+').next() {
-        Some("git" | "hg" | "svn" | "bzr") => "it is in version control, and cudaimg installs only wheels;",
-        _ if required.is_editable => {
-            "an editable package stays outside the environment; copy your code with `files`, or"
-        }
-        _ if url.path().ends_with(".whl") => return Ok(()),
-        _ => "it is source code, not a wheel;",
-    };
-    bail!("cannot use {}: {cause} {OWN_WHEEL}", required.origin)
-}
-
-/// Checks a wheel against `--no-binary`, `--hash`, the hash in its address and `--require-hashes`.
+/// Checks a file against `--hash`, the hash in its address and `--require-hashes`.
 /// `lines` are the requirements and constraints that name its package.
 pub fn check_pin(
     pin: &Pin,
@@ -44,10 +30,6 @@ pub fn check_pin(
     download: &dyn Fn() -> Result<PathBuf>,
 ) -> Result<()> {
     let Pin { name, version, file, .. } = pin;
-    ensure!(
-        !requirements.no_binary.contains(name),
-        "--no-binary names {name}, and cudaimg installs only wheels; remove that option, or {OWN_WHEEL}"
-    );
     let sha256 = pin.sha256.iter().join("");
     for line in lines.iter().filter(|line| !has_listed_hash(pin, line)) {
         let mut is_listed = false;
@@ -84,14 +66,16 @@ fn is_exact(line: &Required) -> bool {
     }
 }
 
-/// Reports an extra that the wheel lacks. Packages often drop extras, so only a misspelling or a missing GPU
+pub fn extras_of(wheel: &Path) -> Result<Vec<String>> {
+    Ok(Headers::parse(&metadata::read(wheel)?).all("Provides-Extra").map(str::to_owned).collect())
+}
+
+/// Reports an extra that the package lacks. Packages often drop extras, so only a misspelling or a missing GPU
 /// extra is an error.
-pub fn report_unknown_extra(extra: &str, pin: &Pin, line: &Required, wheel: &Path) -> Result<()> {
-    let headers = Headers::parse(&metadata::read(wheel)?);
-    let known = headers.all("Provides-Extra").collect_vec();
+pub fn report_unknown_extra(extra: &str, pin: &Pin, line: &Required, known: &[String]) -> Result<()> {
     let fact = format!("{} {} has no extra `{extra}`, which {} asks for", pin.name, pin.version, line.origin);
     let listed = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-    if let Some(meant) = misspelling_of(extra, known) {
+    if let Some(meant) = misspelling_of(extra, known.iter().map(String::as_str)) {
         bail!("{fact}; did you mean `{meant}`? It has {listed}");
     }
     ensure!(

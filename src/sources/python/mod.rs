@@ -1,19 +1,27 @@
 //! Python packages, which uv resolves and cudaimg installs.
 
+mod build_wheels;
 mod checks;
-mod held_back;
 mod install;
 mod layer;
 mod origin;
+mod packages;
 mod pins;
 mod pip_config;
 mod preferences;
+mod project;
 mod resolver;
 mod scripts;
+mod source;
 mod staleness;
+mod stand_in;
 mod uv;
+mod uv_log;
+mod wheel_pins;
 
 pub use layer::{Content, InstalledWheel};
 pub use origin::python_download;
 pub use pins::{PythonPackages, pinned};
+pub use preferences::earlier_sets;
+pub use project::{Hook, Project};
 pub use scripts::launcher;

@@ -1,4 +1,4 @@
-//! The places of a pinned wheel, in order: the user's disk, pip, uv's index, and the address that the user
+//! The places of a pinned wheel or source archive, in order: the user's disk, pip, uv's index, and the address that the user
 //! wrote.
 
 use std::path::{Path, PathBuf};
@@ -52,8 +52,12 @@ impl Origin for PythonWheel {
     fn places(&self, pin: &Pin) -> Result<Vec<Place>> {
         let wheel = Arc::new(self.clone());
         // Without a hash, an index's file cannot stand in for the one at the user's address.
-        let clients = [Place::Client(wheel.clone()), Place::Lookup(wheel)];
-        let clients = clients.into_iter().filter(|_| pin.sha256.is_some() || self.address.is_none());
+        // pip would run the code of a source archive that it downloads.
+        let pip = pin.file.ends_with(".whl").then(|| Place::Client(wheel.clone()));
+        let clients = pip
+            .into_iter()
+            .chain([Place::Lookup(wheel)])
+            .filter(|_| pin.sha256.is_some() || self.address.is_none());
         Ok(clients.chain(self.address.clone().map(Place::Http)).collect())
     }
 
@@ -91,11 +95,17 @@ impl Lookup for PythonWheel {
     }
 
     fn address(&self, folder: &Path) -> Result<Url> {
-        let uv = Uv::installed().context("uv is not installed")?;
+        let is_wheel = self.pin.file.ends_with(".whl");
+        let uv = if is_wheel {
+            Uv::installed().context("uv is not installed")
+        } else {
+            Uv::installed_or_from_pip(folder)
+        }?;
         let indexes = self.indexes.over(PIP_CONFIG.indexes());
         let target = (&self.python, self.platform, u32::MAX);
         let requirement = format!("{}=={}", self.pin.name, self.pin.version);
         let mut command = uv.compile_command(&requirement, &indexes, target, folder)?;
+        command.args((!is_wheel).then(|| format!("--no-binary={}", self.pin.name)));
         let (pylock, _) = Uv::run(command.arg("--no-deps"), folder, &[])?;
         let address = pylock.address(&self.pin.file).context("its index has no such file")?;
         Ok(indexes.with_login(address))

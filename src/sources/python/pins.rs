@@ -1,31 +1,30 @@
 //! The lock's set of Python packages.
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result};
-use itertools::Itertools;
 
-use super::origin::PythonWheel;
+use super::build_wheels::BuildWheels;
 use super::resolver::Resolver;
-use super::staleness::{self, interpreter_of};
-use super::{checks, preferences};
-use crate::model::python::{OfferedWheel, PythonInput, PythonTarget, Requirements, check_fit};
-use crate::model::{ImagePath, ImageRequest, Lock, Pin, PinSet, Python, Table, Version};
-use crate::net::{Download, Fetcher, Network};
+use super::source::Workshop;
+use super::wheel_pins::FilePinner;
+use super::{packages, preferences, staleness};
+use crate::model::python::{LockedPackages, PythonInput, PythonTarget, build_wheels, interpreter_of};
+use crate::model::{ImagePath, ImageRequest, Lock, PinSet, Python, Table, Version};
+use crate::net::Network;
 use crate::oci::layer;
 use crate::sources::base_image;
 use crate::sources::debian::system::ImageSystem;
 use crate::sources::package_set::{PackageNeed, PackageResolver};
 use crate::sources::source::Reason;
+use crate::util::report;
 
-/// The pinned interpreter and wheels; `None` if the recipe has no `[python]`.
+/// The pinned interpreter and wheels, with no sources yet; `None` if the recipe has no `[python]`.
 pub fn pinned(request: &ImageRequest, lock: &Lock) -> Result<Option<Python>> {
-    let Some(set) = request.python_set() else { return Ok(None) };
+    let Some(set) = request.python_set() else { return Ok(request.given_python.clone()) };
     let set = lock.set(Table::Python, &set);
     let version = interpreter_of(set).with_context(|| request.not_pinned("the Python packages"))?;
-    let wheels = set.pins.iter().cloned().sorted_by(|a, b| a.name.cmp(&b.name)).collect();
+    let wheels = LockedPackages::read(set)?.wheels;
     let bytecode = request.loaded.recipe.python.as_ref().is_some_and(|section| section.bytecode);
-    Ok(Some(Python { version, wheels, bytecode }))
+    Ok(Some(Python { version, wheels, bytecode, sources: Vec::new() }))
 }
 
 pub struct PythonPackages;
@@ -54,6 +53,11 @@ impl PackageResolver for PythonPackages {
         Some((format!("these Python packages{change}"), Reason::Missing))
     }
 
+    fn is_dynamic(&self, set: &PinSet) -> bool {
+        LockedPackages::read(set)
+            .is_ok_and(|packages| packages.sources.iter().any(|source| source.is_dynamic))
+    }
+
     /// The base's packages must be pinned first, because they decide the interpreter.
     fn resolve(
         &self,
@@ -66,85 +70,54 @@ impl PackageResolver for PythonPackages {
         let request = &need.requests[0];
         let python = request.python.as_deref().context("the recipe has no `[python]`")?;
         let target = target(request, lock, network)?;
-        let pinner = WheelPinner { request, target: &target, fetcher: network.fetcher };
-        let pins = match &python.input {
-            PythonInput::Lock(path, pylock) => {
-                checks::check_exclude(&python.exclude, &pylock.names())?;
-                let offered = pylock.wheels(&target, &python.exclude);
-                let offered = offered.with_context(|| format!("cannot use {}", path.display()))?;
-                pinner
-                    .pin(&offered.into_iter().filter_map(|wheels| wheels.into_iter().next()).collect_vec())?
-            }
+        python.uv_lock.iter().try_for_each(|uv_lock| uv_lock.check_fresh(&target.markers))?;
+        python.virtual_project().into_iter().for_each(report::warn);
+        let (fetcher, earlier) = (network.fetcher, preferences::earlier_sets(request, lock));
+        let pinner = FilePinner { request: python, target: &target, fetcher };
+        let of_builds = earlier.iter().copied().flat_map(build_wheels).filter(|_| !update).collect();
+        let mut workshop = Workshop {
+            request,
+            pinner,
+            network,
+            call_backend: need.call_backend.as_ref(),
+            build_wheels: BuildWheels::new(pinner, of_builds),
+            lock: lock.clone(),
+            earlier: earlier
+                .iter()
+                .copied()
+                .flat_map(LockedPackages::read)
+                .flat_map(|set| set.sources)
+                .collect(),
+        };
+        let packages = match &python.input {
+            PythonInput::Lock(path, pylock) => packages::of_lock_file(pylock, &mut workshop)
+                .with_context(|| format!("cannot use {}", path.display()))?,
             PythonInput::Requirements(requirements) => {
                 let mut preferred = preferences::of_toolkit(request, lock);
                 preferred.extend(preferences::of_earlier_lock(request, lock).into_iter().filter(|_| !update));
                 preferred.extend(preferences::of_addons(request, lock));
-                let resolver =
-                    Resolver { request: python, target: &target, fetcher: network.fetcher, preferred };
-                pinner.pin_requirements(&resolver, &resolver.with_remote_files(requirements)?)?
+                let resolver = Resolver {
+                    request: python,
+                    target: &target,
+                    fetcher,
+                    exclude: &python.exclude,
+                    preferred,
+                };
+                packages::of_requirements(
+                    &resolver,
+                    &resolver.with_remote_files(requirements)?,
+                    &mut workshop,
+                )?
             }
         };
-        let mut set = PinSet::of(pins);
+        for source in packages.sources.iter().filter(|source| source.location.is_none()) {
+            if workshop.earlier.iter().all(|earlier| earlier.archive != source.archive) {
+                report::note(format_args!("{} will be built from source for {target}", source.build.name));
+            }
+        }
+        let mut set = packages.into_set();
         staleness::record_inputs(&mut set, &target.python, request, lock);
         Ok(set)
-    }
-}
-
-struct WheelPinner<'a> {
-    request: &'a ImageRequest,
-    target: &'a PythonTarget,
-    fetcher: &'a Fetcher,
-}
-
-impl WheelPinner<'_> {
-    fn pin_requirements(&self, resolver: &Resolver, requirements: &Requirements) -> Result<Vec<Pin>> {
-        let (resolution, exclude) = (resolver.resolve(requirements)?, &resolver.request.exclude);
-        checks::check_exclude(exclude, &(&resolution.pylock.names() | &resolution.left_out))?;
-        resolution.warn_of_yanked();
-        let lines =
-            checks::applicable(requirements, &self.target.markers).into_group_map_by(|line| line.name());
-        let lines_of = |pin: &Pin| lines.get(pin.name.as_str()).map_or(&[][..], Vec::as_slice);
-        let choose = |wheels: Vec<OfferedWheel>| {
-            let is_listed = |pin| lines_of(pin).iter().all(|line| checks::has_listed_hash(pin, line));
-            let best = wheels.iter().find_or_first(|wheel| is_listed(&wheel.pin))?.clone();
-            Some(OfferedWheel { address: best.address.map(|url| resolution.indexes.with_login(url)), ..best })
-        };
-        let chosen =
-            resolution.pylock.wheels(self.target, exclude)?.into_iter().filter_map(choose).collect_vec();
-        let pins = self.pin(&chosen)?;
-        for (pin, wheel) in pins.iter().zip(&chosen) {
-            let file = || -> Result<PathBuf> {
-                Ok(self.fetcher.fetch_unpinned(&[self.download(wheel)])?.remove(0).path)
-            };
-            checks::check_pin(pin, lines_of(pin), requirements, &file)?;
-            for line in lines_of(pin) {
-                let extras = line.requirement.extras.iter().map(AsRef::as_ref);
-                for extra in extras.filter(|extra| resolution.lacks_extra(pin, extra)) {
-                    checks::report_unknown_extra(extra, pin, line, &file()?)?;
-                }
-            }
-        }
-        Ok(pins)
-    }
-
-    /// Pins the wheels in order, and downloads those whose size or hash is unknown.
-    fn pin(&self, wheels: &[OfferedWheel]) -> Result<Vec<Pin>> {
-        let mut pins = wheels.iter().map(|wheel| wheel.pin.clone()).collect_vec();
-        check_fit(&pins, &self.request.loaded.version)?;
-        let incomplete = pins.iter().positions(|pin| pin.size.and(pin.sha256).is_none()).collect_vec();
-        let files = self
-            .fetcher
-            .fetch_unpinned(&incomplete.iter().map(|&index| self.download(&wheels[index])).collect_vec())?;
-        for (index, file) in incomplete.into_iter().zip(files) {
-            pins[index] = file.complete_pin(&pins[index]);
-        }
-        Ok(pins)
-    }
-
-    fn download(&self, OfferedWheel { pin, address }: &OfferedWheel) -> Download {
-        let indexes = self.request.python.as_ref().map(|python| python.indexes()).unwrap_or_default();
-        let (python, platform) = (self.target.python.clone(), self.target.platform);
-        PythonWheel { pin: pin.clone(), python, platform, indexes, address: address.clone() }.into_download()
     }
 }
 

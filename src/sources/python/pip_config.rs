@@ -42,6 +42,7 @@ impl PipConfig {
             find_links: urls("find-links"),
             trusted_hosts: words("trusted-host").map(str::to_owned).collect(),
             no_index: words("no-index").any(is_true),
+            is_ordered: false,
         }
     }
 

@@ -26,13 +26,23 @@ pub fn of_toolkit(request: &ImageRequest, lock: &Lock) -> Vec<Pin> {
     pins_of(Table::Wheels).cloned().chain(of_archives).chain(addons).chain([metapackage]).collect()
 }
 
-/// The pins of earlier requirements on the same base and platform.
-pub fn of_earlier_lock<'a>(request: &'a ImageRequest, lock: &'a Lock) -> Vec<Pin> {
-    let (start, end) = (format!("{} ", request.base.name), format!(" {}", request.platform));
+/// The sets of any requirements on the same base and platform, the request's own first.
+pub fn earlier_sets<'a>(request: &ImageRequest, lock: &'a Lock) -> Vec<&'a PinSet> {
+    let (start, end, own) =
+        (format!("{} ", request.base.name), format!(" {}", request.platform), request.python_set());
     let sets = lock.python.iter().filter(|(name, _)| name.starts_with(&start) && name.ends_with(&end));
+    sets.sorted_by_key(|(name, _)| Some(*name) != own.as_ref()).map(|(_, set)| set).collect()
+}
+
+/// The image's packages in those sets.
+pub fn of_earlier_lock<'a>(request: &'a ImageRequest, lock: &'a Lock) -> Vec<Pin> {
     // A wheel that the user has since put on the disk wins over the earlier pin.
-    let kept = |set: &'a PinSet| set.pins.iter().filter(|pin| has_same_local_wheels(set, &pin.name, request));
-    sets.flat_map(|(_, set)| kept(set)).cloned().collect()
+    let kept = |set: &'a PinSet| {
+        set.pins
+            .iter()
+            .filter(|pin| !pin.name.contains(':') && has_same_local_wheels(set, &pin.name, request))
+    };
+    earlier_sets(request, lock).into_iter().flat_map(kept).cloned().collect()
 }
 
 /// The pinned releases of cuDNN, NCCL and the like.

@@ -1,18 +1,22 @@
-//! Resolves requirements to wheels with uv.
+//! Resolves requirements with uv, which sees only wheels and so runs no package's code.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
+use pep508_rs::VersionOrUrl;
+use serde_json::json;
 
-use super::checks::{applicable, check_is_wheel};
-use super::held_back::{HeldBack, held_back, source_only};
+use super::checks::applicable;
 use super::origin::wheel_download;
 use super::pip_config::PIP_CONFIG;
+use super::stand_in::StandIn;
 use super::uv::Uv;
+use super::uv_log::{HeldBack, held_back, passed_over, source_only, without_wheel};
 use crate::model::python::{
-    Indexes, OWN_WHEEL, Pylock, PythonRequest, PythonTarget, Requirement, Requirements,
+    Indexes, Offer, OfferedFile, PYPROJECT, Pylock, PythonRequest, PythonTarget, Requirement, Requirements,
 };
 use crate::model::{Pin, Platform};
 use crate::net::download::client::private_file;
@@ -26,8 +30,15 @@ pub struct Resolver<'a> {
     pub request: &'a PythonRequest,
     pub target: &'a PythonTarget,
     pub fetcher: &'a Fetcher,
+    pub exclude: &'a BTreeSet<String>,
     /// The versions to take where they are allowed.
     pub preferred: Vec<Pin>,
+}
+
+pub enum Outcome {
+    Resolved(Box<Resolution>),
+    /// A package has no wheel. The resolver needs a stand-in for this archive of it.
+    NeedsSource(OfferedFile),
 }
 
 pub struct Resolution {
@@ -36,6 +47,7 @@ pub struct Resolution {
     pub indexes: Indexes,
     /// The excluded packages that are needed and have no wheel.
     pub left_out: BTreeSet<String>,
+    pub warnings: Vec<String>,
     /// uv's warnings and debug messages.
     log: String,
 }
@@ -58,58 +70,95 @@ impl Resolver<'_> {
         Ok(all)
     }
 
-    pub fn resolve(&self, requirements: &Requirements) -> Result<Resolution> {
-        let (mut packages, mut constraints, mut left_out) = (Vec::new(), Vec::new(), BTreeSet::new());
-        for required in applicable(requirements, &self.target.markers) {
-            let line = Requirement { marker: Default::default(), ..required.requirement.clone() }.to_string();
-            match check_is_wheel(required) {
-                Err(_) if self.request.exclude.contains(required.name()) => {
-                    left_out.insert(required.name().to_owned());
-                }
-                _ if required.is_constraint => constraints.push(line),
-                Ok(()) => packages.push(line),
-                Err(error) => return Err(error),
-            }
-        }
+    pub fn resolve(&self, requirements: &Requirements, stand_ins: &[StandIn]) -> Result<Outcome> {
         let scratch = self.fetcher.store.scratch()?;
-        let uv = self.uv(&scratch)?;
-        let (own, mirrors) = (requirements.indexes.over(PIP_CONFIG.indexes()), pip::mirrors(self.fetcher));
-        let mut indexes = mirrors.over(own);
-        if self.fetcher.is_offline() {
-            indexes.find_links.retain(|url| url.scheme() == "file" || mirrors.find_links.contains(url));
+        let (links, mut addresses) = (scratch.join("sources"), Vec::new());
+        fs_err::create_dir(&links)?;
+        for stand_in in stand_ins {
+            addresses.push((stand_in, stand_in.write(&links)?));
         }
+        let (mut packages, mut constraints, mut left_out) = (Vec::new(), Vec::new(), BTreeSet::new());
+        // A source whose version is not known yet is left out, even if another package needs it.
+        let mut optional = self.exclude.clone();
+        for required in applicable(requirements, &self.target.markers) {
+            let mut line = Requirement { marker: Default::default(), ..required.requirement.clone() };
+            if required.address().is_some_and(|url| !url.path().ends_with(".whl")) {
+                let key = required.location(&self.request.folder).ok().flatten().map(|location| location.key);
+                let Some((stand_in, url)) =
+                    addresses.iter().find(|(own, _)| key.is_some() && own.location == key)
+                else {
+                    left_out.insert(required.name().to_owned());
+                    optional.insert(required.name().to_owned());
+                    continue;
+                };
+                (line.name, line.version_or_url) =
+                    (stand_in.metadata.name.parse()?, Some(VersionOrUrl::Url(url.clone())));
+            }
+            if required.is_constraint { &mut constraints } else { &mut packages }.push(line.to_string());
+        }
+        let (uv, mut indexes, mirrors) =
+            (self.uv(&scratch)?, self.indexes(requirements), pip::mirrors(self.fetcher));
+        indexes
+            .find_links
+            .extend(reqwest::Url::from_file_path(&links).ok().filter(|_| !stand_ins.is_empty()));
 
         let _busy = report::busy(format!("resolving the packages for {}", self.target));
-        let compile = |indexes: &Indexes, without_wheel: &BTreeSet<String>, extra_line: &str| {
-            let target = (&self.target.python, self.target.platform, self.target.glibc.minor());
+        let compile = |indexes: &Indexes, skipped: &BTreeSet<String>, extra_line: &str| {
             let lines = format!("{}\n{extra_line}", packages.join("\n"));
-            let mut command = uv.compile_command(&lines, indexes, target, &scratch)?;
-            command.current_dir(&self.request.folder);
+            let mut command = self.command(&uv, &lines, requirements, indexes, &scratch)?;
+            command.args(self.index_choices(requirements, &scratch)?);
             command.arg("--constraint").arg(private_file(&scratch, &constraints.join("\n"))?);
-            command.args(requirements.prereleases.iter().map(prerelease_option));
-            let has_no_server = self.fetcher.is_offline() && self.fetcher.mirrors.servers.is_empty();
-            command.args(has_no_server.then_some("--offline"));
-            if !without_wheel.is_empty() {
-                command.arg("--excludes").arg(private_file(&scratch, &without_wheel.iter().join("\n"))?);
+            if !skipped.is_empty() {
+                command.arg("--excludes").arg(private_file(&scratch, &skipped.iter().join("\n"))?);
             }
             Uv::run(&mut command, &scratch, &self.preferred)
         };
-        let mut without_wheel = BTreeSet::new();
-        // After a failure, uv runs again without unusable mirrors and excluded packages that have no wheel.
+        let source_for = |log: &str, indexes: &Indexes| {
+            let is_known = |pin: &Pin| {
+                let mut known = stand_ins.iter().filter(|own| own.metadata.name == pin.name);
+                known.any(|own| own.location.is_some() || own.metadata.version.as_ref() == Some(&pin.version))
+            };
+            let mut searches = without_wheel(log);
+            searches.retain(|(name, _)| {
+                !self.exclude.contains(*name) && requirements.is_from_source(name) != Some(false)
+            });
+            let mut found = searches
+                .iter()
+                .filter_map(|(name, line)| self.look_up(&uv, name, line, requirements, indexes, &scratch));
+            found.find(|file| !is_known(&file.pin))
+        };
+        let mut skipped = BTreeSet::new();
+        // After a failure, uv runs again without unusable mirrors and optional packages that have no wheel.
         loop {
-            let before = (indexes.find_links.len(), without_wheel.len());
-            let log = match compile(&indexes, &without_wheel, "") {
+            let before = (indexes.find_links.len(), skipped.len());
+            let log = match compile(&indexes, &skipped, "") {
                 Ok((pylock, log)) => {
-                    let attempt = |line: &str| compile(&indexes, &without_wheel, line).err()?.downcast().ok();
-                    let held_back = held_back(&pylock, &log, attempt);
+                    let attempt = |line: &str| compile(&indexes, &skipped, line).err()?.downcast().ok();
+                    let mut held_back = held_back(&pylock, &log, attempt);
                     let source_only = held_back.iter().map(|package| package.source_only.clone());
-                    without_wheel.extend(source_only.filter(|name| self.request.exclude.contains(name)));
-                    if without_wheel.len() > before.1 {
+                    skipped.extend(source_only.filter(|name| optional.contains(name)));
+                    if skipped.len() > before.1 {
                         continue;
                     }
-                    held_back.iter().try_for_each(|package| self.report_held_back(package, requirements))?;
-                    left_out.extend(without_wheel);
-                    return Ok(Resolution { pylock, indexes, left_out, log });
+                    held_back.retain(|package| !self.exclude.contains(&package.name));
+                    if let Some(file) =
+                        held_back.iter().find_map(|package| source_for(&package.log, &indexes))
+                    {
+                        return Ok(Outcome::NeedsSource(file));
+                    }
+                    let warnings = held_back
+                        .iter()
+                        .filter_map(|package| self.held_back_warning(package, requirements).transpose());
+                    let mut warnings: Vec<_> = warnings.try_collect()?;
+                    for (name, line) in passed_over(&log).into_iter().unique_by(|(name, _)| *name) {
+                        let newest = || self.look_up(&uv, name, &line, requirements, &indexes, &scratch);
+                        let newest = self.is_named(name, requirements).then(newest).flatten();
+                        warnings.extend(newest.and_then(|file| self.older_wheel_warning(&file.pin, &pylock)));
+                    }
+                    left_out.extend(skipped);
+                    return Ok(Outcome::Resolved(
+                        Resolution { pylock, indexes, left_out, warnings, log }.into(),
+                    ));
                 }
                 Err(error) => error.downcast::<ClientError>()?.0,
             };
@@ -123,27 +172,126 @@ impl Resolver<'_> {
             let lacks_wheel = |name: &&String| {
                 source_only(&log).contains(&name.as_str()) || log.contains(&format!(" {name} was not found"))
             };
-            without_wheel.extend(self.request.exclude.iter().filter(lacks_wheel).cloned());
-            if before == (indexes.find_links.len(), without_wheel.len()) {
-                return Err(self.failure(&log));
+            skipped.extend(optional.iter().filter(lacks_wheel).cloned());
+            if before == (indexes.find_links.len(), skipped.len()) {
+                return source_for(&log, &indexes)
+                    .map(Outcome::NeedsSource)
+                    .ok_or_else(|| self.failure(&log));
             }
         }
     }
 
-    /// A held-back version is an error for a package that the user named, and a warning for a dependency.
-    fn report_held_back(&self, held_back: &HeldBack, requirements: &Requirements) -> Result<()> {
-        let HeldBack { name, best, chosen, source_only } = held_back;
+    /// The source archive of a wheel's version.
+    pub fn sdist(
+        &self,
+        requirements: &Requirements,
+        indexes: &Indexes,
+        pin: &Pin,
+    ) -> Result<Option<OfferedFile>> {
+        let (scratch, line) = (self.fetcher.store.scratch()?, format!("{}=={}", pin.name, pin.version));
+        Ok(self.look_up(&self.uv(&scratch)?, &pin.name, &line, requirements, indexes, &scratch))
+    }
+
+    /// With `--no-deps`, uv needs no metadata, and reads only the index's listing.
+    fn look_up(
+        &self,
+        uv: &Uv,
+        name: &str,
+        line: &str,
+        requirements: &Requirements,
+        indexes: &Indexes,
+        scratch: &Path,
+    ) -> Option<OfferedFile> {
+        let mut command = self.command(uv, line, requirements, indexes, scratch).ok()?;
+        command.args(["--no-deps", "--no-binary", name]);
+        let file = Uv::run(&mut command, scratch, &self.preferred).ok()?.0.sdists(name).pop()?;
+        Some(OfferedFile { address: file.address.map(|url| indexes.with_login(url)), ..file })
+    }
+
+    fn indexes(&self, requirements: &Requirements) -> Indexes {
+        let mirrors = pip::mirrors(self.fetcher);
+        let mut indexes = mirrors.over(requirements.indexes.over(PIP_CONFIG.indexes()));
+        if self.fetcher.is_offline() {
+            indexes.find_links.retain(|url| url.scheme() == "file" || mirrors.find_links.contains(url));
+        }
+        indexes
+    }
+
+    fn command(
+        &self,
+        uv: &Uv,
+        lines: &str,
+        requirements: &Requirements,
+        indexes: &Indexes,
+        scratch: &Path,
+    ) -> Result<Command> {
+        let target = (&self.target.python, self.target.platform, self.target.glibc.minor());
+        let mut command = uv.compile_command(lines, indexes, target, scratch)?;
+        command.current_dir(&self.request.folder);
+        command.args(requirements.prereleases.iter().map(prerelease_option));
+        let has_no_server = self.fetcher.is_offline() && self.fetcher.mirrors.servers.is_empty();
+        command.args(has_no_server.then_some("--offline"));
+        Ok(command)
+    }
+
+    /// Only a pyproject.toml can tell uv to take a package from one index, so this writes one.
+    fn index_choices(&self, requirements: &Requirements, scratch: &Path) -> Result<Option<PathBuf>> {
+        let chosen = requirements
+            .from_index
+            .iter()
+            .filter(|(need, _)| need.marker.evaluate(&self.target.markers, &[]));
+        let chosen = chosen.unique_by(|(need, _)| &need.name).collect_vec();
+        if chosen.is_empty() || self.fetcher.is_offline() {
+            return Ok(None);
+        }
+        let sources =
+            chosen.iter().map(|(need, index)| (need.name.to_string(), json!({ "index": index.name })));
+        let indexes = chosen.iter().map(|(_, index)| index).unique_by(|index| &index.name).map(|index| {
+            let format = index.format.as_deref().unwrap_or("simple");
+            json!({ "name": index.name, "url": index.url, "format": format, "explicit": true })
+        });
+        let names = chosen.iter().map(|(need, _)| need.name.to_string()).collect_vec();
+        let project = json!({
+            "project": { "name": "cudaimg-index-choices", "version": "0", "dependencies": names },
+            "tool": { "uv": { "sources": serde_json::Map::from_iter(sources), "index": indexes.collect_vec(), "workspace": {} } },
+        });
+        fs_err::write(scratch.join(PYPROJECT), toml::to_string(&project)?)?;
+        Ok(Some(scratch.join(PYPROJECT)))
+    }
+
+    fn is_named(&self, name: &str, requirements: &Requirements) -> bool {
+        applicable(requirements, &self.target.markers).any(|line| !line.is_constraint && line.name() == name)
+    }
+
+    /// With `--only-binary`, a held-back version is an error for a package that the user named.
+    fn held_back_warning(&self, held_back: &HeldBack, requirements: &Requirements) -> Result<Option<String>> {
+        let HeldBack { name, best, chosen, source_only, log } = held_back;
+        if requirements.is_from_source(source_only) != Some(false) || !log.contains("Wheels are required") {
+            return Ok(None);
+        }
         let message = format!(
             "{name} {best} needs {source_only}, which has no wheel for {}, and only {name} {chosen} does without. \
-             Write `{name}=={chosen}` if that will do; or leave {source_only} out with `exclude`; or {OWN_WHEEL}",
+             Write `{name}=={chosen}` if that will do; or leave {source_only} out with `exclude`",
             self.target
         );
-        if !self.request.exclude.contains(name) {
-            let mut lines = applicable(requirements, &self.target.markers);
-            ensure!(!lines.any(|line| !line.is_constraint && line.name() == name), message);
-            report::warn(message);
-        }
-        Ok(())
+        ensure!(!self.is_named(name, requirements), message);
+        Ok(Some(message))
+    }
+
+    fn older_wheel_warning(&self, newest: &Pin, pylock: &Pylock) -> Option<String> {
+        let Pin { name, version, .. } = newest;
+        let chosen =
+            pylock.offers(self.target, self.exclude).ok()?.into_iter().find_map(|offer| match offer {
+                Offer::Wheels(wheels) => Some(wheels[0].pin.clone()).filter(|pin| pin.name == *name),
+                _ => None,
+            })?;
+        let parsed = |version: &str| version.parse::<pep508_rs::pep440_rs::Version>().ok();
+        (parsed(&chosen.version) < parsed(version)).then(|| {
+            format!(
+                "{name} {version} has no wheel for {}, so the lock has {name} {}; `{name}=={version}` is built from source",
+                self.target, chosen.version
+            )
+        })
     }
 
     /// The machine's uv, or else the pinned one.
@@ -175,7 +323,8 @@ impl Resolver<'_> {
         });
         let quoted = |line| format!("  {:.600}", text::printable(&without_secrets(line)));
         let remedy = if log.contains("No solution found") || log.contains("incompatible") {
-            format!("If a package has no wheel for that, leave it out with `exclude`, or {OWN_WHEEL}")
+            "If a package has neither a wheel for that nor source code, leave it out with `exclude`"
+                .to_owned()
         } else {
             "uv asks every index that the requirements, its own settings or `pip config list` name".to_owned()
         };

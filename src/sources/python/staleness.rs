@@ -9,13 +9,13 @@ use itertools::Itertools;
 use pep508_rs::VersionOrUrl;
 
 use super::checks::{applicable, has_listed_hash};
-use crate::model::python::{LocalWheel, PythonRequest, Required, machine, markers, short_digest};
+use crate::model::python::{
+    HEADER, LocalWheel, PythonInput, PythonRequest, Required, interpreter_of, machine, markers, short_digest,
+};
 use crate::model::{ImageRequest, Lock, PinSet, Version};
 use crate::sources::base_image;
 use crate::util::{files, without_secrets};
 
-/// The line of a set that holds the interpreter's version, and then the inputs.
-const HEADER: &str = "?python";
 const MAX_NAMED: usize = 3;
 const MAX_SETTINGS_BYTES: u64 = 4 << 20;
 const UV_KEY_PREFIXES: [&str; 8] = [
@@ -32,10 +32,6 @@ const UV_KEY_PREFIXES: [&str; 8] = [
 /// Maps each input as the lock records it, with no host or login, to the message for a change of it.
 type Inputs = BTreeMap<String, String>;
 
-pub fn interpreter_of(set: &PinSet) -> Option<Version> {
-    set.without_file.get(HEADER)?.first()?.parse().ok()
-}
-
 pub fn record_inputs(set: &mut PinSet, python: &Version, request: &ImageRequest, lock: &Lock) {
     let header = [python.series()].into_iter().chain(inputs(set, request, lock).into_keys()).collect();
     set.without_file.insert(HEADER.to_owned(), header);
@@ -48,7 +44,9 @@ pub fn changes(set: &PinSet, python: &Version, request: &ImageRequest, lock: &Lo
         return unmet(set, python, request);
     }
     let new = inputs(set, request, lock).into_iter().filter(|(input, _)| !recorded(set).contains(input));
-    new.map(|(_, message)| message).collect()
+    let uv_lock = request.python.as_ref().and_then(|own| own.uv_lock.as_ref());
+    let stale = uv_lock.and_then(|own| own.check_fresh(&markers(python, request.platform).ok()?).err());
+    stale.map(|error| format!("{error:#}")).into_iter().chain(new.map(|(_, message)| message)).collect()
 }
 
 /// Describes how the request differs from the nearest set, for a lock with no set of the request's name.
@@ -111,6 +109,17 @@ fn inputs(set: &PinSet, request: &ImageRequest, lock: &Lock) -> Inputs {
             }
         }
         None => request.base.spec.glibc.iter().for_each(|glibc| add(format!("glibc {glibc}"), None)),
+    }
+    python
+        .sources(request.platform)
+        .iter()
+        .filter_map(|source| source.state(lock))
+        .for_each(|state| add(state, None));
+    if let PythonInput::Lock(_, pylock) = &python.input {
+        let built = set.pins.iter().filter(|pin| !pin.file.ends_with(".whl"));
+        for pin in built.flat_map(|pin| pylock.sdists(&pin.name)).map(|file| file.pin) {
+            add(format!("{}{}", pin.file, short_digest(&pin.sha256.iter().join(""))), None);
+        }
     }
     if let Some(requirements) = python.requirements() {
         for required in requirements.all.iter().filter(|line| !line.is_constraint || set.has(line.name())) {

@@ -8,10 +8,10 @@ use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
 use super::pip_config::PIP_CONFIG;
-use crate::model::python::{Indexes, Pylock, machine};
-use crate::model::{Pin, Platform, Version};
-use crate::net::ClientError;
+use crate::model::python::{Indexes, Pylock, WheelName, machine};
+use crate::model::{Pin, Platform, Sha256, Version};
 use crate::net::download::client::private_file;
+use crate::net::{ClientError, DownloadProgress};
 use crate::sources::wheels::pip;
 
 /// The first version of uv that writes `pylock.toml`.
@@ -21,6 +21,10 @@ const PINNED_VERSION: &str = "0.13.15";
 /// The minor versions of glibc that uv accepts in `--python-platform`.
 const GLIBCS: [u32; 12] = [17, 28, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40];
 const OUTPUT: &str = "pylock.toml";
+/// uv's own settings can exempt a package from `--only-binary`, and uv then runs its code with `python -c`.
+const NO_BUILDS: &str = "import sys\n\
+    if getattr(sys, 'argv', ['-c'])[0] == '-c':\n    \
+    sys.exit('cudaimg runs no package on this machine; take no-binary out of the settings of uv')\n";
 
 pub struct Uv {
     program: PathBuf,
@@ -34,6 +38,23 @@ impl Uv {
         let log = String::from_utf8(Command::new("uv").arg("--version").output().ok()?.stdout).ok()?;
         let version: Version = log.split_whitespace().nth(1)?.parse().ok()?;
         (version >= OLDEST_VERSION.parse().ok()?).then(|| Self { program: "uv".into(), python: None })
+    }
+
+    /// The uv on PATH, or else the pinned one, which pip downloads into the empty `folder`.
+    pub fn installed_or_from_pip(folder: &Path) -> Result<Self> {
+        if let Some(uv) = Self::installed() {
+            return Ok(uv);
+        }
+        let pin = Self::pin()?;
+        let tags = Vec::from_iter(WheelName::parse(&pin.file)?.platform.split('.').map(str::to_owned));
+        let progress = DownloadProgress::hidden();
+        let wheel = pip::download_pinned(&pin, &Indexes::default(), (pip::PYTHON, &tags), folder, &progress)?;
+        ensure!(
+            Some(Sha256::of_file(&wheel)?.0) == pin.sha256,
+            "pip gave another {} than the pinned one",
+            pin.file
+        );
+        Self::unpack(&wheel, folder)
     }
 
     /// uv's wheel for this machine.
@@ -77,8 +98,10 @@ impl Uv {
         let glibc = GLIBCS.into_iter().rfind(|&known| known <= glibc).unwrap_or(GLIBCS[0]);
         let mut uv = Command::new(&self.program);
         uv.args(["pip", "compile", "--color=never", "--no-header", "--only-binary=:all:"]);
-        // A requirements file is written for pip, which takes the best version of any index.
-        uv.args(["--index-strategy=unsafe-best-match", "--format=pylock.toml"]);
+        let strategy = if indexes.is_ordered { "first-index" } else { "unsafe-best-match" };
+        uv.args(["--index-strategy", strategy, "--format=pylock.toml"]);
+        fs_err::write(scratch.join("sitecustomize.py"), NO_BUILDS)?;
+        uv.env("PYTHONPATH", scratch);
         uv.arg(format!("--python-version={python}"));
         uv.args(self.python.iter().map(|path| format!("--python={path}")));
         uv.arg(format!("--python-platform={}-manylinux_2_{glibc}", machine(platform)));

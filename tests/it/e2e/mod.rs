@@ -21,6 +21,7 @@ mod load;
 mod network_steps;
 mod old_wheels;
 mod python;
+mod python_sources;
 mod python_stacks;
 mod registry;
 mod repacked;

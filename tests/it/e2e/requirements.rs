@@ -147,7 +147,7 @@ fn resolves_from_another_index(client: &str) {
     sandbox.write("requirements.txt", format!("{first}held==2 --hash=sha256:{hash}\n"));
     sandbox.fails(LOCK).says("held-2-py3-none-any.whl").says("not among the hashes");
     sandbox.write("requirements.txt", format!("{first}foreign\n"));
-    sandbox.fails(LOCK).says("foreign").says("no set of wheels for Python 3.11").says("pip wheel");
+    sandbox.fails(LOCK).says("foreign").says("no set of wheels for Python 3.11").says("nor source code");
 }
 
 #[test]
@@ -297,7 +297,7 @@ fn what_pip_takes_is_taken() {
         assert_eq!(locked(&sandbox, &[]), expected, "{lines}");
     }
     require(&sandbox, "--no-binary a\na");
-    sandbox.fails(LOCK).says("--no-binary names a");
+    sandbox.fails(LOCK).says("no index has the source of a 1.0");
     // A mirror's server need not list its files.
     require(&sandbox, "a");
     sandbox.ok(&format!("{LOCK} --mirror {}", server.url));
@@ -327,14 +327,62 @@ fn a_package_is_not_held_back_in_silence_for_want_of_a_wheel() {
     let app = Wheel::module("app", "1").says("Requires-Dist: config");
     let sandbox = with_folder(&[app, Wheel::module("config", "1"), newest]);
     sandbox.write("wheels/parser-1.tar.gz", "");
-    require(&sandbox, "config");
+    require(&sandbox, "--only-binary parser\nconfig");
     sandbox.fails(LOCK).says("config 2 needs parser").says("`config==1`");
     let (recipe, lock) = (sandbox.read("recipe.toml"), sandbox.read("fixture.lock"));
-    require(&sandbox, "app");
+    require(&sandbox, "--only-binary :all:\napp");
     sandbox.ok(LOCK).says("config 2 needs parser").says("+ config 1");
     sandbox.write("fixture.lock", lock);
     sandbox.write("recipe.toml", recipe + "exclude = ['parser']");
     assert_eq!(locked(&sandbox, &[]), "app=1 config=2");
+}
+
+#[test]
+#[ignore = "needs uv"]
+fn a_project_takes_a_package_from_the_index_that_it_names() {
+    let sandbox =
+        Sandbox::with_python("flavor = 'base'", "requirements = 'pyproject.toml'\nextras = ['gpu']");
+    provide(&sandbox, "uv");
+    let other = Sandbox::new();
+    let usual = index(&sandbox, &[Wheel::module("tensor", "2"), Wheel::module("helper", "1")]);
+    let own = index(&other, &[Wheel::module("tensor", "1+cu130"), Wheel::module("helper", "9")]);
+    let project = format!(
+        "[project]\nname = 'app'\nversion = '1'\ndependencies = ['helper']\noptional-dependencies.gpu = ['tensor']\n\
+         [tool.uv]\nsources.tensor = [{{ index = 'own', extra = 'gpu', marker = \"sys_platform == 'linux'\" }}]\n\
+         index = [{{ name = 'own', url = '{}/simple', explicit = true }}, {{ url = '{}/simple', default = true }}]",
+        own.url, usual.url
+    );
+    sandbox.write("pyproject.toml", &project);
+    assert_eq!(locked(&sandbox, &[]), "helper=1 tensor=1+cu130");
+    sandbox.ok("build recipe.toml --lock fixture.lock --mirror mirror --cache-dir empty -o out");
+    sandbox.write("pyproject.toml", project.replace("version = '1'", "version = '2'"));
+    sandbox.ok(CHECK);
+    sandbox.write("pyproject.toml", project.replace("['helper']", "['helper<2']"));
+    sandbox.fails(CHECK).says("helper<2");
+}
+
+#[test]
+#[ignore = "needs uv"]
+fn no_setup_py_runs_on_this_machine_whatever_uv_is_told() {
+    let sandbox = with_folder(&[]);
+    let mark = sandbox.path("ran");
+    sandbox.write(
+        "loud-1/pyproject.toml",
+        "[build-system]\nrequires = []\nbuild-backend = 'own'\nbackend-path = ['.']",
+    );
+    sandbox.write("loud-1/own.py", format!("open({mark:?}, 'w')"));
+    sandbox.write("wheels/README", "");
+    tool(&format!(
+        "tar -C {} -czf {} loud-1",
+        sandbox.path("").display(),
+        sandbox.path("wheels/loud-1.tar.gz").display()
+    ));
+    require(&sandbox, "loud");
+    // The fixture's system cannot run anything.
+    sandbox.fails(LOCK).says("cannot build loud 1 from source");
+    sandbox.write("uv.toml", "[pip]\nno-binary = ['loud']");
+    sandbox.fails(LOCK).says("cudaimg runs no package on this machine");
+    assert!(!mark.exists());
 }
 
 #[test]
