@@ -89,7 +89,7 @@ pub fn check_kept(copies: &[Layer], settings: &Tree) -> Result<()> {
 }
 
 /// Warns of a user's links that lead to nothing in the image. A mount may yet supply the target.
-pub fn check_links(copies: &[Layer], image: &Tree, notes: &mut Notes) {
+pub fn check_links(owner: &str, copies: &[Layer], image: &Tree, notes: &mut Notes) {
     let is_mounted =
         |path: &Path| ["/dev", "/proc", "/run", "/sys"].iter().any(|folder| path.starts_with(folder));
     let mut dangling = BTreeSet::new();
@@ -103,6 +103,6 @@ pub fn check_links(copies: &[Layer], image: &Tree, notes: &mut Notes) {
     }
     if !dangling.is_empty() {
         let links = text::listed(&dangling);
-        notes.warnings.insert(format!("these links of `files` lead to nothing in the image: {links}"));
+        notes.warnings.insert(format!("these links of {owner} lead to nothing in the image: {links}"));
     }
 }

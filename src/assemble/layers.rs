@@ -61,7 +61,7 @@ pub fn stack_of(builder: &Builder, plan: &Plan) -> Result<Stack> {
     if !plan.steps.is_empty() {
         folders = Steps { builder, plan, stack_of }.push_layers(&mut stack)?;
     }
-    files::check_links(&stack.layers[copies], &stack.tree, &mut stack.notes);
+    files::check_links("`files`", &stack.layers[copies], &stack.tree, &mut stack.notes);
 
     // An `--app` image holds only the libraries that its program loads, and checks them itself.
     if plan.app.is_none() {

@@ -8,8 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use bstr::{ByteSlice, ByteVec};
 
-use crate::model::{ImageRequest, Lock, RecipeFile};
-use crate::model::{OwnPath, recipe};
+use crate::model::{ImageRequest, Lock, Origin, OwnPath, Recipe, RecipeFile, recipe};
 use crate::resolve::Need;
 use crate::sources::{IGNORE_FILES, base_image};
 use crate::util::{files, report};
@@ -66,12 +65,11 @@ impl Revision {
         let layout = base_image::path_of(&request.base.image).and_then(Path::to_str);
         // A layout's tag follows its last colon.
         let layout = layout.map(|place| place.rsplit_once(':').map_or(place, |(path, _)| path));
-        let mut inputs = request
-            .loaded
-            .recipe
-            .files
-            .iter()
-            .filter_map(|file| file.origin.own_path())
+        let Recipe { files, steps, .. } = &request.loaded.recipe;
+        let copies = files.iter().chain(steps.iter().flat_map(|step| &step.files)).map(|file| &file.origin);
+        let mut inputs = copies
+            .chain(steps.iter().flat_map(|step| &step.from))
+            .filter_map(Origin::own_path)
             .flat_map(inputs_of)
             .chain(layout.map(PathBuf::from));
         if inputs.any(|input| self.differs_on_disk(&input.to_string_lossy())) {

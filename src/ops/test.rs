@@ -133,10 +133,13 @@ impl Test {
         if !toolkit.components.is_empty() {
             selection.components = [toolkit.components.as_slice(), &["nvcc".to_owned()]].concat();
         }
-        let loaded = match Subject::parse(&self.target.name)? {
+        let mut loaded = match Subject::parse(&self.target.name)? {
             Subject::Recipe(name) => recipe::load(name)?,
             Subject::Image(_) => recipe::load(&toolkit.version.series())?,
         };
+        // The samples need only the compiler, and none of the user's own programs.
+        (loaded.recipe.steps, loaded.recipe.app, selection.app) = Default::default();
+        (loaded.recipe.entrypoint, loaded.recipe.cmd) = Default::default();
         let source = selection.source.or(loaded.recipe.source);
         if source.is_some_and(|source| loaded.recipe.fullest_flavor(source) < Flavor::Devel) {
             selection.source = Some(loaded.recipe.best_source());

@@ -69,7 +69,10 @@ pub fn resolve(
         step_sets.extend(use_pins(plan, request, &mut locks, run_step)?);
     }
     let first = &requests[0];
-    let lacking = [advice::what_is_lacking(first), advice::missing_security_updates(first, &locks)];
+    let lacking = [
+        first.with_builders().into_iter().find_map(advice::what_is_lacking),
+        advice::missing_security_updates(first, &locks),
+    ];
     Ok(Resolved {
         name: DefaultName::of(first, selection),
         recipe: recipe.name.clone(),

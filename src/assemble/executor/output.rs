@@ -1,12 +1,14 @@
 //! A step's output: all of it in a file, its last line as progress, and its end in the message of a failure.
 
-use std::io::{self, Write};
+use std::io::{self, BufReader, Read, Write};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bstr::ByteSlice;
+use bstr::io::BufReadExt;
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use itertools::Itertools;
 
@@ -15,6 +17,7 @@ use crate::model::Sha256;
 use crate::util::{locked, pattern, report, text, without_secrets};
 
 const TAIL_BYTES: usize = 16 << 10;
+const MAX_SEARCHED_BYTES: u64 = 32 << 20;
 const LINES_SHOWN: usize = 30;
 const CHARACTERS_SHOWN: usize = 500;
 const REDRAW: Duration = Duration::from_millis(200);
@@ -60,8 +63,12 @@ impl<'a> Log<'a> {
     pub fn keep(self, key: Sha256) -> Result<String> {
         let path = self.store.log_path(key);
         self.store.writing(fs_err::rename(self.scratch.join("log"), &path))?;
-        let quoted =
-            last_lines(&locked(&self.tail), LINES_SHOWN).iter().map(|line| format!("  | {line}\n")).join("");
+        let mut lines = last_lines(&locked(&self.tail), LINES_SHOWN);
+        // Under `make -j`, the other jobs go on printing after the one that failed.
+        if let Some(error) = first_error(&path).filter(|error| !lines.contains(error)) {
+            lines.splice(..0, [error, "...".into()]);
+        }
+        let quoted = lines.iter().map(|line| format!("  | {line}\n")).join("");
         Ok(format!("{quoted}The whole log is in {}", path.display()))
     }
 }
@@ -88,6 +95,17 @@ impl Drop for Log<'_> {
             let _ = shown.join();
         }
     }
+}
+
+/// The first error of a compiler or linker in the log.
+fn first_error(log: &Path) -> Option<String> {
+    pattern!(
+        ERROR =
+            r"(:\d+|\(\d+\)): (fatal |catastrophic )?error[: ]|^(nvcc|ptxas) fatal|undefined reference to"
+    );
+    let log = BufReader::new(fs_err::File::open(log).ok()?.take(MAX_SEARCHED_BYTES));
+    let line = log.byte_lines().map_while(Result::ok).find(|line| ERROR.is_match(&line.to_str_lossy()))?;
+    last_lines(&line, 1).pop()
 }
 
 /// Each line is as a terminal would have left it, without colours.

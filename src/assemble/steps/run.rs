@@ -10,7 +10,7 @@ use super::network::read_output;
 use super::output::Output;
 use super::toolchain::{Script, TOOLCHAIN_FORMAT, Toolchain};
 use crate::assemble::builder::{Builder, BuiltLayer};
-use crate::assemble::files::refuse_driver_files;
+use crate::assemble::files::{check_links, refuse_driver_files};
 use crate::assemble::libraries::LibraryResolver;
 use crate::assemble::role::LayerRole;
 use crate::assemble::stack::Stack;
@@ -18,7 +18,7 @@ use crate::assemble::system::linker;
 use crate::model::{DEFAULT_EPOCH, LayerForm, Plan, PlannedStep, Sha256};
 use crate::net::{BuildCache, Network, NotInImage};
 use crate::oci::{Blobs, Encoding, Entry, Kind, Layer, LayerWriter, RootFs, Tree, Visit};
-use crate::sources::{linker_files, read_origin};
+use crate::sources::{OwnFiles, linker_files, read_origin};
 use crate::util::text;
 
 #[derive(Clone, Copy)]
@@ -44,6 +44,12 @@ impl<'a> Steps<'a> {
         let folders = update_linker_cache(stack, self.builder, self.plan)?;
         if self.plan.app.is_none() {
             self.check_libraries(stack, &outputs, &folders)?;
+            let installed = outputs.iter().filter(|output| output.step.ship && output.step.builder.is_some());
+            for (output, layer) in installed.filter_map(|output| Some((output, output.built.layer.as_ref()?)))
+            {
+                let name = format!("step `{}`", output.step.name);
+                check_links(&name, std::slice::from_ref(layer), &stack.tree, &mut stack.notes);
+            }
         }
         Ok(folders)
     }
@@ -75,14 +81,14 @@ impl<'a> Steps<'a> {
 
     /// The key needs no layer of the step's system, so a builder is assembled only to run a step.
     fn key(self, step: &PlannedStep, earlier: &[Output]) -> Result<Sha256> {
-        let PlannedStep { builder, from, run, env, network, output, .. } = step;
+        let PlannedStep { builder, from, run, env, network, output, ship, .. } = step;
         let system = match builder {
             Some(name) => Sha256::of_json(&self.plan.builders[name].record)?,
             None => Sha256::of_json(&self.plan.before_steps())?,
         };
         let earlier = earlier.iter().filter(|output| builder.is_none() || output.step.builder.is_some());
         let earlier = earlier.flat_map(|output| &output.built.layer).map(|layer| layer.diff_id).collect_vec();
-        let inputs = (system, from, run, env, network, output, &self.plan.architectures, earlier);
+        let inputs = (system, from, run, env, network, output, ship, &self.plan.architectures, earlier);
         Output::encoding(self.plan, step).key(&(TOOLCHAIN_FORMAT, inputs))
     }
 
@@ -136,6 +142,9 @@ impl<'a> Steps<'a> {
         }?;
         let layer = writer.finish()?;
         refuse_driver_files(&layer, &name, "leave it out")?;
+        if let Some(source) = step.from.as_ref().filter(|_| step.ship) {
+            OwnFiles::refuse_copied_secrets(plan, source, &layer, builder.store)?;
+        }
         ensure!(
             keeps_changes || !step.ship || layer.nodes.iter().any(|(_, node)| node.meta.kind != Kind::Dir),
             "{name} put no file in $DESTDIR, and nothing else of it reaches the image; end it with a command such as \
@@ -154,9 +163,11 @@ impl<'a> Steps<'a> {
             let missing = BTreeMap::from_iter(
                 layers.flat_map(|layer| libraries::missing(self.plan, layer, &stack.tree, &resolver)),
             );
-            let name = format!("step `{}`", step.name);
             if missing.is_empty() {
-            } else if step.builder.is_some() {
+                continue;
+            }
+            let name = format!("step `{}`", step.name);
+            if step.builder.is_some() {
                 let toolchain = self.toolchain(step, stack, &outputs[..position])?;
                 libraries::refuse(&name, &missing, &stack.tree, &toolchain.stack)?;
             } else {

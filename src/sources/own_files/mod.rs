@@ -9,14 +9,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
 use super::listing::{Listing, WalkAction};
 use crate::cache::Store;
-use crate::model::{ImagePath, Local, Lock, OwnPath, Plan};
+use crate::model::{ImagePath, Local, Lock, OwnPath, PinnedOrigin, Plan};
 use crate::net::download::mirror_folder;
-use crate::oci::{self, Kind, Meta};
+use crate::oci::{self, Kind, Layer, Meta};
 use crate::util::{GitFiles, files, text};
 use credentials::Secret;
 pub use credentials::is_credential;
@@ -135,6 +135,32 @@ impl OwnFiles {
             .with_context(|| format!("the name of {} is not UTF-8; rename it", path.display()))?;
         let file = OwnPath { from: from.into(), outside: true, folder, ..OwnPath::default() };
         Self::list(&file, "", output, store)
+    }
+
+    /// Fails if built files include a copy of a source's file that has a secret in it. A copy is known by its
+    /// name and size.
+    pub fn refuse_copied_secrets(
+        plan: &Plan,
+        source: &PinnedOrigin,
+        built: &Layer,
+        store: &Store,
+    ) -> Result<()> {
+        let PinnedOrigin::Local(input) = source else { return Ok(()) };
+        let listing = Self::list_planned(plan, *input, store)?;
+        for (path, _) in listing.search("secrets", store, credentials::secret_in)? {
+            let on_disk = listing.on_disk(&path);
+            let kind = Kind::File { size: fs_err::metadata(&on_disk)?.len() };
+            if let Some((copy, _)) =
+                built.nodes.iter().find(|(copy, node)| copy.name() == path.name() && node.meta.kind == kind)
+            {
+                bail!(
+                    "anyone with the image could read the key, token or login in {}, which is copied to /{copy}; \
+                     take it out, or do not install that file. An entry of `files` that names the file itself packs it",
+                    text::printable(&on_disk.display().to_string())
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Lists a local input of `plan` again, and fails if it has changed since it was planned.

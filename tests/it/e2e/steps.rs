@@ -130,6 +130,15 @@ fn what_would_be_wrong_is_named() {
     ));
     project.fails("build r.toml").says("add \"libasan8\" to the recipe's `packages`");
 
+    project
+        .0
+        .write("src/settings.py", format!("token = 'hf_{}'\n", "aB3dE5fG7h".repeat(4).get(..34).unwrap()));
+    project.set_steps(&(step("copy", "cp -r . $DESTDIR/app") + "from = 'src'\n"));
+    project.fails("build r.toml").says("settings.py, which is copied to /app/settings.py");
+
+    project.set_steps(&step("noisy", "echo 'a.cu(3): error: no'; seq 100; false"));
+    project.fails("build r.toml").says("  | a.cu(3): error: no\n  | ...\n  | 71\n");
+
     project.set_steps(&step("clock", "date +%N > $DESTDIR/now; echo > $DESTDIR/steady"));
     let digest = project.ok("build r.toml -o out").stdout;
     let differs =
