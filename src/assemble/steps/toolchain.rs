@@ -182,6 +182,11 @@ impl<'a> Toolchain<'a> {
         let defaults = defaults.into_iter().chain(Targets::of(self.image).variables()).chain(destination);
         let mut variables = BTreeMap::from_iter(defaults.map(|(name, value)| (name.to_owned(), value)));
         variables.extend(self.stack.env.clone());
+        // A step has no driver, so the stubs serve the linker and the programs that the step runs.
+        let stubs =
+            self.stack.variable("LIBRARY_PATH").split(':').filter(|folder| folder.ends_with("/stubs"));
+        let library_path = std::iter::once(self.stack.variable("LD_LIBRARY_PATH")).chain(stubs).join(":");
+        variables.insert("LD_LIBRARY_PATH".into(), library_path);
         Ok(environment::extended(variables.into_iter().collect(), script.env)?.into_iter().collect())
     }
 

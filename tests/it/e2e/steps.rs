@@ -136,6 +136,12 @@ fn what_would_be_wrong_is_named() {
     project.set_steps(&(step("copy", "cp -r . $DESTDIR/app") + "from = 'src'\n"));
     project.fails("build r.toml").says("settings.py, which is copied to /app/settings.py");
 
+    let driver =
+        "echo 'int cuInit(int); int start() { return cuInit(0); }' | cc -shared -xc - -lcuda -o libstart.so
+        echo 'int start(); int main() { return start(); }' | cc -xc - -L. -lstart -Wl,-rpath,$PWD; ./a.out";
+    project.set_steps(&step("driver", driver));
+    project.fails("build r.toml").says("step `driver` failed with status 34");
+
     project.set_steps(&step("noisy", "echo 'a.cu(3): error: no'; seq 100; false"));
     project.fails("build r.toml").says("  | a.cu(3): error: no\n  | ...\n  | 71\n");
 
