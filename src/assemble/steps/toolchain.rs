@@ -121,7 +121,14 @@ impl<'a> Toolchain<'a> {
             kept: self.compiler_cache(script)?.map(|folder| (folder, CACHE_FOLDER)),
         };
         Executor::open(&builder)?.run(&step, &mut |mut entry| {
-            if script.keeps_changes && entry.path.parts().next() == Some(OWN_FOLDER.as_bytes()) {
+            if entry.path.parts().next() == Some(OWN_FOLDER.as_bytes()) {
+                ensure!(
+                    script.keeps_changes || entry.meta.kind == Kind::Dir,
+                    "{} would ship /{}, since its install prefix is one of the step's own folders; give a prefix \
+                     such as /usr/local, which `make install` and CMake put below $DESTDIR by themselves",
+                    script.name,
+                    entry.path
+                );
                 return Ok(());
             }
             // `ln -s $DESTDIR/a $DESTDIR/b` means a link to /a.

@@ -142,6 +142,9 @@ fn what_would_be_wrong_is_named() {
     project.set_steps(&step("driver", driver));
     project.fails("build r.toml").says("step `driver` failed with status 34");
 
+    project.set_steps(&step("prefix", "install -D /bin/true $DESTDIR$DESTDIR/bin/true"));
+    project.fails("build r.toml").says("give a prefix such as /usr/local");
+
     project.set_steps(&step("noisy", "echo 'a.cu(3): error: no'; seq 100; false"));
     project.fails("build r.toml").says("  | a.cu(3): error: no\n  | ...\n  | 71\n");
 
