@@ -14,6 +14,7 @@ mod globals;
 mod init;
 mod inspect;
 mod inspect_runfile;
+mod join;
 mod junit;
 mod list;
 mod lock;
@@ -59,6 +60,8 @@ enum Command {
     Test(test::Args),
     /// Run a shell or a command in an image, in this folder and with the GPUs
     Run(run::Args),
+    /// Open a second shell, or run a command, in this project's running container
+    Join(join::Args),
     /// Run a command in each of several CUDA versions, or find where its result changes
     Each(each::Args),
     /// Push an image to a registry, with its SBOM and provenance
@@ -139,6 +142,7 @@ fn dispatch(command: Command, globals: &Globals) -> Result<ExitCode> {
         // The remaining commands choose their own exit status.
         Command::Test(args) => return test::run(args, globals),
         Command::Run(args) => return run::run(args, globals),
+        Command::Join(args) => return join::run(args),
         Command::Each(args) => return each::run(args, globals),
         Command::Doctor(args) => return doctor::run(args, globals),
         Command::Verify(args) => return verify::run(args, globals),

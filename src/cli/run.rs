@@ -9,6 +9,12 @@ use crate::runner::{EnvOption, Mount, Ports, RunOptions, ipc_mode, shm_size};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Start with an empty home [default: the project's own, which lasts]
+    #[arg(long)]
+    clean: bool,
+    /// Be this user of the image, such as root for apt-get install [default: you]
+    #[arg(long, short, value_name = "USER[:GROUP]", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    user: Option<String>,
     #[command(flatten)]
     launch: LaunchOptions,
     #[command(flatten)]
@@ -60,8 +66,11 @@ impl LaunchOptions {
     }
 }
 
-pub fn run(Args { launch, target, command }: Args, globals: &Globals) -> Result<ExitCode> {
-    let run = Run { target: target.into(), launch: launch.into_launch(command) };
-    let status = run.run(&globals.config())?;
-    Ok(u8::try_from(status).map_or(ExitCode::FAILURE, ExitCode::from))
+pub fn run(Args { clean, user, launch, target, command }: Args, globals: &Globals) -> Result<ExitCode> {
+    let run = Run { target: target.into(), launch: launch.into_launch(command), clean, user };
+    run.run(&globals.config()).map(exit_code)
+}
+
+pub fn exit_code(status: i64) -> ExitCode {
+    u8::try_from(status).map_or(ExitCode::FAILURE, ExitCode::from)
 }

@@ -11,6 +11,7 @@ pub mod fetch;
 mod gpus;
 pub mod images;
 pub mod init;
+pub mod join;
 pub mod list;
 mod load;
 pub mod lock;

@@ -9,13 +9,16 @@ use super::target::TargetRequest;
 use crate::gpu::Selector;
 use crate::model::LayerForm;
 use crate::runner::{
-    BlockedLibraries, Display, GpuRequest, InteractiveRun, Mps, RunOptions, Runner, RunnerKind, Target,
+    BlockedLibraries, Display, GpuRequest, InteractiveRun, Mps, RunOptions, Runner, RunnerKind, Shell,
+    Target, project_folder,
 };
 use crate::util::{Exit, report};
 
 pub struct Run {
     pub target: TargetRequest,
     pub launch: Launch,
+    pub clean: bool,
+    pub user: Option<String>,
 }
 
 /// A command and its options, independent of the image.
@@ -42,6 +45,9 @@ impl Run {
     pub fn run(mut self, config: &Config) -> Result<i64> {
         self.target.check()?;
         self.launch.options.check()?;
+        let recipe = self.target.recipe_file()?;
+        let project = project_folder(recipe.as_deref().map(AsRef::as_ref))?;
+        let shell = Shell { project, recipe, clean: self.clean, user: self.user.take() };
         let session = Session::open(config)?;
         let launch = self.launch.prepare(&session)?;
         if self.launch.display {
@@ -51,7 +57,7 @@ impl Run {
         // A runner that reads the cache keeps it open itself.
         drop(session);
         launch.warn_of_cards(&target);
-        launch.command(&target).run(&*launch.runner, &target)
+        launch.command(&target).run(&*launch.runner, &target, &shell)
     }
 }
 

@@ -1,5 +1,7 @@
 //! The recipe or image that `test` and `run` are given.
 
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 
 use super::load::{describe, load_resolved};
@@ -30,6 +32,13 @@ impl TargetRequest {
             format!("{name} is an image, which is built already; of the selection, only --platform applies");
         ensure!(*selection == only_platform, Exit::Usage(message));
         Ok(())
+    }
+
+    /// The path of the user's recipe, if the target is one.
+    pub fn recipe_file(&self) -> Result<Option<String>> {
+        let Subject::Recipe(name) = Subject::parse(&self.name)? else { return Ok(None) };
+        let (file, _) = recipe::split_version(name);
+        Ok(Path::new(file).is_file().then(|| file.to_owned()))
     }
 
     /// Builds or pulls the image, and loads it into the runner.

@@ -63,6 +63,10 @@ impl Launcher for Apptainer {
         streams.spawn(command, spec, !spec.terminal)
     }
 
+    fn changes_user(&self) -> bool {
+        false
+    }
+
     fn failure_status(&self) -> Option<i64> {
         Some(255)
     }

@@ -31,8 +31,7 @@ pub trait Runner: Display + Sync {
         false
     }
 
-    /// Whether the image has anything but an empty folder at the path, which a mount there would hide.
-    fn occupies(&self, image: &LoadedImage, path: &Path) -> Result<bool>;
+    fn files_of(&self, image: &LoadedImage) -> Result<Box<dyn ImageFiles>>;
 
     /// Refuses unsupported options before an image is built for nothing.
     fn check_options(&self, network: Option<&str>, ipc: Option<&str>, ports: &[Port]) -> Result<()>;
@@ -40,7 +39,7 @@ pub trait Runner: Display + Sync {
     /// Runs a job with no capabilities and an empty stdin, until it ends or its time is up.
     fn run(&self, job: &Job, limit: Duration, collect: Option<Collect>) -> Result<Finished, RunError>;
 
-    /// Runs a job as the caller, with this process's terminal and signals, and returns its exit status.
+    /// Runs a job as the caller unless it names a user, with this process's terminal and signals, and returns its exit status.
     fn interact(&self, job: &Job, on_start: &dyn Fn(Option<AttachMethod>)) -> Result<i64>;
 
     /// Runs a job as the caller with an empty stdin, and returns its exit status. Stdout and stderr go to `log`.
@@ -58,6 +57,15 @@ pub trait Runner: Display + Sync {
     fn discard(&self, _name: &str) -> Result<()> {
         Ok(())
     }
+}
+
+/// Looks into an image before a job starts.
+pub trait ImageFiles {
+    /// Whether the image has anything but an empty folder at the path, which a mount there would hide.
+    fn occupies(&self, path: &Path) -> Result<bool>;
+
+    /// Reads a file such as `/etc/passwd`. The text is empty if the file is missing or is a link.
+    fn read_text(&self, path: &str) -> String;
 }
 
 /// Names a file or folder to copy out of a job that succeeds, as a tar archive.

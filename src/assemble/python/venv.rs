@@ -47,8 +47,12 @@ pub fn write(
             writer.add_bodiless(link, Meta::symlink(LinkTarget::new(target)))?;
         }
     }
-    let settings =
-        format!("home = /usr/bin\ninclude-system-site-packages = false\nversion = {}\n", python.version);
+    // `cudaimg run` keeps bytecode of its own for an image that lacks this line.
+    let bytecode = if python.bytecode { "bytecode = true\n" } else { "" };
+    let settings = format!(
+        "home = /usr/bin\ninclude-system-site-packages = false\nversion = {}\n{bytecode}",
+        python.version
+    );
     writer.add_file(venv.join("pyvenv.cfg")?, settings.as_bytes(), false)?;
     let activate = format!("export VIRTUAL_ENV={VENV}\nexport PATH=\"{VENV}/bin:$PATH\"\n");
     writer.add_file(venv.join("bin/activate")?, activate.as_bytes(), false)?;

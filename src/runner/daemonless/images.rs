@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use crate::cache::{Store, StoredTree};
 use crate::model::ImagePath;
 use crate::oci::{Image, Variant, layer};
+use crate::runner::interface::ImageFiles;
 use crate::runner::job::LoadedImage;
 use crate::util::{first_bytes, report};
 
@@ -64,8 +65,18 @@ pub fn trees(store: &Store, image: &LoadedImage) -> Result<Vec<StoredTree>> {
     Ok(trees)
 }
 
+impl ImageFiles for Vec<StoredTree> {
+    fn occupies(&self, path: &Path) -> Result<bool> {
+        Ok(self.iter().any(|tree| occupies(tree, path)))
+    }
+
+    fn read_text(&self, path: &str) -> String {
+        read_text(self, path)
+    }
+}
+
 /// Whether a layer has anything but an empty folder at the path, or a file or link on the way there.
-pub fn occupies(tree: &StoredTree, path: &Path) -> bool {
+fn occupies(tree: &StoredTree, path: &Path) -> bool {
     let in_tree = |path: &Path| tree.files.join(path.strip_prefix("/").unwrap_or(path));
     path.ancestors().any(|part| in_tree(part).symlink_metadata().is_ok_and(|found| !found.is_dir()))
         || in_tree(path).read_dir().is_ok_and(|mut entries| entries.next().is_some())

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::io::{self, Write};
 use std::path::Path;
-use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -11,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use crossbeam_channel::RecvTimeoutError;
 
-use super::process::{CannotExecute, Launcher, Process, Streams};
+use super::process::{CannotExecute, Launcher, Process, Streams, run_in_foreground};
 use super::spec::{Bind, Spec};
 use super::{images, ports, prepare};
 use crate::cache::Store;
@@ -19,14 +18,14 @@ use crate::model::Platform;
 use crate::oci::Image;
 use crate::runner::engine::Engine;
 use crate::runner::host::caller::Caller;
-use crate::runner::host::console::{Console, RawMode};
-use crate::runner::interface::{Collect, Finished, RunError, Runner};
+use crate::runner::host::console::Console;
+use crate::runner::interface::{Collect, Finished, ImageFiles, RunError, Runner};
 use crate::runner::job::files::Files;
 use crate::runner::job::output::Output;
 use crate::runner::job::port::Port;
 use crate::runner::job::{AttachMethod, Job, LoadedImage};
 use crate::runner::step::{EndedStep, PROCESSOR_FILES, StepJob, processors};
-use crate::util::report;
+use crate::util::Exit;
 
 /// The runner keeps the cache open, so that no tree is pruned under a job.
 pub struct Daemonless<L> {
@@ -55,8 +54,8 @@ impl<L: Launcher> Runner for Daemonless<L> {
         true
     }
 
-    fn occupies(&self, image: &LoadedImage, path: &Path) -> Result<bool> {
-        Ok(images::trees(&self.store, image)?.iter().any(|tree| images::occupies(tree, path)))
+    fn files_of(&self, image: &LoadedImage) -> Result<Box<dyn ImageFiles>> {
+        Ok(Box::new(images::trees(&self.store, image)?))
     }
 
     fn check_options(&self, network: Option<&str>, ipc: Option<&str>, ports: &[Port]) -> Result<()> {
@@ -91,18 +90,7 @@ impl<L: Launcher> Runner for Daemonless<L> {
 
         // The command writes to this process's own streams, so the note must come first.
         on_start(job.gpus.map(|_| AttachMethod::Direct));
-        let stdin = if console.stdin { Stdio::inherit() } else { Stdio::null() };
-        let process = match self.launcher.start(&spec, Streams([stdin, Stdio::inherit(), Stdio::inherit()])) {
-            Ok(process) => process,
-            Err(error) => {
-                let CannotExecute { status, why } = error.downcast()?;
-                report::note(format_args!("error: {why}"));
-                return Ok(status);
-            }
-        };
-        process.take_signals();
-        let _raw = (console.terminal && process.detached).then(RawMode::enter).transpose()?;
-        Ok(process.wait()?)
+        run_in_foreground(console, |streams| self.launcher.start(&spec, streams))
     }
 
     fn run_step(&self, step: &StepJob, store: &Store, log: &mut dyn Write) -> Result<Box<dyn EndedStep>> {
@@ -170,11 +158,20 @@ impl<L: Launcher> Daemonless<L> {
         let layers = images::trees(&self.store, job.image)?;
         caller.become_user(&mut as_caller, console.terminal, &|path| images::read_text(&layers, path))?;
         let spec = prepare::spec_of(as_caller, layers, &self.store, scratch)?;
+        ensure!(
+            spec.uid == caller.uid || self.launcher.changes_user(),
+            Exit::NotTried(format!(
+                "{} runs a command only as you; choose another --runner for --user",
+                self.launcher
+            ))
+        );
         if self.published.get().is_none() {
             ports::publish(&job.ports)?;
             self.published.get_or_init(|| ());
         }
-        Ok(Spec { terminal: console.terminal, privileged: caller.uid == 0, ..spec })
+        let (privileged, pretends_root) =
+            (spec.uid == 0 && caller.uid == 0, spec.uid == 0 && caller.uid != 0);
+        Ok(Spec { terminal: console.terminal, privileged, pretends_root, ..spec })
     }
 }
 

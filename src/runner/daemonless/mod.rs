@@ -9,5 +9,5 @@ mod process;
 mod spec;
 
 pub use jobs::Daemonless;
-pub use process::{CannotExecute, Launcher, Process, Streams};
+pub use process::{CannotExecute, Launcher, Process, Streams, run_in_foreground};
 pub use spec::{Bind, Spec, write_tar};

@@ -13,9 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use super::spec::Spec;
 use crate::cache::{self, Scratch};
+use crate::runner::host::console::{Console, RawMode};
 use crate::runner::host::signals::{Signalled, Tracked};
 use crate::runner::step::EndedStep;
-use crate::util::locked;
+use crate::util::{locked, report};
 
 /// Starts jobs. `Display` gives the launcher's name.
 pub trait Launcher: Display + Sync {
@@ -28,6 +29,11 @@ pub trait Launcher: Display + Sync {
 
     fn run_step(&self, _spec: &Spec, _scratch: Scratch, _log: &mut dyn Write) -> Result<Box<dyn EndedStep>> {
         anyhow::bail!("{self} runs no steps")
+    }
+
+    /// Whether a job can be another user than the caller.
+    fn changes_user(&self) -> bool {
+        true
     }
 
     /// Writes a tar archive of a path in a job that has ended.
@@ -81,6 +87,25 @@ impl Streams {
             Ok(Process { pid, detached, child: Mutex::new(Some(child)), scratch })
         })
     }
+}
+
+/// Starts a process with this one's streams and signals, and returns its exit status.
+pub fn run_in_foreground(
+    console: Console,
+    start: impl FnOnce(Streams) -> Result<Tracked<Process>>,
+) -> Result<i64> {
+    let stdin = if console.stdin { Stdio::inherit() } else { Stdio::null() };
+    let process = match start(Streams([stdin, Stdio::inherit(), Stdio::inherit()])) {
+        Ok(process) => process,
+        Err(error) => {
+            let CannotExecute { status, why } = error.downcast()?;
+            report::note(format_args!("error: {why}"));
+            return Ok(status);
+        }
+    };
+    process.take_signals();
+    let _raw = (console.terminal && process.detached).then(RawMode::enter).transpose()?;
+    Ok(process.wait()?)
 }
 
 impl Process {

@@ -36,6 +36,8 @@ pub struct Spec {
     pub terminal: bool,
     /// With this, the job's one user is root, and the sandbox imitates the others.
     pub fake_root: Option<Owners>,
+    /// Whether calls that change owners and users succeed and do nothing. Unlike `fake_root`, this lets a debugger work.
+    pub pretends_root: bool,
     /// A step sees no `/sys` and no umask of this machine, and its sandbox waits for requests.
     pub is_step: bool,
     /// The path is copied out if the command succeeds.

@@ -16,10 +16,17 @@ use futures_util::TryStreamExt;
 
 use super::{Engine, request};
 use crate::runner::host::signals::{Signalled, Tracked};
+use crate::runner::interface::ImageFiles;
+use crate::runner::job::files::Files;
 use crate::runner::job::output::Output;
 
 /// The tar archive of an empty folder is smaller than this.
 const MAX_EMPTY_FOLDER_ARCHIVE: usize = 32 << 10;
+
+/// Docker's own keys, Ctrl-P Ctrl-Q, hold back the Ctrl-P of shells and editors.
+pub const DETACH_KEYS: &str = "ctrl-^,ctrl-^,ctrl-_,ctrl-^";
+/// A tar archive ends with two blocks of zeros.
+const END_OF_ARCHIVE: [u8; 1024] = [0; 1024];
 
 pub struct Container {
     pub(super) engine: Engine,
@@ -36,9 +43,11 @@ impl Engine {
     pub(super) fn start(&self, request: ContainerCreateBody, archives: &[Bytes]) -> Result<Running> {
         let stdin = request.open_stdin == Some(true);
         let container = self.create(request)?;
-        for archive in archives {
+        // An engine mounts the container for each upload, so the archives go as one.
+        let entries = archives.iter().map(|archive| archive.strip_suffix(&END_OF_ARCHIVE).unwrap_or(archive));
+        if !archives.is_empty() {
             let options = UploadToContainerOptions { path: "/".to_owned(), ..Default::default() };
-            let body = bollard::body_full(archive.clone());
+            let body = bollard::body_full(bstr::concat(entries.chain([&END_OF_ARCHIVE[..]])).into());
             self.call(self.docker.upload_to_container(&container.id, Some(options), body))
                 .context("cannot copy files into the container")?;
         }
@@ -47,8 +56,7 @@ impl Engine {
             stdin,
             stdout: true,
             stderr: true,
-            // Docker's own, Ctrl-P Ctrl-Q, holds back the Ctrl-P of shells and editors.
-            detach_keys: Some("ctrl-^,ctrl-^,ctrl-_,ctrl-^".to_owned()),
+            detach_keys: Some(DETACH_KEYS.to_owned()),
             logs: false,
         };
         let streams = self.call(self.docker.attach_container(&container.id, Some(options)))?;
@@ -77,8 +85,28 @@ impl Container {
         self.engine.receive(archive, into).with_context(|| format!("cannot copy {path} out of the container"))
     }
 
-    /// Whether anything but an empty folder lies at the path.
-    pub fn occupies(&self, path: &Path) -> Result<bool> {
+    pub(super) async fn status(&self) -> Result<i64, Error> {
+        let mut replies = std::pin::pin!(self.engine.docker.wait_container(&self.id, None));
+        match replies.try_next().await {
+            Ok(Some(reply)) => Ok(reply.status_code),
+            Err(Error::DockerContainerWaitError { code, .. }) => Ok(code),
+            Ok(None) => Err(Error::DockerStreamError { error: "the engine gave no exit status".to_owned() }),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl ImageFiles for Tracked<Container> {
+    fn read_text(&self, path: &str) -> String {
+        let mut archive = Vec::new();
+        let files = self.download(path, &mut archive).and_then(|()| Files::from_archive(&archive, path));
+        files
+            .ok()
+            .and_then(|files| Some(String::from_utf8_lossy(files.get(path)?).into_owned()))
+            .unwrap_or_default()
+    }
+
+    fn occupies(&self, path: &Path) -> Result<bool> {
         let options = DownloadFromContainerOptions { path: path.to_string_lossy().into_owned() };
         let mut archive = std::pin::pin!(self.engine.docker.download_from_container(&self.id, Some(options)));
         let mut start = Vec::new();
@@ -97,16 +125,6 @@ impl Container {
             }
         }
         Ok(true)
-    }
-
-    pub(super) async fn status(&self) -> Result<i64, Error> {
-        let mut replies = std::pin::pin!(self.engine.docker.wait_container(&self.id, None));
-        match replies.try_next().await {
-            Ok(Some(reply)) => Ok(reply.status_code),
-            Err(Error::DockerContainerWaitError { code, .. }) => Ok(code),
-            Ok(None) => Err(Error::DockerStreamError { error: "the engine gave no exit status".to_owned() }),
-            Err(error) => Err(error),
-        }
     }
 }
 

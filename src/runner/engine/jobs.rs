@@ -3,7 +3,6 @@
 use std::fmt;
 use std::io::Write;
 use std::net::Ipv4Addr;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -12,7 +11,7 @@ use bollard::query_parameters::RemoveImageOptions;
 use bstr::ByteSlice;
 
 use super::attach::Gpus;
-use super::container::{Container, Running};
+use super::container::Running;
 use super::request::{host_config, request_for};
 use super::{Engine, terminal};
 use crate::cache::Store;
@@ -21,9 +20,7 @@ use crate::oci::Image;
 use crate::runner::host::caller::Caller;
 use crate::runner::host::console::Console;
 use crate::runner::host::hostname::{machine_name, missing_hosts};
-use crate::runner::host::signals::Tracked;
-use crate::runner::interface::{Collect, Finished, RunError, Runner};
-use crate::runner::job::files::Files;
+use crate::runner::interface::{Collect, Finished, ImageFiles, RunError, Runner};
 use crate::runner::job::port::Port;
 use crate::runner::job::{AttachMethod, Job, LoadedImage};
 use crate::runner::step::{EndedStep, StepJob};
@@ -45,8 +42,11 @@ impl Runner for Engine {
         self.info.local
     }
 
-    fn occupies(&self, image: &LoadedImage, path: &Path) -> Result<bool> {
-        self.unstarted(image)?.occupies(path)
+    /// The files are read from a container that is never started.
+    fn files_of(&self, image: &LoadedImage) -> Result<Box<dyn ImageFiles>> {
+        Ok(Box::new(
+            self.create(request_for(&Job { command: Some(vec!["true".into()]), ..Job::new(image) }))?,
+        ))
     }
 
     fn check_options(&self, network: Option<&str>, _ipc: Option<&str>, ports: &[Port]) -> Result<()> {
@@ -103,13 +103,9 @@ impl Engine {
         // Under a rootless engine, root in the container is the caller outside.
         let caller = if self.info.rootless { Caller::default() } else { Caller::of_this_process()? };
         let mut job = job.clone();
-        let image = caller.needs_account(&job).then(|| self.unstarted(job.image)).transpose()?;
-        let read = |path: &str| {
-            let mut archive = Vec::new();
-            image.as_ref()?.download(path, &mut archive).ok()?;
-            Some(String::from_utf8_lossy(Files::from_archive(&archive, path).ok()?.get(path)?).into_owned())
-        };
-        caller.become_user(&mut job, console.terminal, &|path| read(path).unwrap_or_default())?;
+        let image = caller.needs_account(&job).then(|| self.files_of(job.image)).transpose()?;
+        let read = |path: &str| image.as_ref().map(|image| image.read_text(path)).unwrap_or_default();
+        caller.become_user(&mut job, console.terminal, &read)?;
         drop(image);
         let start = |init: Option<bool>| {
             self.start_job(&job, &|request| {
@@ -124,11 +120,6 @@ impl Engine {
         let started =
             start(Some(true)).or_else(|error| if lacks_init(&error) { start(None) } else { Err(error) });
         if job.gpus.is_some() { started } else { started.context("the container does not start") }
-    }
-
-    /// Creates a container without starting it, so that the image's files can be read.
-    fn unstarted(&self, image: &LoadedImage) -> Result<Tracked<Container>> {
-        self.create(request_for(&Job { command: Some(vec!["true".into()]), ..Job::new(image) }))
     }
 
     /// Docker lists a container's name in `/etc/hosts` only on a network of its own making.

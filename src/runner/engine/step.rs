@@ -4,14 +4,9 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
-use std::thread;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use bollard::exec::StartExecResults;
+use anyhow::{Context, Result, ensure};
 use bollard::models::{ExecConfig, HostConfigLogConfig};
-use bollard::query_parameters::ResizeExecOptions;
-use futures_util::TryStreamExt;
 use itertools::Itertools;
 use rustix::process::{getegid, geteuid};
 
@@ -97,45 +92,17 @@ impl Engine {
 impl EngineStep {
     fn execute(&self, command: &[String], console: Console, output: &mut dyn Write) -> Result<i64> {
         let Self { running: Running { container, .. }, before, after, .. } = self;
-        let (engine, docker) = (&container.engine, &container.engine.docker);
         let stdin = if console.stdin { "" } else { "</dev/null" };
         let script = format!(
             "{{ {before}; }} 2>/dev/null; (exec \"$@\") {stdin} 2>&1; status=$?; {{ {after}; }} 2>/dev/null; exit $status"
         );
-        let config = ExecConfig {
-            cmd: Some([&["/bin/sh", "-c", &script, "sh"].map(String::from), command].concat()),
-            attach_stdin: Some(console.stdin),
-            attach_stdout: Some(true),
-            attach_stderr: Some(true),
-            tty: Some(console.terminal),
-            ..ExecConfig::default()
-        };
-        let id = engine.call(docker.create_exec(&container.id, config))?.id;
-        let options = bollard::exec::StartExecOptions { tty: console.terminal, ..Default::default() };
-        let StartExecResults::Attached { output: mut chunks, input } =
-            engine.call(docker.start_exec(&id, Some(options)))?
-        else {
-            bail!("{engine} does not show the command's output");
-        };
-        if let Some(size) = rustix::termios::tcgetwinsize(io::stdout()).ok().filter(|_| console.terminal) {
-            let size = ResizeExecOptions { h: size.ws_row.into(), w: size.ws_col.into() };
-            let _ = engine.call(docker.resize_exec(&id, size));
-        }
-        if console.stdin {
-            let engine = engine.clone();
-            thread::spawn(move || terminal::copy_stdin(&engine, input));
-        }
-        while let Some(chunk) = engine.call(chunks.try_next())? {
-            output.write_all(chunk.as_ref()).and_then(|()| output.flush())?;
-        }
-        loop {
-            // The output can end a moment before the engine knows the status.
-            let state = engine.call(docker.inspect_exec(&id))?;
-            if state.running != Some(true) {
-                return state.exit_code.context("the engine gave no exit status");
-            }
-            thread::sleep(Duration::from_millis(20));
-        }
+        let cmd = Some([&["/bin/sh", "-c", &script, "sh"].map(String::from), command].concat());
+        container.engine.execute(
+            &container.id,
+            ExecConfig { cmd, ..ExecConfig::default() },
+            console,
+            &mut |chunk| output.write_all(chunk.as_ref()).and_then(|()| output.flush()),
+        )
     }
 }
 

@@ -43,11 +43,7 @@ impl Running {
         }
         let mut pipe_broke = false;
         while let Some(chunk) = engine.call(streams.output.try_next())? {
-            let written = match &chunk {
-                LogOutput::StdErr { message } => io::stderr().write_all(message),
-                other => io::stdout().write_all(other.as_ref()).and_then(|()| io::stdout().flush()),
-            };
-            match written {
+            match print(&chunk) {
                 // The program ends as it would under `| head`.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
                     engine.signal(id, if pipe_broke { SIGTERM } else { SIGPIPE });
@@ -57,6 +53,13 @@ impl Running {
             }
         }
         engine.call(container.status())
+    }
+}
+
+pub fn print(chunk: &LogOutput) -> io::Result<()> {
+    match chunk {
+        LogOutput::StdErr { message } => io::stderr().write_all(message),
+        other => io::stdout().write_all(other.as_ref()).and_then(|()| io::stdout().flush()),
     }
 }
 

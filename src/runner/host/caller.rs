@@ -30,10 +30,12 @@ impl Caller {
 
     /// Whether `become_user` will read the image's accounts. A mounted `/etc/passwd` is the host's, and stays as it is.
     pub fn needs_account(&self, job: &Job) -> bool {
-        self.uid != 0 && ![PASSWD, GROUP].into_iter().any(|path| job.has_mount_over(path))
+        job.user.is_none()
+            && self.uid != 0
+            && ![PASSWD, GROUP].into_iter().any(|path| job.has_mount_over(path))
     }
 
-    /// Sets the job's user to the caller, and adds an account, since `whoami`, `ssh` and Python look for one.
+    /// Makes the caller the job's user if it has none, and adds an account, since `whoami`, `ssh` and Python look for one.
     /// `read` returns the text of a file in the image, or an empty string.
     pub fn become_user(
         &self,
@@ -42,14 +44,15 @@ impl Caller {
         read: &dyn Fn(&str) -> String,
     ) -> Result<()> {
         let Self { uid, gid, .. } = *self;
-        job.user = Some(format!("{uid}:{gid}"));
-        let mut name = job.env.get("USER").or(self.name.as_ref()).cloned();
+        let own_name = self.name.as_ref().filter(|_| job.user.is_none());
+        let mut name = job.env.get("USER").or(own_name).cloned();
         if self.needs_account(job) {
             let home = job.variable("HOME").filter(|home| is_field(home)).map_or("/", String::as_str);
             let (own, files) = self.accounts(name.as_deref(), home, &read(PASSWD), &read(GROUP))?;
             job.archives.push(files.tar()?);
             name = Some(own);
         }
+        job.user.get_or_insert(format!("{uid}:{gid}"));
         if let Some(name) = name {
             job.env.entry("USER".into()).or_insert(name);
         }

@@ -4,5 +4,6 @@ pub mod caller;
 pub mod console;
 pub mod display;
 pub mod hostname;
+pub mod shell_mark;
 pub mod signals;
 pub mod site;

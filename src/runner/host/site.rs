@@ -9,7 +9,7 @@ use itertools::Itertools;
 use url::Url;
 
 use crate::net::http::is_loopback;
-use crate::runner::interface::Runner;
+use crate::runner::interface::{ImageFiles, Runner};
 use crate::runner::job::Job;
 use crate::runner::job::files::Files;
 use crate::util::{files, pattern, report};
@@ -38,7 +38,11 @@ const PIP_OTHERS: [&str; 6] =
     ["PIP_NO_INDEX", "PIP_TRUSTED_HOST", "PIP_PROXY", "PIP_TIMEOUT", "PIP_DEFAULT_TIMEOUT", "PIP_RETRIES"];
 
 /// This machine's variables, and pip's settings under the names of their variables.
-pub struct SiteSettings(BTreeMap<String, String>);
+pub struct SiteSettings {
+    variables: BTreeMap<String, String>,
+    /// The certificates that the image trusts, which the machine's would otherwise replace.
+    of_image: String,
+}
 
 impl SiteSettings {
     pub fn of_this_machine() -> Self {
@@ -46,7 +50,12 @@ impl SiteSettings {
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         // Asking pip would take several times as long as starting a sandbox.
         let texts = pip_files().filter_map(|path| files::read_text(&path, files::MAX_KEY_FILE_BYTES).ok());
-        Self(pip_settings(texts).chain(variables.filter(|(_, value)| !value.is_empty())).collect())
+        let variables = pip_settings(texts).chain(variables.filter(|(_, value)| !value.is_empty())).collect();
+        Self { variables, of_image: String::new() }
+    }
+
+    pub fn with_certificates_of(self, image: &dyn ImageFiles) -> Self {
+        Self { of_image: image.read_text("/etc/ssl/certs/ca-certificates.crt"), ..self }
     }
 
     /// Call this once the job has its network and variables. A variable that the job or its image sets stays.
@@ -55,7 +64,9 @@ impl SiteSettings {
             return Ok(());
         }
         let mut variables = BTreeMap::new();
-        for (name, value) in self.0.iter().filter(|(name, _)| job.variable(name).is_none()).collect_vec() {
+        for (name, value) in
+            self.variables.iter().filter(|(name, _)| job.variable(name).is_none()).collect_vec()
+        {
             if PIP_PLACES.contains(&name.as_str()) {
                 let places = value.split_whitespace().filter_map(|place| reachable(place, job, runner));
                 variables.insert(name.as_str(), places.collect_vec().join(" "));
@@ -83,12 +94,15 @@ impl SiteSettings {
         Ok(())
     }
 
-    /// Joins the system's bundle with those that the settings name.
+    /// Joins the system's bundle with the image's, and with those that the settings name.
     fn certificates(&self) -> String {
-        let named = BUNDLE_VARIABLES.iter().filter_map(|name| self.0.get(*name)).map(|path| expanded(path));
+        let named =
+            BUNDLE_VARIABLES.iter().filter_map(|name| self.variables.get(*name)).map(|path| expanded(path));
         let paths = openssl_probe::probe().cert_file.into_iter().chain(named).unique();
         let texts = paths.filter_map(|path| files::read(&path, files::MAX_KEY_FILE_BYTES).ok());
-        certificates_in(&texts.map(|text| files::decode(&text).into_owned()).join("\n"))
+        certificates_in(
+            &texts.map(|text| files::decode(&text).into_owned()).chain([self.of_image.clone()]).join("\n"),
+        )
     }
 }
 

@@ -1,6 +1,10 @@
 //! A container to work in: the caller's folder, uid and terminal, and the machine's GPUs.
 
+mod apt;
+pub mod home;
 mod nvcc;
+mod python;
+pub mod shell;
 pub mod working_folder;
 
 use std::io::Write;
@@ -19,6 +23,9 @@ use super::target::Target;
 use super::view::View;
 use crate::model::Arch;
 use crate::util::{Exit, report};
+use home::Home;
+use python::PythonEnvironment;
+use shell::Shell;
 
 pub struct InteractiveRun<'a> {
     pub command: &'a [String],
@@ -31,16 +38,23 @@ pub struct InteractiveRun<'a> {
 
 impl InteractiveRun<'_> {
     /// Runs the command to its end, and returns its exit status.
-    pub fn run(&self, runner: &dyn Runner, target: &Target) -> Result<i64> {
-        let (job, architectures) = self.job(runner, target, None)?;
-        runner.interact(&job, &|attached| {
+    pub fn run(&self, runner: &dyn Runner, target: &Target, shell: &Shell) -> Result<i64> {
+        let home = shell.home(runner);
+        let (job, architectures) = self.job(runner, target, None, Some(shell), home.as_ref())?;
+        let status = runner.interact(&job, &|attached| {
             let Some(method) = attached else { return };
             let mut note = format!("Attached {} {method}", self.gpus.cards.iter().join(", "));
             if !architectures.is_empty() {
                 note += &format!("; without -arch, nvcc compiles for {}", architectures.iter().join(", "));
             }
             report::note(note);
-        })
+        });
+        if let Some(Err(error)) =
+            home.filter(|_| shell.is_root()).map(|home| home.reclaim(runner, &target.image))
+        {
+            report::warn(format_args!("{error:#}"));
+        }
+        status
     }
 
     /// Runs the command with no terminal and no input. A view takes the place of the working folder.
@@ -51,7 +65,7 @@ impl InteractiveRun<'_> {
         view: Option<&View>,
         log: &mut (dyn Write + Send),
     ) -> Result<i64> {
-        runner.run_logged(&self.job(runner, target, view)?.0, log)
+        runner.run_logged(&self.job(runner, target, view, None, None)?.0, log)
     }
 
     fn job<'a>(
@@ -59,6 +73,8 @@ impl InteractiveRun<'_> {
         runner: &dyn Runner,
         target: &'a Target,
         view: Option<&View>,
+        shell: Option<&Shell>,
+        home: Option<&Home>,
     ) -> Result<(Job<'a>, Vec<Arch>)> {
         let image = &target.image;
         if self.command.is_empty() && image.cmd.is_empty() && image.entrypoint.is_empty() {
@@ -68,15 +84,22 @@ impl InteractiveRun<'_> {
         let mut job = Job { command, ..Job::new(image) };
         job.attach(self.gpus);
         job.set("HOME", "/tmp");
+        home.iter().for_each(|home| home.mount(&mut job));
+        let files = &*runner.files_of(image)?;
         let place =
-            runner.sees_host_files().then(|| working_folder::mount(&mut job, runner, view)).transpose()?;
+            runner.sees_host_files().then(|| working_folder::mount(&mut job, files, view)).transpose()?;
         if place.is_none() {
             report::warn("the engine is reached over the network, so the working folder is not mounted");
         }
         self.mps.iter().for_each(|mps| mps.join(&mut job));
         self.display.iter().for_each(|display| display.share(&mut job));
         self.options.apply(&mut job);
-        SiteSettings::of_this_machine().share(&mut job, runner)?;
+        SiteSettings::of_this_machine().with_certificates_of(files).share(&mut job, runner)?;
+        let python = PythonEnvironment::of(&job, files);
+        python.iter().try_for_each(|python| python.use_home(&mut job))?;
+        shell
+            .iter()
+            .try_for_each(|shell| shell.prepare(&mut job, runner, files, python.as_ref().zip(home)))?;
         self.blocked.apply(&mut job)?;
         if let Some((view, place)) = view.zip(place) {
             view.make_mount_points(&place, &job.mounts)?;

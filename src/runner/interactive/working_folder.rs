@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use crate::runner::interface::Runner;
+use crate::runner::interface::ImageFiles;
 use crate::runner::job::Job;
 use crate::runner::view::View;
 
@@ -24,9 +24,9 @@ pub fn shared_folder() -> Result<PathBuf> {
 }
 
 /// Mounts the working folder, and returns its path in the container.
-pub fn mount(job: &mut Job, runner: &dyn Runner, view: Option<&View>) -> Result<PathBuf> {
+pub fn mount(job: &mut Job, image: &dyn ImageFiles, view: Option<&View>) -> Result<PathBuf> {
     let (shared, here) = (shared_folder()?, std::env::current_dir()?);
-    let target = mount_target(&shared, |place| runner.occupies(job.image, place))?;
+    let target = mount_target(&shared, |place| image.occupies(place))?;
     job.bind(view.map_or(&shared, View::path), &target.to_string_lossy(), false);
     if view.is_some() && shared.join(".git").exists() {
         // Builds ask git for their version, and a history is too large to copy.

@@ -4,6 +4,7 @@ pub mod files;
 pub mod options;
 pub mod output;
 pub mod port;
+pub mod second_command;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -2,18 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::syscalls;
 use crate::model::ImagePath;
-use crate::runner::daemonless::CannotExecute;
+use crate::runner::daemonless::{CannotExecute, Process, Spec, Streams};
 use crate::runner::host::console::Console;
+use crate::runner::host::signals::Tracked;
 
-/// cudaimg runs as the helper under this name. The only argument is the socket's descriptor.
+/// cudaimg runs as the helper under this name. The first argument is the socket's descriptor.
 pub const HELPER: &str = "cudaimg-sandbox";
 /// The sandbox writes the collected files to this archive in the job's scratch folder.
 pub const COLLECTED: &str = "collected.tar";
@@ -55,6 +60,19 @@ impl AsFd for Channel {
 impl Channel {
     pub fn new(socket: UnixStream) -> Self {
         Self(BufReader::new(socket))
+    }
+
+    /// Starts the helper. With `joined`, a process's folder in `/proc`, the helper enters that process's namespaces.
+    pub fn to_helper(
+        joined: Option<&Path>,
+        spec: &Spec,
+        streams: Streams,
+    ) -> Result<(Tracked<Process>, Self)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let mut helper = Command::new("/proc/self/exe");
+        helper.arg0(HELPER).arg(theirs.as_raw_fd().to_string()).args(joined);
+        syscalls::pass_descriptor(&mut helper, theirs.into());
+        Ok((streams.spawn(helper, spec, true)?, Self::new(ours)))
     }
 
     pub fn send(&mut self, message: &impl Serialize) -> Result<()> {

@@ -8,7 +8,7 @@ use rustix::thread::UnshareFlags;
 use signal_hook::iterator::Signals;
 
 use super::channel::{Channel, HELPER};
-use super::{init, syscalls};
+use super::{init, join, syscalls};
 use crate::runner::daemonless::Spec;
 
 /// Runs the helper if this process was started as one. Call this before any thread is started.
@@ -16,7 +16,12 @@ pub fn serve_if_helper() -> Option<ExitCode> {
     let mut arguments = std::env::args_os();
     arguments.next().filter(|name| name == HELPER)?;
     let socket = syscalls::inherited(arguments.next()?.to_str()?.parse().ok()?).ok()?;
-    Some(serve(Channel::new(socket.into())).unwrap_or(init::BROKEN).into())
+    let channel = Channel::new(socket.into());
+    let status = match arguments.next() {
+        Some(first) => join::serve(first.as_ref(), channel),
+        None => serve(channel),
+    };
+    Some(status.unwrap_or(init::BROKEN).into())
 }
 
 fn serve(mut channel: Channel) -> Option<u8> {

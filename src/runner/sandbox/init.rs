@@ -10,7 +10,7 @@ use rustix::thread::{self, CapabilitySet};
 use signal_hook::iterator::Signals;
 
 use super::channel::{COLLECTED, Channel, Request};
-use super::fake_root::FakeRoot;
+use super::fake_root::{FakeRoot, pretend};
 use super::pty::Pty;
 use super::{results, root, syscalls};
 use crate::runner::daemonless::{CannotExecute, Spec, write_tar};
@@ -163,22 +163,29 @@ fn set_up(spec: &Spec) -> Result<OwnedFd> {
     fs_err::create_dir_all(&spec.folder)?;
     std::env::set_current_dir(&spec.folder)
         .with_context(|| format!("cannot enter {}", spec.folder.display()))?;
+    limit_rights(spec)?;
+    Ok(changes)
+}
 
-    // Process 1 keeps its capabilities, so the command must neither inherit them nor trace process 1.
+/// This process keeps its capabilities, so the command must neither inherit them nor trace this process.
+pub fn limit_rights(spec: &Spec) -> Result<()> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     thread::set_no_new_privs(true)?;
-    let kept =
-        if spec.privileged || spec.fake_root.is_some() { KEPT_BY_ROOT } else { CapabilitySet::empty() };
+    let kept = if spec.privileged || spec.pretends_root || spec.fake_root.is_some() {
+        KEPT_BY_ROOT
+    } else {
+        CapabilitySet::empty()
+    };
     for capability in (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit)) {
         // The query fails for a capability that this kernel does not have.
         if !kept.contains(capability) && thread::capability_is_in_bounding_set(capability) == Ok(true) {
             thread::remove_capability_from_bounding_set(capability)?;
         }
     }
-    Ok(changes)
+    Ok(())
 }
 
-fn spawn(
+pub fn spawn(
     spec: &Spec,
     fake_root: Option<&FakeRoot>,
     streams: impl FnOnce(&mut Command),
@@ -191,6 +198,9 @@ fn spawn(
         spec.terminal.then(|| Pty::attach(&mut command)).transpose().context("cannot open a terminal")?;
     syscalls::in_own_session(&mut command, spec.terminal);
     fake_root.map(|fake_root| fake_root.confine(&mut command)).transpose()?;
+    if spec.pretends_root {
+        pretend(&mut command);
+    }
     let child = command.spawn().map_err(|error| {
         let status = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
         anyhow!(CannotExecute { status, why: format!("cannot run {program:?} in the image: {error}") })

@@ -2,19 +2,15 @@
 
 use std::fmt;
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use anyhow::{Context, Result, anyhow};
 use itertools::Itertools;
 use rustix::process::{getegid, geteuid};
 
-use super::channel::{COLLECTED, Channel, HELPER};
+use super::channel::{COLLECTED, Channel};
 use super::step::SandboxStep;
-use super::syscalls;
 use crate::cache::{Scratch, Store};
 use crate::runner::daemonless::{Launcher, Process, Spec, Streams};
 use crate::runner::host::signals::Tracked;
@@ -61,11 +57,7 @@ impl fmt::Display for Sandbox {
 }
 
 fn start(spec: &Spec, streams: Streams) -> Result<(Tracked<Process>, Channel)> {
-    let (ours, theirs) = UnixStream::pair()?;
-    let mut helper = Command::new("/proc/self/exe");
-    helper.arg0(HELPER).arg(theirs.as_raw_fd().to_string());
-    syscalls::pass_descriptor(&mut helper, theirs.into());
-    let (process, mut channel) = (streams.spawn(helper, spec, true)?, Channel::new(ours));
+    let (process, mut channel) = Channel::to_helper(None, spec, streams)?;
     let mut set_up = || {
         channel.await_step()?;
         map_users(&process, spec).context("cannot map this user into a user namespace")?;

@@ -11,6 +11,7 @@ mod channel;
 mod fake_root;
 mod helper;
 mod init;
+mod join;
 mod launcher;
 mod pty;
 mod results;
@@ -19,4 +20,5 @@ mod step;
 mod syscalls;
 
 pub use helper::serve_if_helper;
+pub use join::ShellProcess;
 pub use launcher::Sandbox;

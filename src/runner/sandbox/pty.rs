@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::process::Command;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
@@ -35,6 +36,13 @@ impl Pty {
     /// Resizes the terminal to match the caller's.
     pub fn resize(&self) {
         let _ = tcgetwinsize(io::stdout()).and_then(|size| tcsetwinsize(&self.master, size));
+    }
+
+    /// Like `drain`, but gives up on a background process that keeps the terminal open.
+    pub fn drain_briefly(self) {
+        for _ in (0..100).take_while(|_| !self.output.is_finished()) {
+            thread::sleep(Duration::from_millis(5));
+        }
     }
 
     /// Waits until all output is copied. The copy ends once no process has the terminal open.

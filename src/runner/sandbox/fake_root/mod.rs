@@ -36,6 +36,11 @@ struct Thread {
     call: Option<(Call, [u64; 6])>,
 }
 
+/// Makes a command's calls that change owners and users succeed and do nothing, with no tracing.
+pub fn pretend(command: &mut Command) {
+    tracee::confine(command, false, Filter::Pretend.program());
+}
+
 impl FakeRoot {
     /// Call this in the sandbox's root, before any command runs.
     pub fn new(owners: &Owners) -> Result<Self> {
