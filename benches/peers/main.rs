@@ -4,6 +4,7 @@
 //!
 //! All of it needs root, Docker, 55 GB of disk, and what `.ci/install` installs.
 
+mod conda;
 mod each;
 mod engine;
 mod floor;
@@ -45,6 +46,7 @@ enum Section {
     Push,
     Torch,
     Steps,
+    Conda,
     Runfile,
     Larger,
     Cores,
@@ -71,6 +73,7 @@ fn main() -> Result<()> {
             Section::Push => packing::push,
             Section::Torch => python::torch,
             Section::Steps => steps::two_stages,
+            Section::Conda => conda::pytorch,
             Section::Runfile => packing::runfile,
             Section::Larger => packing::larger,
             Section::Cores => packing::cores,

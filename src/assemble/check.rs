@@ -82,7 +82,7 @@ pub fn named(plan: &Plan, tree: &Tree, with_layer: &BTreeSet<String>, notes: &mu
     if let Some(loaded) = plan.locations.recipe.as_ref().filter(|_| !lacking.is_empty()) {
         let source = plan.toolkit.source;
         let fuller = other_sources(loaded, source, |other| {
-            source != SourceKind::Runfile && other != SourceKind::Wheels
+            source != SourceKind::Runfile && ![SourceKind::Wheels, SourceKind::Conda].contains(&other)
         });
         notes.warnings.insert(format!(
             "the image has no {}, since CUDA {} from {} has none in the {} flavour{}",

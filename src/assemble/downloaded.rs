@@ -16,6 +16,7 @@ use super::toolkit::{PackJob, Part};
 use crate::model::{Plan, Sha256};
 use crate::net::Download;
 use crate::oci::{Encoding, Layer, LayerWriter, layer};
+use crate::sources::conda::CondaPackages;
 use crate::sources::{DebianPackages, PackageLayer, PackageSet, PythonPackages, downloads_of};
 use crate::util::{locked, report};
 
@@ -26,30 +27,38 @@ pub type ToolkitLayers = BTreeMap<Part, BuiltLayer<Notes>>;
 pub struct Downloaded {
     pub system: PackageLayers<DebianPackages>,
     pub toolkit: ToolkitLayers,
+    pub conda: PackageLayers<CondaPackages>,
     pub wheels: PackageLayers<PythonPackages>,
 }
 
 impl Builder<'_> {
     pub(super) fn downloaded_layers(&self, plan: &Plan, base: &[Layer]) -> Result<Downloaded> {
-        let (system, toolkit, wheels) = Default::default();
+        let (system, toolkit, conda, wheels) = Default::default();
         let mut tasks = self.package_tasks::<DebianPackages>(plan, base, &system)?;
         tasks.extend(self.toolkit_tasks(plan, base, &toolkit)?);
         tasks.extend(self.package_tasks::<PythonPackages>(plan, &[], &wheels)?);
+        tasks.extend(self.package_tasks::<CondaPackages>(plan, &[], &conda)?);
         schedule::run(self.network.fetcher, tasks)?;
-        Ok(Downloaded { system: taken(&system), toolkit: taken(&toolkit), wheels: taken(&wheels) })
+        Ok(Downloaded {
+            system: taken(&system),
+            toolkit: taken(&toolkit),
+            conda: taken(&conda),
+            wheels: taken(&wheels),
+        })
     }
 
-    /// Builds one layer of a set that is not stacked, outside the schedule.
+    /// Builds one layer on `lower`, outside the schedule.
     pub(super) fn package_layer<S: PackageSet>(
         &self,
         plan: &Plan,
         layer: &PackageLayer,
+        lower: &[Layer],
     ) -> Result<BuiltLayer<S::Installed>> {
-        if let Some(built) = self.cached_layer(package_key::<S>(plan, layer, &[])?, &layer.name) {
+        if let Some(built) = self.cached_layer(package_key::<S>(plan, layer, lower)?, &layer.name) {
             return Ok(built);
         }
         let files = self.network.fetcher.fetch(&package_downloads::<S>(plan, layer)?)?;
-        self.install::<S>(plan, layer, &[], &files)
+        self.install::<S>(plan, layer, lower, &files)
     }
 
     /// Puts the cached layers into `done`, and returns the tasks that build the others.
@@ -135,8 +144,8 @@ impl Builder<'_> {
                 let Some(files) = arrivals.wait_for(&own) else { return Ok(()) };
                 let _busy = report::busy(format!("packing {}", job.label()));
                 for (part, (layer, notes)) in job.run(self.store, &files)? {
-                    // With Python packages, a component's layer may hold only links to them.
-                    if plan.python.is_none() {
+                    // With Python or conda packages, a component's layer may hold only links to them.
+                    if plan.python.is_none() && plan.conda.is_none() {
                         sizes::record(self.store, plan, &part, layer.as_ref().map_or(0, |layer| layer.size))?;
                     }
                     let built = self.store_layer(job.key(&part)?, &part.to_string(), layer, notes)?;

@@ -15,8 +15,13 @@ use crate::util::nearest;
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const MAX_DEPTH: usize = 6;
 
-/// Merges the base's variables, then the toolkit's, then the recipe's.
-pub fn of(plan: &Plan, base: Option<&ImageConfiguration>, tree: &Tree) -> Result<Vec<(String, String)>> {
+/// Merges the base's variables, then the toolkit's and conda's, then the recipe's.
+pub fn of(
+    plan: &Plan,
+    base: Option<&ImageConfiguration>,
+    tree: &Tree,
+    activation: &BTreeMap<String, String>,
+) -> Result<Vec<(String, String)>> {
     let inherited = base.and_then(|base| base.config().as_ref()?.env().as_ref());
     let mut env = Environment(vec![("PATH".into(), DEFAULT_PATH.into())]);
     for (name, value) in inherited.into_iter().flatten().filter_map(|pair| pair.split_once('=')) {
@@ -30,6 +35,12 @@ pub fn of(plan: &Plan, base: Option<&ImageConfiguration>, tree: &Tree) -> Result
     let lib32 = real("usr/local/cuda/lib");
     if lib32.is_some() && lib32 != real(&native) {
         libraries.push("/usr/local/cuda/lib");
+    }
+    if plan.conda.is_some() {
+        // The toolkit's links come first on PATH, since the environment may have only a part of nvcc.
+        env.prepend("PATH", &[&format!("{VENV}/bin")]);
+        env.set("CONDA_PREFIX", VENV);
+        env.set("CONDA_DEFAULT_ENV", VENV);
     }
     env.prepend("PATH", &["/usr/local/nvidia/bin", "/usr/local/cuda/bin"]);
     env.prepend("LD_LIBRARY_PATH", &libraries);
@@ -47,7 +58,18 @@ pub fn of(plan: &Plan, base: Option<&ImageConfiguration>, tree: &Tree) -> Result
     let compat32 = if plan.platform == Platform::I386 { ",compat32" } else { "" };
     env.set("NVIDIA_DRIVER_CAPABILITIES", &format!("compute,utility{compat32}"));
 
-    if plan.python.is_some() {
+    // A package's idea of the toolkit's folder would hide the rest of the toolkit.
+    for (name, value) in
+        activation.iter().filter(|(name, _)| !["CUDA_HOME", "CUDA_PATH"].contains(&name.as_str()))
+    {
+        if name.ends_with("PATH") && env.get(name).is_some() {
+            let is_new = |folder: &&str| !env.get(name).unwrap_or_default().split(':').contains(folder);
+            env.prepend(name, &value.split(':').filter(is_new).collect_vec());
+        } else {
+            env.set(name, value);
+        }
+    }
+    if plan.python.is_some() && plan.conda.is_none() {
         env.prepend("PATH", &[&format!("{VENV}/bin")]);
         env.set("VIRTUAL_ENV", VENV);
     }

@@ -1,4 +1,4 @@
-//! The order of an image's layers: base, system packages, toolkit, Python, `files`, the settings, and steps.
+//! The order of an image's layers: base, system packages, toolkit, conda, Python, `files`, the settings, and steps.
 
 use std::collections::BTreeMap;
 
@@ -12,8 +12,8 @@ use super::role::LayerRole;
 use super::stack::Stack;
 use super::steps::Steps;
 use super::system::state;
-use super::{check, environment, files, python, toolkit};
-use crate::model::{Flavor, Plan};
+use super::{check, conda, environment, files, python, toolkit};
+use crate::model::{Flavor, Plan, VENV};
 use crate::oci::{Encoding, LayerWriter, Tree};
 use crate::sources::{DebianPackages, base_image, package_conflicts};
 
@@ -26,8 +26,11 @@ pub fn stack_of(builder: &Builder, plan: &Plan) -> Result<Stack> {
         }
         (stack.base, stack.base_healthcheck) = (Some(pulled.config), pulled.healthcheck);
     }
-    let Downloaded { system, toolkit, wheels } = builder.downloaded_layers(plan, &stack.layers)?;
+    let Downloaded { system, toolkit, conda, wheels } = builder.downloaded_layers(plan, &stack.layers)?;
     push_system_and_toolkit(&mut stack, plan, system, toolkit);
+    if let Some(environment) = &plan.conda {
+        conda::push_layers(&mut stack, builder, plan, environment, conda)?;
+    }
     let sources = python::Sources { builder, plan, stack_of };
     let push_python = |python| python::push_layers(&mut stack, sources, python, wheels);
     let wheel_files = plan.python.as_ref().map(push_python).transpose()?;
@@ -42,7 +45,7 @@ pub fn stack_of(builder: &Builder, plan: &Plan) -> Result<Stack> {
     let first_copy = stack.layers.len();
     push_files(&mut stack, builder, plan, &mut linked)?;
     let copies = first_copy..stack.layers.len();
-    stack.env = environment::of(plan, stack.base.as_ref(), &linked)?;
+    stack.env = environment::of(plan, stack.base.as_ref(), &linked, &stack.activation)?;
     drop(linked);
 
     let mut writer = LayerWriter::new(builder.store, Encoding::of(plan), &stack.tree)?;
@@ -66,9 +69,20 @@ pub fn stack_of(builder: &Builder, plan: &Plan) -> Result<Stack> {
     // An `--app` image holds only the libraries that its program loads, and checks them itself.
     if plan.app.is_none() {
         check::libraries(plan, &stack.tree, &folders, &mut stack.notes)?;
+        // conda's interpreter passes its own folder of libraries on to the modules that it loads.
+        let of_conda = plan.conda.iter().map(|_| format!("{VENV}/lib"));
+        let library_path = of_conda.chain([stack.variable("LD_LIBRARY_PATH").to_owned()]).join(":");
+        let resolver = LibraryResolver::new(&stack.tree, &[], &library_path, &folders)?;
+        if let Some(environment) = &plan.conda {
+            let is_of_wheel = |path: &_| wheel_files.as_ref().is_some_and(|owners| owners.contains_key(path));
+            stack.notes.warnings.extend(conda::libraries::check(
+                environment,
+                &stack.tree,
+                is_of_wheel,
+                resolver.clone(),
+            ));
+        }
         if let Some((python, owners)) = plan.python.as_ref().zip(wheel_files) {
-            let library_path = stack.variable("LD_LIBRARY_PATH").to_owned();
-            let resolver = LibraryResolver::new(&stack.tree, &[], &library_path, &folders)?;
             sources.check_libraries(&stack, &resolver)?;
             python::libraries::check(plan, python, &stack.tree, &owners, resolver, &mut stack.notes)?;
         }

@@ -3,6 +3,7 @@
 mod app;
 mod builder;
 mod check;
+mod conda;
 mod config;
 mod downloaded;
 mod environment;

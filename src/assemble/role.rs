@@ -19,6 +19,9 @@ pub enum LayerRole {
     Packages(BaseName, PackageGroup),
     /// A part, the toolkit's version, and the downloads that belong to the part's component alone.
     Toolkit(Part, Version, Vec<Pin>),
+    Conda(PackageLayer),
+    CondaScripts,
+    CondaEnvironment,
     Wheels(PackageLayer),
     VirtualEnvironment,
     Bytecode,
@@ -40,7 +43,9 @@ impl LayerRole {
             Self::BaseImage => base_image::NAME.into(),
             Self::Packages(base, group) => format!("{base} {}", group.name),
             Self::Toolkit(part, ..) => part.to_string(),
-            Self::Wheels(group) => group.name.clone(),
+            Self::Conda(group) | Self::Wheels(group) => group.name.clone(),
+            Self::CondaScripts => "link-scripts".into(),
+            Self::CondaEnvironment => "conda".into(),
             Self::VirtualEnvironment => "venv".into(),
             Self::Bytecode => "bytecode".into(),
             Self::Copy(to) => format!("/{to}"),
@@ -66,6 +71,12 @@ impl LayerRole {
                 let pins = pins.iter().map(|pin| format!("{}=={}", pin.name, pin.version));
                 format!("install Python packages ({name}): {}", pins.format(" "))
             }
+            Self::Conda(PackageLayer { name, pins, .. }) => {
+                let pins = pins.iter().map(|pin| format!("{}={}", pin.name, pin.version));
+                format!("install conda packages ({name}): {}", pins.format(" "))
+            }
+            Self::CondaScripts => "run the link scripts of conda packages".into(),
+            Self::CondaEnvironment => format!("make {VENV} a conda environment"),
             Self::VirtualEnvironment => format!("make {VENV} a virtual environment"),
             Self::Bytecode => "compile Python bytecode".into(),
             Self::Copy(to) => format!("copy /{to}"),
@@ -81,13 +92,15 @@ impl LayerRole {
         let kind = match self {
             Self::BaseImage | Self::Packages(..) => LayerKind::System,
             Self::Toolkit(..) => LayerKind::Toolkit,
-            Self::Wheels(_) | Self::Bytecode => LayerKind::Python,
+            Self::Conda(_) | Self::CondaScripts | Self::Wheels(_) | Self::Bytecode => LayerKind::Python,
             Self::Copy(_) => LayerKind::Files,
             Self::Step(..) => LayerKind::Step,
             Self::AppExcerpt(_) => LayerKind::App,
-            Self::VirtualEnvironment | Self::Settings | Self::LinkerCache | Self::AppSettings => {
-                LayerKind::Settings
-            }
+            Self::CondaEnvironment
+            | Self::VirtualEnvironment
+            | Self::Settings
+            | Self::LinkerCache
+            | Self::AppSettings => LayerKind::Settings,
         };
         LayerTag { name: self.name(), kind }
     }

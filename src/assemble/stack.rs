@@ -1,5 +1,7 @@
 //! An image's layers while it is assembled.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use oci_spec::image::ImageConfiguration;
 use serde::{Deserialize, Serialize};
@@ -30,6 +32,8 @@ pub struct Stack {
     pub roles: Vec<(LayerRole, bool)>,
     pub tree: Tree,
     pub env: Vec<(String, String)>,
+    /// The variables that activating the conda environment sets.
+    pub activation: BTreeMap<String, String>,
     /// The home folder of the recipe's `user`.
     pub home: Option<String>,
     pub notes: Notes,

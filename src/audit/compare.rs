@@ -28,6 +28,7 @@ pub struct Differences {
     pub files: Vec<FileChange>,
     pub debian_packages: Vec<PackageChange>,
     pub python_packages: Vec<PackageChange>,
+    pub conda_packages: Vec<PackageChange>,
     /// The ambiguities that only one of the two images has.
     pub ambiguities: Vec<String>,
 }
@@ -76,6 +77,7 @@ pub fn diff(store: &Store, old: Side, new: Side, times: bool) -> Result<Differen
         settings: old.settings()?.changes_to(&new.settings()?),
         debian_packages,
         python_packages: packages::python_changes(&files),
+        conda_packages: packages::conda_changes(&files),
         files,
         ambiguities: [surplus(&in_old, &in_new), surplus(&in_new, &in_old)].concat(),
     })
@@ -160,6 +162,7 @@ impl Differences {
         let ambiguities =
             self.ambiguities.iter().take(max_files).map(|what| format!("! engines may disagree: {what}"));
         debian
+            .chain(self.conda_packages.iter().map(|package| package_line("conda package", package)))
             .chain(python)
             .chain(layers)
             .chain(ambiguities)

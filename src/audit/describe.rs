@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::compare::{self, Side};
 use super::record;
-use crate::model::{BaseImage, Healthcheck, Pin, Plan, Python, ToolkitLabels, VENV};
+use crate::model::{BaseImage, Conda, Healthcheck, Pin, Plan, Python, ToolkitLabels, VENV};
 use crate::util::{printable, report, text};
 
 #[derive(Serialize)]
@@ -42,6 +42,7 @@ struct Inputs {
     toolkit: Vec<Pin>,
     packages: Vec<Pin>,
     python: Option<Python>,
+    conda: Option<Conda>,
     /// The files and git commits that came from an address.
     downloads: Vec<Pin>,
 }
@@ -114,9 +115,11 @@ impl Description {
             let wheels = inputs.python.iter().flat_map(|python| {
                 python.wheels.iter().chain(python.sources.iter().filter_map(|source| source.archive()))
             });
+            let conda = inputs.conda.iter().flat_map(|conda| &conda.packages);
             inputs
                 .toolkit
                 .iter()
+                .chain(conda)
                 .chain(wheels)
                 .chain(&inputs.downloads)
                 .chain(inputs.packages.iter().filter(|_| packages))
@@ -139,6 +142,7 @@ impl Description {
         let foreign = || variable("CUDA_VERSION").map(|version| format!("{version}, by its CUDA_VERSION"));
         let requires = variable("NVIDIA_REQUIRE_CUDA").filter(|_| cuda.is_none());
         let python = inputs.and_then(|inputs| inputs.python.as_ref());
+        let conda = inputs.and_then(|inputs| inputs.conda.as_ref());
         let support = cuda.map(|cuda| &cuda.support);
         let toolkit = cuda.map(|cuda| format!("{} {}, {origin}", cuda.version, cuda.flavor.name()));
         let driver = support.map(|needs| {
@@ -169,6 +173,7 @@ impl Description {
             ("base", base),
             ("packages", packages.map(|count| count.to_string())),
             ("python", python),
+            ("conda", conda.map(|conda| format!("{} packages in {VENV}", conda.packages.len()))),
             ("user", self.user.clone()),
             ("workdir", self.workdir.clone()),
             ("entrypoint", command(&self.entrypoint)),
@@ -192,6 +197,7 @@ impl Inputs {
             }),
             toolkit: plan.toolkit_pins().cloned().collect(),
             python: plan.python.clone(),
+            conda: plan.conda.clone(),
             downloads: plan.remote_inputs().iter().map(|input| input.pin.clone()).collect(),
             packages: plan.system.pins().cloned().collect(),
         }

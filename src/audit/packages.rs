@@ -1,4 +1,4 @@
-//! The Debian and Python packages that differ between two images, read from their files.
+//! The Debian, conda and Python packages that differ between two images, read from their files.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::Read;
@@ -105,9 +105,25 @@ fn owner_of_generated(path: &str) -> Option<&str> {
 
 /// The Python packages whose `RECORD` is among `files`.
 pub fn python_changes(files: &[FileChange]) -> Vec<PackageChange> {
+    changes_of_records(files, parse_record_path)
+}
+
+/// The conda packages whose `conda-meta/NAME-VERSION-BUILD.json` is among `files`.
+pub fn conda_changes(files: &[FileChange]) -> Vec<PackageChange> {
+    changes_of_records(files, |path| {
+        let (_, stem) = path.strip_suffix(".json")?.rsplit_once("/conda-meta/")?;
+        let (build, version, name) = stem.rsplitn(3, '-').next_tuple()?;
+        Some((name.to_owned(), format!("{version} {build}")))
+    })
+}
+
+fn changes_of_records(
+    files: &[FileChange],
+    name_and_version: fn(&str) -> Option<(String, String)>,
+) -> Vec<PackageChange> {
     let mut changes = BTreeMap::<String, PackageChange>::new();
     for file in files {
-        let Some((name, version)) = parse_record_path(&file.path) else { continue };
+        let Some((name, version)) = name_and_version(&file.path) else { continue };
         let change =
             changes.entry(name.clone()).or_insert(PackageChange { name, ..PackageChange::default() });
         if file.change != Change::Added {

@@ -43,6 +43,7 @@ fn inputs(plan: &Plan) -> Vec<Value> {
             file
         }));
     }
+    inputs.extend(plan.conda_pins().map(download));
     inputs.extend(plan.python_pins().chain(plan.python.iter().flat_map(Python::build_pins)).map(download));
     let projects = plan
         .python_sources()

@@ -85,6 +85,7 @@ pub fn verify(store: &Store, rebuilt: Side, given: Side) -> Result<Verification>
         layers,
         settings,
         python_packages: packages::python_changes(&files),
+        conda_packages: packages::conda_changes(&files),
         files,
         ambiguities,
         ..Differences::default()

@@ -67,7 +67,9 @@ impl BaseRequest {
         if image.is_some() && spec.archive.is_none() && spec.packages.is_empty() {
             spec.packages = recipe.host.packages.clone();
         }
-        let python = [PYTHON, PYTHON_HEADERS].into_iter().filter(|_| recipe.python.is_some());
+        let python = [PYTHON, PYTHON_HEADERS]
+            .into_iter()
+            .filter(|_| recipe.python.is_some() && !recipe.has_conda_packages());
         for (group, names) in python.clone() {
             ensure!(
                 spec.archive.is_some() || image.is_some(),

@@ -91,9 +91,12 @@ pub fn other_sources(
     source: SourceKind,
     is_suitable: impl Fn(SourceKind) -> bool,
 ) -> String {
-    let others = SourceKind::SELECTABLE.into_iter().rev();
+    let others = [SourceKind::Redist, SourceKind::Wheels, SourceKind::Runfile, SourceKind::Conda].into_iter();
     let others = others.filter(|&other| {
-        other != source && !loaded.recipe.platforms_of(other).is_empty() && is_suitable(other)
+        other != source
+            && !loaded.recipe.platforms_of(other).is_empty()
+            && is_suitable(other)
+            && (other != SourceKind::Conda || loaded.recipe.fullest_flavor(other) == Flavor::Devel)
     });
     others.map(|other| format!("--source {}", other.name())).join(" or ")
 }

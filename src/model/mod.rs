@@ -5,6 +5,7 @@ mod arch;
 mod base_request;
 mod builder;
 mod components;
+pub mod conda;
 mod container;
 mod digest;
 mod globs;
@@ -50,9 +51,9 @@ pub use recipe::{
 };
 pub use recipe::{Repository, RepositoryKey};
 pub use record::{
-    App, BuildOptions, BuildTools, Claims, DEFAULT_EPOCH, FALLBACK_COMPONENT, Input, LAYER_FORMAT, MAX_EPOCH,
-    PackageGroup, PlannedFile, PlannedStep, Python, PythonSource, RECORD_FIELD, RECORD_FORMAT, Record,
-    Settings, SourceBuild, SourceCode, System, Toolkit, VENV, claims_of, toolkit_root,
+    App, BuildOptions, BuildTools, Claims, Conda, DEFAULT_EPOCH, FALLBACK_COMPONENT, Input, LAYER_FORMAT,
+    MAX_EPOCH, PackageGroup, PlannedFile, PlannedStep, Python, PythonSource, RECORD_FIELD, RECORD_FORMAT,
+    Record, Settings, SourceBuild, SourceCode, System, Toolkit, VENV, claims_of, toolkit_root,
 };
 pub use record::{PinnedOrigin, PinnedRemote};
 pub use reference::{DOCKER_HUB, Reference, registry_name};

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use super::conda::CondaRequest;
 use super::digest::Sha256;
 use super::image_name::Local;
 use super::lock::Pin;
@@ -51,6 +52,8 @@ pub struct Locations {
     pub repositories: Vec<Repository>,
     /// The request that names the indexes and addresses of the Python packages.
     pub python: Option<Arc<PythonRequest>>,
+    /// The request that names the addresses of conda's channels.
+    pub conda: Option<Arc<CondaRequest>>,
     /// The inputs on the user's disk, by their hashes.
     pub local: BTreeMap<Sha256, PathBuf>,
     pub origins: Origins,

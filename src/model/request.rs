@@ -11,6 +11,7 @@ use super::arch::Arch;
 use super::base_request::BaseRequest;
 use super::builder::BuilderExtras;
 use super::components::{ComponentRequest, ComponentSet, other_sources};
+use super::conda::CondaRequest;
 use super::lock;
 use super::path::ImagePath;
 use super::platform::Platform;
@@ -49,6 +50,7 @@ pub struct ImageRequest {
     /// The packages of `--packages`, which `loaded` lists after the recipe's own.
     pub added_packages: Vec<String>,
     pub python: Option<Arc<PythonRequest>>,
+    pub conda: Option<Arc<CondaRequest>>,
     /// The interpreter and wheels of a builder of Python packages, which the lock's sets do not decide.
     pub given_python: Option<Python>,
     /// The selection that the request was made from.
@@ -76,6 +78,29 @@ impl ImageRequest {
         loaded: &LoadedRecipe,
         selection: &Selection,
         app: Option<&Program>,
+    ) -> Result<Vec<Self>> {
+        if !loaded.recipe.has_conda_packages() {
+            return Self::with_conda(loaded, selection, app, None);
+        }
+        // A conda lock has other packages for pip on each platform.
+        let for_platform = |platform| {
+            let mut loaded = loaded.clone();
+            let conda = Some(Arc::new(CondaRequest::take_from(&mut loaded, platform)?));
+            Self::with_conda(
+                &loaded,
+                &Selection { platforms: vec![platform], ..selection.clone() },
+                app,
+                conda,
+            )
+        };
+        platforms(loaded, selection, Platform::host()).into_iter().map(for_platform).flatten_ok().collect()
+    }
+
+    fn with_conda(
+        loaded: &LoadedRecipe,
+        selection: &Selection,
+        app: Option<&Program>,
+        conda: Option<Arc<CondaRequest>>,
     ) -> Result<Vec<Self>> {
         let added =
             selection.packages.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty());
@@ -106,9 +131,9 @@ impl ImageRequest {
         let built_app = built_app(loaded, selection)?;
         let architectures = architectures(loaded, selection)?;
         ensure!(
-            python.is_none() || app.is_none() && built_app.is_none(),
+            python.is_none() && conda.is_none() || app.is_none() && built_app.is_none(),
             Exit::Usage(
-                "--app is for a compiled program, and keeps no Python; copy yours with `files`".into()
+                "--app is for a compiled program, and keeps no Python or conda environment; copy yours with `files`".into()
             )
         );
         let python = python.map(|section| PythonRequest::read(section, loaded).map(Arc::new)).transpose()?;
@@ -138,6 +163,7 @@ impl ImageRequest {
                 base: BaseRequest::new(loaded, base, platform, flavor, &components)?,
                 added_packages: added_packages.clone(),
                 python: python.clone(),
+                conda: conda.clone(),
                 given_python: None,
                 selection: selection.clone(),
                 compression: selection.compression.unwrap_or_default(),
@@ -192,6 +218,11 @@ impl ImageRequest {
         Some(lock::python_set(&self.base.name, self.python.as_ref()?.fingerprint, self.platform))
     }
 
+    /// The name of the lock's set that holds the conda environment, if there is one.
+    pub fn conda_set(&self) -> Option<String> {
+        Some(lock::python_set(&self.base.name, self.conda.as_ref()?.fingerprint, self.platform))
+    }
+
     pub fn not_pinned(&self, what: impl std::fmt::Display) -> String {
         format!("the lock does not pin {what} for {}; run `cudaimg lock {}`", self.platform, self.loaded.name)
     }
@@ -205,7 +236,7 @@ fn requested_source(selection: &Selection) -> Result<Option<SourceKind>> {
     let usage = |message: &str| Err(Exit::Usage(message.to_owned()).into());
     match (selection.from.as_slice(), selection.source) {
         ([], requested) => Ok(requested),
-        ([_, ..], Some(SourceKind::Wheels | SourceKind::Redist)) => usage(
+        ([_, ..], Some(SourceKind::Wheels | SourceKind::Redist | SourceKind::Conda)) => usage(
             "--from takes runfiles or an installed toolkit; for a folder of wheels or archives, use --mirror",
         ),
         ([folder], _) if folder.is_dir() => Ok(Some(SourceKind::Folder)),

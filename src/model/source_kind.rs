@@ -13,6 +13,8 @@ pub enum SourceKind {
     Wheels,
     /// NVIDIA's archive for each component, from CUDA 11.4 on
     Redist,
+    /// conda-forge's packages: the libraries from CUDA 9.2 on, with nvcc from 12.0
+    Conda,
     /// An add-on's tar archive.
     #[schemars(skip)]
     Archive,
@@ -23,12 +25,13 @@ pub enum SourceKind {
 
 impl SourceKind {
     /// The sources that `--source` can name.
-    pub const SELECTABLE: [Self; 3] = [Self::Runfile, Self::Wheels, Self::Redist];
+    pub const SELECTABLE: [Self; 4] = [Self::Runfile, Self::Wheels, Self::Redist, Self::Conda];
     pub fn name(self) -> &'static str {
         match self {
             Self::Runfile => "runfile",
             Self::Wheels => "wheels",
             Self::Redist => "redist",
+            Self::Conda => "conda",
             Self::Archive => "archive",
             Self::Folder => "folder",
         }

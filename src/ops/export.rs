@@ -29,6 +29,7 @@ pub fn export(config: &Config, recipe: &str, selection: &Selection, dir: &Path) 
     let environment = Environment::at(&files::real_path(dir)?)?;
     let folder = NewFolder::start(dir)?;
     let mut image_only = loaded.recipe.packages.clone();
+    image_only.extend(loaded.recipe.conda.as_ref().map(|_| "the conda environment".to_owned()));
     image_only.extend(loaded.recipe.python.as_ref().map(|_| "the Python packages".to_owned()));
     image_only.extend((!loaded.recipe.env.is_empty()).then(|| "`env`".to_owned()));
     let plan = unpack_toolkit(&Session::open(config)?, loaded, selection, "", &folder.path())?;
@@ -100,7 +101,7 @@ fn unpack_toolkit(
         ));
     }
     let recipe = &mut loaded.recipe;
-    (recipe.packages, recipe.env, recipe.labels, recipe.python) = Default::default();
+    (recipe.packages, recipe.env, recipe.labels, recipe.python, recipe.conda) = Default::default();
     (recipe.user, recipe.workdir, recipe.entrypoint, recipe.cmd) = Default::default();
     (recipe.steps, recipe.app) = Default::default();
     let selection = Selection { base: Some("scratch".into()), ..selection.clone() };

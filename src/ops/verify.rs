@@ -113,10 +113,11 @@ fn shipped_plans(session: &Session, sides: &[Side], given: &Selection) -> Result
     };
     let records: Vec<_> = sides.iter().map(record_of).try_collect()?;
     ensure!(
-        records
-            .iter()
-            .all(|record| record.python.is_none() && record.files.is_empty() && record.steps.is_empty()),
-        "the image has Python packages, files or steps of its own, which no shipped recipe has"
+        records.iter().all(|record| record.python.is_none()
+            && record.conda.is_none()
+            && record.files.is_empty()
+            && record.steps.is_empty()),
+        "the image has Python or conda packages, files or steps of its own, which no shipped recipe has"
     );
     let loaded = recipe::load(&records[0].version.series())?;
     let selection =

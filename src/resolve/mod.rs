@@ -2,6 +2,7 @@
 
 pub mod advice;
 mod base;
+mod conda_toolkit;
 mod default_name;
 mod network_steps;
 mod origins;

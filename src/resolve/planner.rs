@@ -8,6 +8,7 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::conda_toolkit::use_conda_packages;
 use super::origins::OriginPlanner;
 use super::program::library_inputs;
 use super::python_sources::plan_sources;
@@ -21,7 +22,7 @@ use crate::model::{
     SourceKind, System, Toolkit, Version, toolkit_root,
 };
 use crate::sources::{
-    OwnFiles, base_image, chosen_compiler, listed_packages, package_groups, python, source_of,
+    OwnFiles, base_image, chosen_compiler, conda, listed_packages, package_groups, python, source_of,
 };
 
 pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<Plan> {
@@ -53,6 +54,11 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
         let layout = filled(loaded.recipe.layout(SourceKind::Wheels), request)?;
         layouts.entry(SourceKind::Wheels).or_insert(layout);
         warnings.extend(overruled_releases(python, request, &components));
+    }
+    let conda = conda::pinned(request, lock)?;
+    if let Some(conda) = &conda {
+        use_conda_packages(&mut inputs, conda, python.as_ref(), request, &components);
+        layouts.entry(SourceKind::Conda).or_insert(filled(loaded.recipe.layout(SourceKind::Conda), request)?);
     }
     let output = request.output.as_deref();
     let mut on_disk = |own: OwnFiles, path: &Path, to: &ImagePath| {
@@ -108,6 +114,7 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
         system,
         toolkit: Toolkit::new(request.source, inputs, layouts, &components, &selected, &request.headers),
         python,
+        conda,
         files,
         settings,
         app,
@@ -121,6 +128,7 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
         archive: base.spec.archive.clone().unwrap_or_default(),
         repositories: base.repositories.clone(),
         python: request.python.clone(),
+        conda: request.conda.clone(),
         local,
         origins: origins.origins,
         output: request.output.clone(),

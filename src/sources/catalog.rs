@@ -1,6 +1,7 @@
 //! Maps each kind of source to its implementation, and a plan to its downloads.
 
 use super::archive::Archives;
+use super::conda::{CondaForge, CondaPackages, conda_download};
 use super::debian::{DebianPackages, system_download};
 use super::installed::InstalledToolkit;
 use super::package_set::PackageResolver;
@@ -16,13 +17,14 @@ use crate::util::Address;
 
 pub const SYSTEM_PACKAGES: &dyn PackageResolver = &DebianPackages;
 /// The package sets that are resolved after the toolkit, since they prefer its versions.
-pub const ENVIRONMENTS: [&dyn PackageResolver; 1] = [&PythonPackages];
+pub const ENVIRONMENTS: [&dyn PackageResolver; 2] = [&CondaPackages, &PythonPackages];
 
 pub fn source_of(kind: SourceKind) -> &'static dyn Source {
     match kind {
         SourceKind::Runfile => &Runfiles,
         SourceKind::Wheels => &Wheels,
         SourceKind::Redist => &Redist,
+        SourceKind::Conda => &CondaForge,
         SourceKind::Archive => &Archives,
         SourceKind::Folder => &InstalledToolkit,
     }
@@ -33,6 +35,9 @@ pub fn address_of(plan: &Plan, input: &Input, pin: &Pin) -> Option<Address> {
 }
 
 pub fn downloads_of(plan: &Plan, input: &Input) -> Vec<Download> {
+    if input.source == SourceKind::Conda {
+        return input.pins.iter().map(|pin| conda_download(plan, pin)).collect();
+    }
     let download = |pin: &Pin| Download {
         given: plan.given_copy(pin),
         ..source_of(input.source).download(pin, address_of(plan, input, pin), plan.platform)
@@ -49,7 +54,8 @@ pub fn all_downloads(plan: &Plan) -> Vec<Download> {
         python.wheels.iter().chain(python.build_pins()).map(|pin| python_download(plan, python, pin))
     });
     packages
-        .chain(toolkit.filter(|download| plan.installing(&download.pin).is_none()))
+        .chain(toolkit.filter(|download| plan.installed_in(&download.pin).is_none()))
+        .chain(plan.conda_pins().map(|pin| conda_download(plan, pin)))
         .chain(wheels)
         .chain(
             plan.remote_inputs().iter().map(|input| remote_download(&input.pin, plan.remote_of(&input.pin))),

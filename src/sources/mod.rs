@@ -2,8 +2,10 @@
 
 mod archive;
 pub mod base_image;
+mod base_versions;
 mod build_backend;
 mod catalog;
+pub mod conda;
 pub mod debian;
 mod expansion;
 mod inputs;

@@ -1,9 +1,11 @@
 //! The interface of a package ecosystem: names resolve to pins, and pins install as entries.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -12,6 +14,11 @@ use super::source::Reason;
 use crate::model::{ImagePath, ImageRequest, Lock, Pin, PinSet, Plan, Table};
 use crate::net::{Download, Network};
 use crate::oci::LayerWriter;
+
+/// A package of at least this size has a layer of its own.
+const LARGE_BYTES: u64 = 10_000_000;
+/// Small packages are grouped by their names, so a new version changes one layer.
+const SHARED_LAYERS: u32 = 8;
 
 /// Resolves package names to the pins of a lock.
 pub trait PackageResolver: Sync {
@@ -93,4 +100,18 @@ pub struct PackageLayer {
     pub pins: Vec<Pin>,
     /// The paths to install, if not all.
     pub only: Option<BTreeSet<ImagePath>>,
+}
+
+impl PackageLayer {
+    /// One layer for each large package, largest first, and then the shared ones, whose names start with `kind`.
+    pub fn by_size<'a>(pins: impl Iterator<Item = &'a Pin>, max_large: usize, kind: &str) -> Vec<Self> {
+        let mut pins = pins.cloned().sorted_by_key(|pin| Reverse(pin.size)).collect_vec();
+        let large = pins.iter().take(max_large).take_while(|pin| pin.size >= Some(LARGE_BYTES)).count();
+        let small = pins.split_off(large).into_iter().sorted_by(|a, b| a.name.cmp(&b.name));
+        let shared = small.into_group_map_by(|pin| crc32fast::hash(pin.name.as_bytes()) % SHARED_LAYERS);
+        let shared = shared.into_iter().sorted_by_key(|(number, _)| *number);
+        let shared = shared.map(|(number, pins)| (format!("{kind}-{}", number + 1), pins));
+        let own = pins.into_iter().map(|pin| (pin.name.clone(), vec![pin]));
+        own.chain(shared).map(|(name, pins)| Self { name, pins, only: None }).collect()
+    }
 }

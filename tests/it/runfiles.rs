@@ -312,7 +312,7 @@ fn inspect_shows_what_each_rule_does() {
 
 #[test]
 fn the_old_paper_example_builds() {
-    let recipe = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/old-paper/recipe.toml");
+    let recipe = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/old-paper/nvcc.toml");
     let fixture = runfile::nested();
     let sandbox = fixture.sandbox();
     // The fixture has no base, so `make` would have to come from a mount.

@@ -6,24 +6,25 @@ use crate::assemble::builder::{Builder, BuiltLayer};
 use crate::assemble::executor::{Capture, Executor, Step};
 use crate::assemble::role::LayerRole;
 use crate::assemble::stack::Stack;
-use crate::model::{Plan, Python};
+use crate::model::{Plan, Python, VENV};
 use crate::oci::{Encoding, Entry, Kind, Layer, LayerWriter};
 
 const SCRIPT: &str = include_str!("compile.py");
+const OLD_SCRIPT: &str = include_str!("compile_old.py");
 const OUTPUT: &str = "/tmp/bytecode";
 
 pub fn layer(builder: &Builder, plan: &Plan, python: &Python, stack: &Stack) -> Result<BuiltLayer<()>> {
-    let folders = [format!("/usr/lib/{}", python.name()), format!("/{}", python.site_packages())];
-    // With -S Python reads no `.pth` file, so nothing of the wheels is run.
-    let command =
-        [&python.interpreter(), "-S", "-B", "-Xutf8", "-c", SCRIPT, OUTPUT, &folders[0], &folders[1]];
     let is_system = |role: &LayerRole| matches!(role, LayerRole::BaseImage | LayerRole::Packages(..));
+    // conda's interpreter needs libraries of other packages, though none of the largest.
+    let conda = stack.layers_of(|role| matches!(role, LayerRole::Conda(_) | LayerRole::CondaScripts));
+    let conda = conda.filter(|layer| has_sources(layer) || layer.unpacked_size < 400_000_000);
+    let wheels = stack.layers_of(|role| matches!(role, LayerRole::Wheels(_))).filter(has_sources);
     let step = Step {
         name: "the bytecode compiler".to_owned(),
         platform: plan.platform,
         root: stack.layers_of(is_system).collect(),
-        inputs: stack.layers_of(|role| matches!(role, LayerRole::Wheels(_))).filter(has_sources).collect(),
-        command: command.map(str::to_owned).into(),
+        inputs: conda.chain(wheels).collect(),
+        command: command(plan, python),
         env: [("PYTHONHASHSEED".to_owned(), "0".to_owned())].into(),
         folder: "/",
         capture: Capture::Folder(OUTPUT),
@@ -49,6 +50,20 @@ pub fn layer(builder: &Builder, plan: &Plan, python: &Python, stack: &Stack) -> 
         "cannot compile bytecode with the image's Python; without `bytecode = true` a build runs nothing",
     )?;
     builder.store_layer(key, &name, Some(writer.finish()?), ())
+}
+
+fn command(plan: &Plan, python: &Python) -> Vec<String> {
+    let (name, time) = (python.name(), plan.epoch.to_string());
+    let (interpreter, folders) = match plan.conda {
+        Some(_) => (format!("{VENV}/bin/{name}"), vec![format!("{VENV}/lib/{name}")]),
+        None => {
+            (python.interpreter(), vec![format!("/usr/lib/{name}"), format!("/{}", python.site_packages())])
+        }
+    };
+    let is_old = (python.version.major(), python.version.minor()) < (3, 7);
+    let script = if is_old { ["-c", OLD_SCRIPT, OUTPUT, &time] } else { ["-Xutf8", "-c", SCRIPT, OUTPUT] };
+    // With -S Python reads no `.pth` file, so nothing of the wheels is run.
+    [&interpreter, "-S", "-B"].into_iter().chain(script).map(str::to_owned).chain(folders).collect()
 }
 
 /// NVIDIA's wheels have nothing to compile, and would be gigabytes to unpack.

@@ -30,7 +30,9 @@ pub fn push_layers(
     wheels: PackageLayers<PythonPackages>,
 ) -> Result<WheelOwners> {
     let Sources { builder, plan, .. } = sources;
-    venv::check_system(python, &stack.tree)?;
+    if plan.conda.is_none() {
+        venv::check_system(python, &stack.tree)?;
+    }
     let mut wheels = PythonPackages::layers(plan).into_iter().zip(wheels.into_values()).collect_vec();
     for source in &python.sources {
         wheels.push(sources.layer(python, source)?);
@@ -44,13 +46,16 @@ pub fn push_layers(
         .flat_map(|(layer, built)| stack.push_built(LayerRole::Wheels(layer), built))
         .collect_vec();
     if let Some(layer) = correction {
-        let built = builder.package_layer::<PythonPackages>(plan, &layer)?;
+        let built = builder.package_layer::<PythonPackages>(plan, &layer, &[])?;
         stack.push_built(LayerRole::Wheels(layer), built);
     }
     stack.notes.warnings.extend(duplicate_libraries(plan, python, &stack.tree));
 
     let mut writer = LayerWriter::new(builder.store, Encoding::of(plan), &stack.tree)?;
-    venv::write(&mut writer, python, &stack.tree, &installed)?;
+    if plan.conda.is_none() {
+        venv::write_interpreter(&mut writer, python, &stack.tree)?;
+    }
+    venv::write_list(&mut writer, &installed)?;
     stack.push_generated(builder, LayerRole::VirtualEnvironment, writer.finish()?)?;
 
     if python.bytecode {

@@ -27,12 +27,8 @@ pub fn check_system(python: &Python, system: &Tree) -> Result<()> {
     Ok(())
 }
 
-pub fn write(
-    writer: &mut LayerWriter,
-    python: &Python,
-    lower: &Tree,
-    wheels: &[InstalledWheel],
-) -> Result<()> {
+/// Makes the environment use the base's interpreter. A conda environment has its own.
+pub fn write_interpreter(writer: &mut LayerWriter, python: &Python, lower: &Tree) -> Result<()> {
     let (venv, name) = (ImagePath::new(VENV)?, python.name());
     writer.add_bodiless(python.site_packages(), Meta::dir())?;
     let links = [
@@ -64,6 +60,10 @@ pub fn write(
     if python.wheel("pip").is_none() {
         add_system_pip(writer, python, lower)?;
     }
+    Ok(())
+}
+
+pub fn write_list(writer: &mut LayerWriter, wheels: &[InstalledWheel]) -> Result<()> {
     let list =
         PackageList::of(wheels.iter().map(|wheel| (wheel.name.clone(), wheel.facts.clone())).collect());
     writer.add_file(ImagePath::new(PackageList::PATH)?, &serde_json::to_vec_pretty(&list)?, false)

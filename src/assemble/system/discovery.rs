@@ -3,7 +3,7 @@
 use anyhow::Result;
 use itertools::Itertools;
 
-use crate::model::{ImagePath, Plan, Python};
+use crate::model::{ImagePath, Plan, Python, VENV};
 use crate::oci::{Kind, LayerWriter, RootFs};
 
 /// Each file names a library of the driver, and has no effect until that library is mounted.
@@ -51,7 +51,11 @@ fn files_in(root: &RootFs, plan: &Plan, folder: &str) -> Vec<(String, u32)> {
     let file = |path: &ImagePath| {
         let (real, node) = root.tree.open(path)?;
         let is_plain = path.name().iter().all(|byte| byte.is_ascii_alphanumeric() || b"+-._".contains(byte));
-        let homes = [Some(toolkit.clone()), plan.python.as_ref().map(Python::site_packages)];
+        let homes = [
+            Some(toolkit.clone()),
+            plan.python.as_ref().map(Python::site_packages),
+            plan.conda.as_ref().map(|_| ImagePath::lexical(VENV)),
+        ];
         let is_own = homes.iter().flatten().any(|home| real.strip_prefix(home).is_some())
             && node.meta.kind != Kind::Dir;
         (is_plain && is_own).then(|| (String::from_utf8_lossy(path.name()).into_owned(), node.meta.mode))

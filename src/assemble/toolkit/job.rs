@@ -10,7 +10,7 @@ use super::packer::Packer;
 use super::patches::Patches;
 use crate::assemble::notes::Notes;
 use crate::cache::Store;
-use crate::model::{ImagePath, Input, Pin, Plan, Python, Sha256, SourceKind};
+use crate::model::{ImagePath, Input, Pin, Plan, Sha256, SourceKind};
 use crate::oci::{Encoding, Entry, Kind, Layer, Meta, Tree};
 use crate::sources::{Content, FetchedInput, Sink, UnusablePatch, source_of};
 
@@ -56,9 +56,8 @@ impl<'a> PackJob<'a> {
         let rules =
             (toolkit.layout(*source), toolkit.links(), claims, selected.flavor, &selected.runtime_files);
         let key = Encoding::of(self.plan).key(&(part, source, files, folder, place, rules))?;
-        let linked = Vec::from_iter(
-            pins.iter().filter_map(|pin| Some((&pin.name, self.plan.installing(pin)?.site_packages()))),
-        );
+        let linked =
+            Vec::from_iter(pins.iter().filter_map(|pin| Some((&pin.name, self.plan.installed_in(pin)?))));
         if linked.is_empty() { Ok(key) } else { Sha256::of_json(&(key, linked)) }
     }
 
@@ -93,13 +92,13 @@ impl<'a> Sink<'a> for PatchingSink<'a> {
             let cause = "neither a manifest nor a rule gives its files a place. `cudaimg inspect` shows them";
             bail!(UnusablePatch { name: name.to_owned(), cause: cause.to_owned() });
         }
-        (self.packer.package, self.packer.installed_in) = (None, None);
+        self.packer.package = None;
+        let mut pin = self.input.pins.first();
         if let Content::Component { name, package } = content {
-            let pin = self.input.pins.iter().find(|pin| pin.name == package);
+            pin = self.input.pins.iter().find(|pin| pin.name == package);
             self.packer.package = Some((package, name));
-            self.packer.installed_in =
-                pin.and_then(|pin| self.packer.plan.installing(pin)).map(Python::site_packages);
         }
+        self.packer.installed_in = pin.and_then(|pin| self.packer.plan.installed_in(pin));
         Ok(())
     }
 

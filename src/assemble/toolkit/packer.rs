@@ -45,7 +45,7 @@ pub struct Packer<'a> {
     pub(super) notes: Notes,
     /// The wheel or SDK being read, and the component that gets all its files.
     pub(super) package: Option<(&'a str, &'a str)>,
-    /// The folder in which that wheel is installed as a Python package. The toolkit then gets links to it.
+    /// The folder in which that package is installed for Python or conda. The toolkit then gets links to it.
     pub(super) installed_in: Option<ImagePath>,
 }
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::recorded_image::RecordedImage;
 use crate::assemble::{LayerKind, LayerTag};
 use crate::model::python::PackageList;
-use crate::model::{BaseImage, Pin, PinnedReference, PinnedRemote, Plan, Sha256, Shape};
+use crate::model::{BaseImage, Pin, PinnedReference, PinnedRemote, Plan, Sha256, Shape, SourceKind};
 use crate::net::BuildCache;
 use crate::oci;
 use crate::sources::debian::copyright;
@@ -38,6 +38,12 @@ pub fn of(subject: &RecordedImage, cache: &BuildCache) -> Result<Value> {
     let inventory =
         Inventory::of(&subject.image, &layers.iter().map(|(layer, _)| *layer).collect_vec(), cache)?;
     add_system(&mut document, &image, plan, &inventory);
+    let mut list = PackageList::parse(inventory.read(PackageList::CONDA_PATH));
+    for pin in plan.conda_pins() {
+        let package =
+            python::conda_package(&mut document, pin, list.packages.remove(&pin.name).unwrap_or_default());
+        document.add(&image, CONTAINS, package);
+    }
     if let Some(environment) = &plan.python {
         let mut list = PackageList::parse(inventory.read(PackageList::PATH));
         for pin in &environment.wheels {
@@ -109,7 +115,20 @@ fn add_toolkit(document: &mut SpdxDocument, image: &str, plan: &Plan) {
         ..SpdxPackage::default()
     };
     let toolkit = document.add(image, holds, nvidia("cuda-toolkit".into()));
-    let shared = plan.toolkit.inputs.iter().find(|input| input.component.is_none());
+    let of_conda = plan.toolkit.inputs.iter().filter(|input| input.source == SourceKind::Conda);
+    for pin in of_conda.flat_map(|input| &input.pins).filter(|pin| plan.installed_in(pin).is_none()) {
+        let package = python::conda_package(document, pin, Default::default());
+        document.add(
+            &toolkit,
+            CONTAINS,
+            SpdxPackage { supplier: Some(NVIDIA.into()), licence: Some(eula.clone()), ..package },
+        );
+    }
+    let shared = plan
+        .toolkit
+        .inputs
+        .iter()
+        .find(|input| input.component.is_none() && input.source != SourceKind::Conda);
     let runfiles = shared
         .iter()
         .flat_map(|input| input.pins.iter().map(|pin| runfile(pin, address_of(plan, input, pin), &eula)));
@@ -119,7 +138,11 @@ fn add_toolkit(document: &mut SpdxDocument, image: &str, plan: &Plan) {
         let (owner, relation) =
             if selected.flavor.is_none() { (image, holds) } else { (toolkit.as_str(), CONTAINS) };
         if let Some(input) = plan.toolkit.own_input(component) {
-            for pin in input.pins.iter().filter(|pin| plan.installing(pin).is_none()) {
+            for pin in input
+                .pins
+                .iter()
+                .filter(|pin| plan.installing(pin).is_none() && input.source != SourceKind::Conda)
+            {
                 let package = if pin.file.ends_with(".whl") {
                     wheel(document, plan, component, pin)
                 } else {

@@ -1,8 +1,9 @@
-//! The Python packages of a bill of materials.
+//! The Python and conda packages of a bill of materials.
 
 use itertools::Itertools;
 
 use super::spdx::{SpdxDocument, SpdxPackage, purl};
+use crate::model::conda::{build_of, split_file};
 use crate::model::python::PackageFacts;
 use crate::model::{Pin, Python, PythonSource};
 
@@ -53,6 +54,19 @@ pub fn add_built(
         .wheels
         .iter()
         .for_each(|pin| drop(document.add(&id, "HAS_PREREQUISITE", SpdxPackage::of_download(pin))));
+}
+
+pub fn conda_package(document: &mut SpdxDocument, pin: &Pin, facts: PackageFacts) -> SpdxPackage {
+    let (channel, subdir, file) = split_file(pin);
+    let kind = if file.ends_with(".conda") { "conda" } else { "tar.bz2" };
+    let qualifiers = [("build", build_of(pin)), ("channel", channel), ("subdir", subdir), ("type", kind)];
+    SpdxPackage {
+        purl: purl("conda", &pin.name, &pin.version, &qualifiers),
+        licence: facts
+            .licence
+            .map(|stated| licence(document, &pin.name, &stated, "the package's info/licenses")),
+        ..SpdxPackage::of_download(pin)
+    }
 }
 
 /// A licence that is not on SPDX's list is declared as the package's own.

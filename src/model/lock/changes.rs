@@ -33,6 +33,7 @@ pub fn changes(old: &Lock, new: &Lock) -> Vec<PinChange> {
     follow_renamed_sets(&mut old.wheels, &new.wheels);
     follow_renamed_sets(&mut old.redist, &new.redist);
     follow_renamed_sets(&mut old.debs, &new.debs);
+    follow_renamed_sets(&mut old.conda, &new.conda);
     follow_renamed_sets(&mut old.python, &new.python);
     let (mut before, mut after) = (states(&old), states(new));
     let keys: BTreeSet<_> = before.keys().chain(after.keys()).cloned().collect();

@@ -89,6 +89,7 @@ impl Locks {
                 (SourceKind::Runfile, &lock.runfiles, runfile_set(version, platform)),
                 (SourceKind::Wheels, &lock.wheels, release_set(version, platform)),
                 (SourceKind::Redist, &lock.redist, release_set(version, platform)),
+                (SourceKind::Conda, &lock.conda, release_set(version, platform)),
             ]
         });
         sets.filter(|(_, table, set)| table.contains_key(set)).map(|(source, ..)| source).collect()

@@ -35,6 +35,8 @@ pub struct Lock {
     pub archives: PinSets,
     pub debs: PinSets,
     pub python: PinSets,
+    /// Conda environments, and toolkits from conda-forge.
+    pub conda: PinSets,
     /// The files and git commits that a recipe names by address, one in each set.
     pub inputs: PinSets,
     /// The outputs of the steps that use the network, one in each set.
@@ -58,6 +60,7 @@ impl Lock {
             Table::Archives => &self.archives,
             Table::Debs => &self.debs,
             Table::Python => &self.python,
+            Table::Conda => &self.conda,
             Table::Inputs => &self.inputs,
             Table::Steps => &self.steps,
         }
@@ -71,6 +74,7 @@ impl Lock {
             Table::Archives => &mut self.archives,
             Table::Debs => &mut self.debs,
             Table::Python => &mut self.python,
+            Table::Conda => &mut self.conda,
             Table::Inputs => &mut self.inputs,
             Table::Steps => &mut self.steps,
         }
@@ -95,17 +99,19 @@ pub enum Table {
     Archives,
     Debs,
     Python,
+    Conda,
     Inputs,
     Steps,
 }
 
 impl Table {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Runfiles,
         Self::Wheels,
         Self::Redist,
         Self::Archives,
         Self::Debs,
+        Self::Conda,
         Self::Python,
         Self::Inputs,
         Self::Steps,
@@ -118,6 +124,7 @@ impl Table {
             Self::Archives => "archives",
             Self::Debs => "debs",
             Self::Python => "python",
+            Self::Conda => "conda",
             Self::Inputs => "inputs",
             Self::Steps => "steps",
         }
@@ -155,7 +162,7 @@ pub fn deb_set(
     format!("{base}{}{repositories} {platform}", if security_updates { "+security" } else { "" })
 }
 
-/// The wheels that one list of requirements resolves to, for a base's interpreter.
+/// The wheels or conda packages that one list of requirements resolves to, on one base.
 pub fn python_set(base: &BaseName, fingerprint: Sha256, platform: Platform) -> String {
     format!("{base} {:.12} {platform}", fingerprint.to_string())
 }

@@ -68,6 +68,7 @@ pub struct PackageList {
 
 impl PackageList {
     pub const PATH: &str = "opt/venv/cudaimg-packages.json";
+    pub const CONDA_PATH: &str = "opt/venv/cudaimg-conda-packages.json";
     const FORMAT: u32 = 1;
 
     pub fn of(packages: BTreeMap<String, PackageFacts>) -> Self {

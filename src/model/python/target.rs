@@ -41,7 +41,13 @@ impl PythonTarget {
         fn known<T: FromStr>(tags: &str) -> Vec<T> {
             tags.split('.').filter_map(|tag| tag.parse().ok()).collect()
         }
-        let (python, abi, platform) = (known(&wheel.python), known(&wheel.abi), known(&wheel.platform));
+        // Python 2.7 has wide characters on Linux, but uv's tags are those of a narrow build.
+        let abi = match wheel.abi.as_str() {
+            "cp27mu" => "cp27m",
+            "cp27m" => return None,
+            other => other,
+        };
+        let (python, abi, platform) = (known(&wheel.python), known(abi), known(&wheel.platform));
         match self.tags.compatibility(python.iter(), abi.iter(), platform.iter()) {
             TagCompatibility::Compatible(priority) => Some((priority, wheel.build)),
             TagCompatibility::Incompatible(_) => None,
@@ -69,7 +75,7 @@ pub fn markers(python: &Version, platform: Platform) -> Result<MarkerEnvironment
         platform_version: "",
         python_full_version: &full_version,
         python_version: &python.series(),
-        sys_platform: "linux",
+        sys_platform: if python.major() == 2 { "linux2" } else { "linux" },
     })?)
 }
 

@@ -15,8 +15,7 @@ const FORMAT: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
 /// The keys that describe a toolkit. Users seldom need these keys, so an error suggests one only for a typo
 /// of one letter.
-const TOOLKIT_KEYS: &str =
-    "aliases support tried tried_repacked component bases host redist wheels runfile folder archive";
+const TOOLKIT_KEYS: &str = "aliases support tried tried_repacked component bases host redist wheels conda_forge runfile folder archive";
 
 /// The keys under which other tools take commands.
 const COMMAND_KEYS: &str = "run build script commands install setup step stages pipeline";

@@ -39,6 +39,18 @@ pub struct RedistSection {
     pub layout: Layout,
 }
 
+/// A toolkit as conda-forge's packages.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CondaForgeSection {
+    /// The platforms that conda-forge has this version for.
+    pub platforms: Vec<Platform>,
+    /// "runtime" for a version whose libraries are the one package `cudatoolkit`.
+    pub flavor: Option<Flavor>,
+    /// How the packages' files are placed; also used for those of a conda environment.
+    pub layout: Layout,
+}
+
 /// A toolkit as runfiles.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

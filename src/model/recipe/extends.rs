@@ -51,6 +51,11 @@ pub fn load_on(toolkit: Option<Document>, top: Document) -> Result<(Recipe, Vec<
         let last = sections.rfind(|own| own.requirements.is_some() || own.lock.is_some());
         python.folder = last.map(|own| own.folder.clone()).unwrap_or_default();
     }
+    if let Some(conda) = &mut recipe.conda {
+        let mut sections = documents.iter().filter_map(|document| document.own.conda.as_ref());
+        let last = sections.clone().rfind(|own| own.environment.is_some() || own.lock.is_some());
+        conda.folder = last.or(sections.next_back()).map(|own| own.folder.clone()).unwrap_or_default();
+    }
     Ok((recipe, documents))
 }
 
@@ -196,6 +201,7 @@ fn make_paths_absolute(document: &mut Document) -> Result<()> {
         step.anchored(&folder).map_err(|error| document.error_at(Some(spanned.span()), error))
     });
     document.own.steps = steps.try_collect()?;
+    document.own.conda.iter_mut().for_each(|conda| conda.folder = folder.clone());
     if let Some(python) = &mut document.own.python {
         python.folder = folder.clone();
     }

@@ -2,6 +2,7 @@
 
 mod bases;
 mod catalog;
+mod conda;
 mod document;
 mod downloads;
 mod extends;
@@ -19,6 +20,7 @@ mod step;
 
 pub use bases::{Base, PackageArchive};
 pub use catalog::{shipped_file, versions};
+pub use conda::CondaSection;
 pub use downloads::RunfileUrls;
 pub use flavor::Flavor;
 pub use layout::{Edit, Layout, OneOrMany, Rule};

@@ -6,11 +6,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::layout::OneOrMany;
+use crate::model::version::Version;
 
 /// Python packages, in a virtual environment on PATH. Give `requirements` or `lock`.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PythonSection {
+    /// The interpreter, from conda-forge: "2.7", or "3.6" and later. By default, the base's.
+    pub version: Option<Version>,
     /// The path of a requirements file or a pyproject.toml, or a list of the lines of a requirements file.
     pub requirements: Option<OneOrMany>,
     /// The path of a uv.lock or a pylock.toml, which is taken as it is.

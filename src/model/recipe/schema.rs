@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::bases::{Base, Host};
-use super::downloads::{RedistSection, RunfileSection, WheelsSection};
+use super::conda::CondaSection;
+use super::downloads::{CondaForgeSection, RedistSection, RunfileSection, WheelsSection};
 use super::flavor::Flavor;
 use super::layout::{Layout, OneOrMany};
 use super::python::PythonSection;
@@ -55,6 +56,8 @@ pub struct Recipe {
     pub files: Vec<CopiedFile>,
     /// Python packages. NVIDIA's wheels among them are the toolkit's libraries too.
     pub python: Option<PythonSection>,
+    /// A conda environment. NVIDIA's packages in it are the toolkit's files too.
+    pub conda: Option<CondaSection>,
     /// Commands that compile or change files during the build, in order.
     pub steps: Vec<StepSection>,
     /// The cards that the image is for, such as "80" or "9.0"; by default, all that the toolkit knows.
@@ -99,6 +102,8 @@ pub struct Recipe {
     pub redist: RedistSection,
     /// The toolkit as wheels.
     pub wheels: WheelsSection,
+    /// The toolkit as conda-forge's packages.
+    pub conda_forge: CondaForgeSection,
     /// The toolkit as runfiles.
     pub runfile: RunfileSection,
     /// How a toolkit that is already installed is read.
@@ -117,6 +122,7 @@ impl Recipe {
             SourceKind::Runfile => &self.runfile.layout,
             SourceKind::Wheels => &self.wheels.layout,
             SourceKind::Redist => &self.redist.layout,
+            SourceKind::Conda => &self.conda_forge.layout,
             SourceKind::Archive => &self.archive,
             SourceKind::Folder => &self.folder,
         }
@@ -128,13 +134,24 @@ impl Recipe {
             SourceKind::Runfile => self.runfile.urls.keys().copied().collect(),
             SourceKind::Wheels => self.wheels.platforms.clone(),
             SourceKind::Redist => self.redist.platforms.clone(),
+            SourceKind::Conda => self.conda_forge.platforms.clone(),
             SourceKind::Archive | SourceKind::Folder => Vec::new(),
         }
     }
 
     /// The largest flavour that a source can give.
     pub fn fullest_flavor(&self, source: SourceKind) -> Flavor {
-        self.wheels.flavor.filter(|_| source == SourceKind::Wheels).unwrap_or(Flavor::Devel)
+        let limit = match source {
+            SourceKind::Wheels => self.wheels.flavor,
+            SourceKind::Conda => self.conda_forge.flavor,
+            _ => None,
+        };
+        limit.unwrap_or(Flavor::Devel)
+    }
+
+    /// Whether the image has a conda environment, which may be only an interpreter.
+    pub fn has_conda_packages(&self) -> bool {
+        self.conda.is_some() || self.python.as_ref().is_some_and(|python| python.version.is_some())
     }
 
     /// The source with the smallest download that includes a compiler.
@@ -155,10 +172,15 @@ impl Recipe {
         // For a toolkit with no wheels, the runfile is the proven source. With Python packages, which bring
         // their own libraries, the runfile comes last because most of its gigabytes would go unused.
         let mut sources = if self.wheels.platforms.is_empty() && self.python.is_none() {
-            [SourceKind::Runfile, SourceKind::Redist, SourceKind::Wheels]
+            vec![SourceKind::Runfile, SourceKind::Redist, SourceKind::Wheels]
         } else {
-            [SourceKind::Wheels, SourceKind::Redist, SourceKind::Runfile]
+            vec![SourceKind::Wheels, SourceKind::Redist, SourceKind::Runfile]
         };
+        // A conda environment brings its libraries from conda, and the rest of the toolkit should match them.
+        let has_environment = self.conda.as_ref().is_some_and(|conda| !conda.is_only_python);
+        if has_environment || pinned.contains(&SourceKind::Conda) {
+            sources.insert(0, SourceKind::Conda);
+        }
         sources.sort_by_key(|source| {
             let platforms = self.platforms_of(*source);
             let is_lacking = platforms.is_empty() || flavor > self.fullest_flavor(*source);
@@ -211,6 +233,9 @@ pub struct Component {
     pub wheels: Vec<String>,
     /// The keys of its archives in NVIDIA's manifest. Any other archive there is never read.
     pub redist: Vec<String>,
+    /// The conda packages that it comes from. `{subdir}` is conda's name of the platform.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conda: Vec<String>,
     /// For an add-on that comes from a tar archive: the address below which the lock's files lie.
     pub archive_url: Option<Address>,
     /// The release of an add-on, or its first numbers; by default, the newest that is pinned.
@@ -245,6 +270,7 @@ impl Component {
             || match source {
                 SourceKind::Wheels => !self.wheels.is_empty(),
                 SourceKind::Redist => !self.redist.is_empty(),
+                SourceKind::Conda => !self.conda.is_empty(),
                 _ => true,
             }
     }

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::conda::Conda;
 use super::origin::{PinnedOrigin, PinnedRemote};
-use super::python::{Python, PythonSource};
+use super::python::{Python, PythonSource, VENV};
 use super::step::PlannedStep;
 use super::toolkit::Toolkit;
 use crate::model::arch::Arch;
@@ -50,6 +51,8 @@ pub struct Record {
     pub toolkit: Toolkit,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub python: Option<Python>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conda: Option<Conda>,
     pub files: Vec<PlannedFile>,
     pub settings: Settings,
     /// The program of `--app`. The image then holds only the program and the libraries that it loads.
@@ -153,7 +156,7 @@ impl Record {
 
     /// Every download.
     pub fn pins(&self) -> impl Iterator<Item = &Pin> {
-        self.toolkit_pins().chain(self.system.pins()).chain(self.python_pins())
+        self.toolkit_pins().chain(self.system.pins()).chain(self.conda_pins()).chain(self.python_pins())
     }
 
     /// The inputs that came from an address, or from a step with the network.
@@ -166,9 +169,19 @@ impl Record {
         inputs.into_iter().unique_by(|input| &input.pin.file).collect()
     }
 
-    /// The toolkit's pins, except the wheels that are installed as Python packages.
+    /// The toolkit's pins, except those that are installed as Python or conda packages.
     pub fn toolkit_pins(&self) -> impl Iterator<Item = &Pin> {
-        self.toolkit.pins().filter(|pin| self.installing(pin).is_none())
+        self.toolkit.pins().filter(|pin| self.installed_in(pin).is_none())
+    }
+
+    pub fn conda_pins(&self) -> impl Iterator<Item = &Pin> {
+        self.conda.iter().flat_map(|conda| &conda.packages)
+    }
+
+    /// The folder that this wheel or conda package is installed in. The toolkit then only links to its files.
+    pub fn installed_in(&self, pin: &Pin) -> Option<ImagePath> {
+        let of_conda = self.conda_pins().any(|own| own == pin).then(|| ImagePath::lexical(VENV));
+        self.installing(pin).map(Python::site_packages).or(of_conda)
     }
 
     pub fn python_pins(&self) -> impl Iterator<Item = &Pin> {

@@ -1,5 +1,6 @@
 //! A record holds exactly the values that decide an image's bytes. Each image carries its record.
 
+mod conda;
 mod fields;
 mod origin;
 mod python;
@@ -7,6 +8,7 @@ mod read;
 mod step;
 mod toolkit;
 
+pub use conda::Conda;
 pub use fields::{
     App, DEFAULT_EPOCH, LAYER_FORMAT, MAX_EPOCH, PackageGroup, PlannedFile, RECORD_FIELD, RECORD_FORMAT,
     Record, Settings, System, toolkit_root,

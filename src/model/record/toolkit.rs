@@ -114,13 +114,19 @@ impl Toolkit {
 
     /// The input that gives only a component's run-time layer, if there is one.
     pub fn libraries_input(&self, component: &str) -> Option<&Input> {
-        self.inputs.iter().find(|input| input.component.as_deref() == Some(component) && input.libraries_only)
+        let mut inputs = self.inputs.iter().rev().filter(|input| input.libraries_only);
+        let is_addon = self.selected.get(component).is_some_and(|selected| selected.flavor.is_none());
+        // The shared input is sorted first, and so is found last.
+        inputs.find(|input| input.component.as_deref().map_or(!is_addon, |own| own == component))
     }
 
     /// The selected components that come from `input`.
     pub fn components_of<'a>(&'a self, input: &'a Input) -> impl Iterator<Item = &'a String> {
         self.selected.keys().filter(|name| match &input.component {
             Some(own) => own == *name,
+            None if input.libraries_only => {
+                self.libraries_input(name).is_some_and(|own| own.component.is_none())
+            }
             None => self.own_input(name).is_none(),
         })
     }

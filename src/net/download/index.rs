@@ -92,9 +92,27 @@ impl Fetcher {
     /// The path of a verified copy of an index, in any of its `forms`: a `Release` lists more compressions
     /// than servers keep.
     pub fn index(&self, forms: &[Download]) -> Result<PathBuf> {
+        self.find_index(forms)?.map_err(|failures| failures.explain(&forms[0]))
+    }
+
+    /// Like `index`, but `None` if every place answers that it has no such index.
+    pub fn index_if_published(&self, forms: &[Download]) -> Result<Option<PathBuf>> {
+        match self.find_index(forms)? {
+            Ok(path) => Ok(Some(path)),
+            Err(NotFound(all)) if all.iter().all(|(_, error)| matches!(error, PlaceError::Absent(_))) => {
+                Ok(None)
+            }
+            Err(failures) => Err(failures.explain(&forms[0])),
+        }
+    }
+
+    fn find_index(&self, forms: &[Download]) -> Result<Result<PathBuf, NotFound>> {
         let first = forms.first().context("the index has no form")?;
+        if let Some(path) = forms.iter().find_map(|form| form.given.clone()) {
+            return Ok(Ok(path));
+        }
         if let Some(file) = forms.iter().find_map(|form| self.cached(form)) {
-            return Ok(file.path);
+            return Ok(Ok(file.path));
         }
         let mut failures = NotFound::default();
         let in_folders = itertools::iproduct!(&self.mirrors.folders, forms);
@@ -104,20 +122,20 @@ impl Fetcher {
             let checked =
                 check(form, &path, None, &place).map_err(|error| PlaceError::Mismatch(error).into());
             if failures.record(place, checked)?.is_some() {
-                return Ok(path);
+                return Ok(Ok(path));
             }
         }
         for form in forms.iter().filter(|_| !self.is_offline() || !self.mirrors.servers.is_empty()) {
             match self.download(form, &DownloadProgress::single(form.name(), form.pin.size)) {
                 Ok(file) => {
                     failures.warn_of_mismatches();
-                    return Ok(file.path);
+                    return Ok(Ok(file.path));
                 }
                 Err(error) => failures.0.extend(error.downcast::<NotFound>()?.0),
             }
         }
         ensure!(!self.is_offline() || failures.has_mismatch(), Missing::of([first]));
-        Err(failures.explain(first))
+        Ok(Err(failures))
     }
 }
 

@@ -63,6 +63,7 @@ pub fn fill(folder: &Path, downloads: &[Download], files: &[Checked]) -> Result<
 
 /// A hard link would let an edit of the copy change the cache.
 fn copy(from: &Path, to: &Path) -> Result<u64> {
+    to.parent().map(fs_err::create_dir_all).transpose()?;
     let unfinished = TempPath::try_from_path(to.with_file_name(UNFINISHED))?;
     let size = std::io::copy(&mut File::open(from)?, &mut File::create(&unfinished)?)?;
     unfinished.persist(to).map_err(|failure| failure.error)?;

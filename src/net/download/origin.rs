@@ -34,6 +34,11 @@ pub trait Origin: Send + Sync {
         false
     }
 
+    /// Whether `fetch` puts the file under its full path, because its name alone is not unique.
+    fn keeps_its_path(&self) -> bool {
+        false
+    }
+
     /// Whether the client briefly needs disk space for a second copy, as pip does.
     fn needs_second_copy(&self) -> bool {
         false
@@ -98,6 +103,11 @@ impl Download {
 
     /// The paths at which a mirror may hold the file.
     pub(super) fn mirror_paths(&self) -> Vec<&str> {
+        if self.origin.keeps_its_path() {
+            // A package's name is enough to find it in a flat folder, but an index's name is not.
+            let flat = self.pin.sha256.map(|_| self.pin.file_name());
+            return [self.pin.file.as_str()].into_iter().chain(flat).collect();
+        }
         let has_own_name = self.pin.file.contains('/') && !self.origin.is_index();
         has_own_name.then(|| self.pin.file_name()).into_iter().chain([self.pin.file.as_str()]).collect()
     }

@@ -29,7 +29,10 @@ pub enum Peer {
 
 /// The URL without its login and query, which may hold secrets.
 pub fn redacted(url: &Url) -> String {
-    format!("{}{}", url.origin().ascii_serialization(), url.path())
+    // A private conda channel has its token in the path.
+    let after_token = url.path().strip_prefix("/t/").and_then(|rest| rest.split_once('/'));
+    let path = after_token.map_or(url.path().to_owned(), |(_, rest)| format!("/t/.../{rest}"));
+    format!("{}{path}", url.origin().ascii_serialization())
 }
 
 /// The host and port, for messages.

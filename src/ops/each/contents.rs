@@ -38,7 +38,7 @@ pub struct Difference {
 impl Contents {
     pub fn of(plan: &Plan, runner: &dyn Runner, target: &Target) -> Self {
         let packages = plan.system.pins().filter(|pin| PACKAGES.contains(&pin.name.as_str()));
-        let pins = plan.toolkit_pins().chain(plan.python_pins()).chain(packages);
+        let pins = plan.toolkit_pins().chain(plan.conda_pins()).chain(plan.python_pins()).chain(packages);
         let mut versions: BTreeMap<_, _> =
             pins.map(|Pin { name, version, .. }| (name.clone(), version.clone())).collect();
         let answer = run_script(runner, target).unwrap_or_else(|error| {

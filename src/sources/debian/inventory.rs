@@ -148,6 +148,7 @@ impl Excerpt {
             let is_text = is_copyright
                 || path.as_bytes() == STATUS.as_bytes()
                 || path.as_bytes() == PackageList::PATH.as_bytes()
+                || path.as_bytes() == PackageList::CONDA_PATH.as_bytes()
                 || is_in_status_folder(&path)
                 || path.name().ends_with(b"-release");
             if is_text && matches!(meta.kind, Kind::File { .. }) {

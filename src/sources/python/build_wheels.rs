@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::project::Project;
 use super::resolver::{Outcome, Resolver};
-use super::wheel_pins::{FilePinner, pins_of};
+use super::wheel_pins::{FilePinner, is_wheel, pins_of};
 use crate::model::python::{Headers, Indexes, OfferedFile, Requirements, requirement};
 use crate::model::{BuildTools, Pin};
 use crate::sources::wheels::metadata;
@@ -85,7 +85,7 @@ impl<'a> BuildWheels<'a> {
         if let Some(files) = self.resolved.get(&lines) {
             return Ok(files.clone());
         }
-        let FilePinner { request, target, fetcher } = self.pinner;
+        let FilePinner { request, target, fetcher, present } = self.pinner;
         let mut requirements =
             Requirements::of_lines(&[lines.join("\n"), "--only-binary :all:".into()], &request.folder)?;
         if let Some(line) = requirements.all.iter().find(|line| line.address().is_some()) {
@@ -97,12 +97,13 @@ impl<'a> BuildWheels<'a> {
         requirements.indexes =
             request.requirements().map_or_else(Indexes::default, |own| own.indexes.clone());
         let (exclude, preferred) = (&BTreeSet::new(), [pins_of(image), self.earlier.clone()].concat());
-        let resolver = Resolver { request, target, fetcher, exclude, preferred };
+        let resolver = Resolver { request, target, fetcher, exclude, present, preferred };
         let outcome =
             resolver.resolve(&requirements, &[]).context("cannot resolve its build requirements")?;
         let Outcome::Resolved(resolution) = outcome else { bail!("a build requirement has no wheel") };
         let offers = resolution.pylock.offers(target, exclude)?;
-        let files = self.pinner.complete(self.pinner.choose(offers, &resolution, &requirements))?;
+        let wheels = self.pinner.choose(offers, &resolution, &requirements).into_iter().filter(is_wheel);
+        let files = self.pinner.complete(wheels.collect())?;
         self.resolved.insert(lines, files.clone());
         Ok(files)
     }

@@ -1,10 +1,8 @@
 //! Installs wheels into layers. No layer depends on those below it, so images of one Python share them.
 
-use std::cmp::Reverse;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::install::install;
@@ -16,12 +14,8 @@ use crate::net::Download;
 use crate::oci::{Kind, LayerWriter, Tree};
 use crate::sources::package_set::{PackageLayer, PackageSet};
 
-/// A wheel of at least this size has a layer of its own.
-const LARGE_BYTES: u64 = 10_000_000;
 /// More layers, added to the toolkit's, would pass the limit on an image's layers.
 const MAX_LARGE: usize = 40;
-/// Small wheels are grouped by their names, so a new version changes one layer.
-const SHARED_LAYERS: u32 = 8;
 
 /// A file's size and CRC-32.
 pub type Content = (u64, u32);
@@ -44,21 +38,8 @@ impl PackageSet for PythonPackages {
     const IS_STACKED: bool = false;
     const COST: u64 = 1;
 
-    /// The layers: one for each large wheel, largest first, and then the shared ones.
     fn layers(plan: &Plan) -> Vec<PackageLayer> {
-        let mut wheels = plan
-            .python
-            .iter()
-            .flat_map(|python| python.wheels.clone())
-            .sorted_by_key(|pin| Reverse(pin.size))
-            .collect_vec();
-        let large = wheels.iter().take(MAX_LARGE).take_while(|pin| pin.size >= Some(LARGE_BYTES)).count();
-        let small = wheels.split_off(large).into_iter().sorted_by(|a, b| a.name.cmp(&b.name));
-        let shared = small.into_group_map_by(|pin| crc32fast::hash(pin.name.as_bytes()) % SHARED_LAYERS);
-        let shared = shared.into_iter().sorted_by_key(|(number, _)| *number);
-        let shared = shared.map(|(number, pins)| (format!("wheels-{}", number + 1), pins));
-        let own = wheels.into_iter().map(|pin| (pin.name.clone(), vec![pin]));
-        own.chain(shared).map(|(name, pins)| PackageLayer { name, pins, only: None }).collect()
+        PackageLayer::by_size(plan.python_pins(), MAX_LARGE, "wheels")
     }
 
     fn download(plan: &Plan, pin: &Pin) -> Result<Download> {

@@ -1,10 +1,11 @@
 //! The lock's set of Python packages.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::build_wheels::BuildWheels;
 use super::resolver::Resolver;
 use super::source::Workshop;
+use super::stand_in::StandIn;
 use super::wheel_pins::FilePinner;
 use super::{packages, preferences, staleness};
 use crate::model::python::{LockedPackages, PythonInput, PythonTarget, build_wheels, interpreter_of};
@@ -12,7 +13,8 @@ use crate::model::{ImagePath, ImageRequest, Lock, PinSet, Python, Table, Version
 use crate::net::Network;
 use crate::oci::layer;
 use crate::sources::base_image;
-use crate::sources::debian::system::ImageSystem;
+use crate::sources::base_versions::{glibc_of, packaged};
+use crate::sources::conda;
 use crate::sources::package_set::{PackageNeed, PackageResolver};
 use crate::sources::source::Reason;
 use crate::util::report;
@@ -73,7 +75,11 @@ impl PackageResolver for PythonPackages {
         python.uv_lock.iter().try_for_each(|uv_lock| uv_lock.check_fresh(&target.markers))?;
         python.virtual_project().into_iter().for_each(report::warn);
         let (fetcher, earlier) = (network.fetcher, preferences::earlier_sets(request, lock));
-        let pinner = FilePinner { request: python, target: &target, fetcher };
+        let is_empty = python.requirements().is_some_and(|requirements| requirements.written.is_empty());
+        let of_conda = if is_empty { Vec::new() } else { conda::distributions(request, lock, fetcher)? };
+        let present =
+            &Vec::from_iter(of_conda.into_iter().map(|metadata| StandIn { metadata, location: None }));
+        let pinner = FilePinner { request: python, target: &target, fetcher, present };
         let of_builds = earlier.iter().copied().flat_map(build_wheels).filter(|_| !update).collect();
         let mut workshop = Workshop {
             request,
@@ -92,6 +98,7 @@ impl PackageResolver for PythonPackages {
         let packages = match &python.input {
             PythonInput::Lock(path, pylock) => packages::of_lock_file(pylock, &mut workshop)
                 .with_context(|| format!("cannot use {}", path.display()))?,
+            PythonInput::Requirements(_) if is_empty && request.conda.is_some() => LockedPackages::default(),
             PythonInput::Requirements(requirements) => {
                 let mut preferred = preferences::of_toolkit(request, lock);
                 preferred.extend(preferences::of_earlier_lock(request, lock).into_iter().filter(|_| !update));
@@ -101,6 +108,7 @@ impl PackageResolver for PythonPackages {
                     target: &target,
                     fetcher,
                     exclude: &python.exclude,
+                    present,
                     preferred,
                 };
                 packages::of_requirements(
@@ -124,12 +132,21 @@ impl PackageResolver for PythonPackages {
 fn target(request: &ImageRequest, lock: &Lock, network: Network) -> Result<PythonTarget> {
     let (base, platform) = (&request.base, request.platform);
     let mut python = packaged_python(request, lock);
-    let mut glibc = base.spec.glibc.clone().or_else(|| packaged(request, lock, "libc6"));
+    let glibc = glibc_of(request, lock, network)?;
+    if let Some(conda) = conda::pinned(request, lock)? {
+        ensure!(
+            !conda.is_free_threaded(),
+            "wheels cannot be installed for a free-threaded Python; take conda's packages"
+        );
+        let python =
+            python.context("the conda environment has no python; add it to `packages` in `[conda]`")?;
+        return PythonTarget::new(python, glibc, platform);
+    }
     if let Some(image) =
         base.image.as_ref().map(|image| base_image::pinned(image, lock)).transpose()?.flatten()
     {
         let on_disk = base_image::path_of(&base.image);
-        glibc = ImageSystem::of(&image, on_disk, platform, network)?.glibc.or(glibc);
+
         let tree = layer::stack(&base_image::fetch(&image, on_disk, platform, network)?.layers);
         let interpreter = tree.open(&ImagePath::lexical("usr/bin/python3"));
         python = python.or_else(|| interpreter?.0.to_string().strip_prefix("usr/bin/python")?.parse().ok());
@@ -137,17 +154,14 @@ fn target(request: &ImageRequest, lock: &Lock, network: Network) -> Result<Pytho
     let lacks =
         |what| format!("the base {} has no {what}; choose a Debian or Ubuntu base for `[python]`", base.name);
     let python = python.filter(|version| version.minor() > 0).with_context(|| lacks("/usr/bin/python3"))?;
-    PythonTarget::new(python, glibc.with_context(|| lacks("glibc"))?, platform)
+    PythonTarget::new(python, glibc, platform)
 }
 
-/// The version of the base's Python. `python3` gives the series, and that series' package gives the update.
+/// The version of conda's Python, or else the base's. There, `python3` gives the series, and that series' package gives the update.
 fn packaged_python(request: &ImageRequest, lock: &Lock) -> Option<Version> {
+    if request.conda.is_some() {
+        return conda::pinned(request, lock).ok()??.python();
+    }
     let default = packaged(request, lock, "python3")?;
     Some(packaged(request, lock, &format!("python{}", default.series())).unwrap_or(default))
-}
-
-/// The upstream version of one of the base's packages.
-fn packaged(request: &ImageRequest, lock: &Lock, name: &str) -> Option<Version> {
-    let version = &lock.set(Table::Debs, &request.deb_set()).get(name)?.version;
-    version.split(['-', '+', '~']).next()?.parse().ok()
 }

@@ -12,6 +12,7 @@ use serde_json::json;
 use super::checks::applicable;
 use super::origin::wheel_download;
 use super::pip_config::PIP_CONFIG;
+use super::python2::{Choice, Chooser};
 use super::stand_in::StandIn;
 use super::uv::Uv;
 use super::uv_log::{HeldBack, held_back, passed_over, source_only, without_wheel};
@@ -31,6 +32,8 @@ pub struct Resolver<'a> {
     pub target: &'a PythonTarget,
     pub fetcher: &'a Fetcher,
     pub exclude: &'a BTreeSet<String>,
+    /// The packages that conda has installed. As with pip, each stays unless a requirement rules it out.
+    pub present: &'a [StandIn],
     /// The versions to take where they are allowed.
     pub preferred: Vec<Pin>,
 }
@@ -72,8 +75,17 @@ impl Resolver<'_> {
 
     pub fn resolve(&self, requirements: &Requirements, stand_ins: &[StandIn]) -> Result<Outcome> {
         let scratch = self.fetcher.store.scratch()?;
+        if self.target.python.major() == 2 {
+            return self.resolve_for_python_2(requirements, stand_ins, &scratch);
+        }
         let (links, mut addresses) = (scratch.join("sources"), Vec::new());
         fs_err::create_dir(&links)?;
+        let mut preferred = Vec::new();
+        for stand_in @ StandIn { metadata, .. } in self.present {
+            stand_in.write(&links)?;
+            preferred.push(Pin::new(&metadata.name, metadata.version.as_deref().unwrap_or_default(), ""));
+        }
+        preferred.extend(self.preferred.clone());
         for stand_in in stand_ins {
             addresses.push((stand_in, stand_in.write(&links)?));
         }
@@ -98,9 +110,9 @@ impl Resolver<'_> {
         }
         let (uv, mut indexes, mirrors) =
             (self.uv(&scratch)?, self.indexes(requirements), pip::mirrors(self.fetcher));
-        indexes
-            .find_links
-            .extend(reqwest::Url::from_file_path(&links).ok().filter(|_| !stand_ins.is_empty()));
+        indexes.find_links.extend(
+            reqwest::Url::from_file_path(&links).ok().filter(|_| stand_ins.len() + self.present.len() > 0),
+        );
 
         let _busy = report::busy(format!("resolving the packages for {}", self.target));
         let compile = |indexes: &Indexes, skipped: &BTreeSet<String>, extra_line: &str| {
@@ -111,7 +123,7 @@ impl Resolver<'_> {
             if !skipped.is_empty() {
                 command.arg("--excludes").arg(private_file(&scratch, &skipped.iter().join("\n"))?);
             }
-            Uv::run(&mut command, &scratch, &self.preferred)
+            Uv::run(&mut command, &scratch, &preferred)
         };
         let source_for = |log: &str, indexes: &Indexes| {
             let is_known = |pin: &Pin| {
@@ -177,6 +189,33 @@ impl Resolver<'_> {
                 return source_for(&log, &indexes)
                     .map(Outcome::NeedsSource)
                     .ok_or_else(|| self.failure(&log));
+            }
+        }
+    }
+
+    fn resolve_for_python_2(
+        &self,
+        requirements: &Requirements,
+        stand_ins: &[StandIn],
+        scratch: &Path,
+    ) -> Result<Outcome> {
+        let (Self { request, target, fetcher, preferred, .. }, indexes) = (self, self.indexes(requirements));
+        let _busy = report::busy(format!("resolving the packages for {target}"));
+        let (named, of_index): (Vec<_>, Vec<_>) = stand_ins.iter().partition(|own| own.location.is_some());
+        let stand_ins = named.into_iter().chain(self.present).chain(of_index).collect();
+        let chooser = Chooser { request, target, fetcher, indexes: &indexes, stand_ins, preferred };
+        match chooser.choose(requirements, self.exclude)? {
+            Choice::Made(text, left_out) => {
+                let (pylock, warnings, log) =
+                    (Pylock::read(&private_file(scratch, &text)?)?, Vec::new(), String::new());
+                Ok(Outcome::Resolved(Resolution { pylock, indexes, left_out, warnings, log }.into()))
+            }
+            Choice::NoWheel(name, line) => {
+                let sdist = self.look_up(&self.uv(scratch)?, &name, &line, requirements, &indexes, scratch);
+                let sdist = sdist.filter(|_| requirements.is_from_source(&name) != Some(false));
+                sdist.map(Outcome::NeedsSource).with_context(|| {
+                    format!("no release meets `{line}` for {target}; change the requirements, or leave it out with `exclude`")
+                })
             }
         }
     }

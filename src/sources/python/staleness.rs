@@ -12,7 +12,7 @@ use super::checks::{applicable, has_listed_hash};
 use crate::model::python::{
     HEADER, LocalWheel, PythonInput, PythonRequest, Required, interpreter_of, machine, markers, short_digest,
 };
-use crate::model::{ImageRequest, Lock, PinSet, Version};
+use crate::model::{ImageRequest, Lock, PinSet, Table, Version};
 use crate::sources::base_image;
 use crate::util::{files, without_secrets};
 
@@ -102,6 +102,10 @@ fn inputs(set: &PinSet, request: &ImageRequest, lock: &Lock) -> Inputs {
         add(input, None);
     }
     add(format!("CUDA {}", request.loaded.version), None);
+    if let Some(conda) = request.conda_set() {
+        let files = lock.set(Table::Conda, &conda).pins.iter().map(|pin| &pin.file).join(" ");
+        add(format!("conda environment{}", short_digest(&files)), None);
+    }
     match &request.base.image {
         Some(image) => {
             if let Ok(Some(image)) = base_image::pinned(image, lock) {

@@ -82,9 +82,7 @@ impl Uv {
         let mut file = std::fs::File::options().write(true).create_new(true).mode(0o700).open(&program)?;
         std::io::copy(&mut wheel.by_name(&format!("uv-{PINNED_VERSION}.data/scripts/uv"))?, &mut file)?;
         drop(file);
-        let debug = pip::output(&["debug"]).unwrap_or_default();
-        let python = debug.lines().find_map(|line| line.strip_prefix("sys.executable: ")).map(str::to_owned);
-        Ok(Self { program, python })
+        Ok(Self { program, python: interpreter_of_pip() })
     }
 
     /// A `uv pip compile` command for these lines of a requirements file. `scratch` is a private folder.
@@ -103,7 +101,9 @@ impl Uv {
         fs_err::write(scratch.join("sitecustomize.py"), NO_BUILDS)?;
         uv.env("PYTHONPATH", scratch);
         uv.arg(format!("--python-version={python}"));
-        uv.args(self.python.iter().map(|path| format!("--python={path}")));
+        // uv refuses to search for an interpreter of Python 2.
+        let interpreter = self.python.clone().or_else(|| (python.major() == 2).then(interpreter_of_pip)?);
+        uv.args(interpreter.map(|path| format!("--python={path}")));
         uv.arg(format!("--python-platform={}-manylinux_2_{glibc}", machine(platform)));
         // uv ignores --trusted-host in a file.
         uv.args(indexes.trusted_hosts.iter().map(|host| format!("--allow-insecure-host={host}")));
@@ -128,4 +128,8 @@ impl Uv {
         ensure!(output.status.success(), ClientError(log));
         Ok((Pylock::read(&path)?, log))
     }
+}
+
+fn interpreter_of_pip() -> Option<String> {
+    pip::output(&["debug"])?.lines().find_map(|line| line.strip_prefix("sys.executable: ")).map(str::to_owned)
 }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::checks;
 use super::origin::PythonWheel;
 use super::resolver::Resolution;
-use super::stand_in;
+use super::stand_in::{self, StandIn};
 use crate::model::Pin;
 use crate::model::python::{Offer, OfferedFile, PythonRequest, PythonTarget, Requirements};
 use crate::net::{Download, Fetcher};
@@ -18,6 +18,8 @@ pub struct FilePinner<'a> {
     pub request: &'a PythonRequest,
     pub target: &'a PythonTarget,
     pub fetcher: &'a Fetcher,
+    /// The packages that conda has installed.
+    pub present: &'a [StandIn],
 }
 
 impl FilePinner<'_> {

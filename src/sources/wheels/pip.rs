@@ -86,11 +86,21 @@ pub fn mirrors(fetcher: &Fetcher) -> Indexes {
 
 /// Lets pip choose the wheel for `requirement`, and caches the wheel. Returns its name and the file.
 pub fn newest(fetcher: &Fetcher, requirement: &str, platform: Platform) -> Result<(String, Checked)> {
+    best(fetcher, requirement, &mirrors(fetcher), PYTHON, platform)
+}
+
+/// Like `newest`, for any indexes and Python.
+pub fn best(
+    fetcher: &Fetcher,
+    requirement: &str,
+    indexes: &Indexes,
+    python: &str,
+    platform: Platform,
+) -> Result<(String, Checked)> {
     let folder = fetcher.store.scratch()?;
     let progress = DownloadProgress::single(&format!("{requirement} for {platform}"), None);
-    let wheel =
-        download(requirement, &mirrors(fetcher), (PYTHON, &platform_tags(platform)), &folder, &progress)
-            .with_context(|| format!("cannot resolve {requirement} for {platform} through pip"))?;
+    let wheel = download(requirement, indexes, (python, &platform_tags(platform)), &folder, &progress)
+        .with_context(|| format!("cannot resolve {requirement} for {platform} through pip"))?;
     let name = wheel.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let (sha256, size) = Sha256::of_file(&wheel)?;
     Ok((name, fetcher.keep(Checked { path: wheel, sha256, size })?))
@@ -108,7 +118,9 @@ fn download(
     for program in PROGRAMS {
         let mut pip = Command::new(program);
         pip.args(["download", "--quiet", "--no-input", "--no-cache-dir", "--disable-pip-version-check"]);
-        pip.args(["--only-binary=:all:", "--no-deps", "--ignore-requires-python"]);
+        pip.args(["--only-binary=:all:", "--no-deps"]);
+        // pip chooses the releases for Python 2. Any other Python only stands for the wheels' tags.
+        pip.arg(if python.starts_with('2') { "--abi=cp27mu" } else { "--ignore-requires-python" });
         pip.args(["--python-version", python]);
         pip.args(tags.iter().map(|tag| format!("--platform={tag}"))).arg("--requirement").arg(&options);
         pip.arg("--dest").arg(&wheels).arg(requirement);

@@ -8,6 +8,7 @@ mod cards;
 mod cluster;
 mod cmake_library;
 mod completions;
+mod conda;
 mod damaged_cache;
 mod debian;
 mod doctor;

@@ -1,6 +1,7 @@
 //! Fixtures and helpers that the tests share.
 
 pub mod archive;
+pub mod conda;
 pub mod deb;
 mod elf;
 pub mod file_server;
