@@ -16,14 +16,17 @@ impl ImageRequest {
     /// Adds the builders that a lock's set of Python packages needs.
     pub fn with_python_builders(&self, set: &PinSet) -> Result<Self> {
         let (mut request, packages) = (self.clone(), LockedPackages::read(set)?);
+        let Some(python) = interpreter_of(set) else { return Ok(request) };
         for tools in packages.sources.iter().map(|source| source.build.tools).unique() {
-            if let Some(python) =
-                interpreter_of(set).filter(|_| !request.builders.contains_key(&tools.builder()))
-            {
-                request
-                    .builders
-                    .insert(tools.builder(), self.python_builder(tools, python, &packages.wheels)?);
+            if request.builders.contains_key(&tools.builder()) {
+                continue;
             }
+            let builder = self.python_builder(tools, python.clone(), &packages.wheels)?;
+            // A step's builder has the image's Python packages, which must not be built a second time.
+            for of_step in request.builders.values_mut().filter(|own| own.python_set() == self.python_set()) {
+                of_step.builders.insert(tools.builder(), builder.clone());
+            }
+            request.builders.insert(tools.builder(), builder);
         }
         Ok(request)
     }

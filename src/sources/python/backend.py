@@ -15,7 +15,7 @@ import zipfile
 
 MYPY = False
 if MYPY:
-    from typing import Any, Dict, Iterator, List
+    from typing import Any, Dict, Iterator, List, Optional
 
 # Projects keep CUDA code that is no part of their package in folders of these names.
 ASIDE = re.compile(r"(?i)^(tests?|examples?|samples?|docs?|bench(marks?)?|demos?|tutorials?|\..*)$")
@@ -165,7 +165,8 @@ def repack(wheel, path):  # type: (zipfile.ZipFile, str) -> None
             packed.writestr(member, wheel.read(name))
 
 
-def main(job):  # type: (Dict[str, Any]) -> None
+def main(job):  # type: (Dict[str, Any]) -> Optional[str]
+    """Returns the reason if the result is refused."""
     # CMake and Meson would install below DESTDIR, and not where the backend looks.
     output = os.environ.pop("DESTDIR")
     os.chdir(os.path.join(".", job["subdirectory"]))
@@ -187,16 +188,23 @@ def main(job):  # type: (Dict[str, Any]) -> None
     else:
         sources, wheel = cuda_sources(), build_wheel(backend, settings)
         if sources and not job["cpu_only"] and lacks_cuda(wheel):
-            sys.exit(
+            return (
                 "%s has CUDA code, such as %s, and was built without it. Give the project's switch for CUDA in `env`, "
                 'or after its requirement as `-C KEY=VALUE`; or write `cpu_only = ["%s"]` in `[python]`.'
                 % (job["name"], sources[0], job["name"])
             )
         repack(wheel, os.path.join(output, os.path.basename(str(wheel.filename))))
+    return None
 
 
 try:
-    main(json.loads(sys.argv[1]))
+    REFUSAL = main(json.loads(sys.argv[1]))
 except ImportError:
     traceback.print_exc()
-    sys.exit("If setup.py imports a package that it does not declare, add that package to `requirements`.")
+    REFUSAL = "If setup.py imports a package that it does not declare, add that package to `requirements`."
+except (Exception, SystemExit) as failure:
+    # A backend exits with a message of its own, which a traceback would push out of sight.
+    sys.stderr.write("%s\n" % failure if isinstance(failure, SystemExit) else traceback.format_exc())
+    REFUSAL = "If a header or a program is missing, add its Debian package to `build_packages` in `[python]`."
+sys.stdout.flush()
+sys.exit(REFUSAL)
