@@ -67,8 +67,11 @@ impl Revision {
         let layout = layout.map(|place| place.rsplit_once(':').map_or(place, |(path, _)| path));
         let Recipe { files, steps, .. } = &request.loaded.recipe;
         let copies = files.iter().chain(steps.iter().flat_map(|step| &step.files)).map(|file| &file.origin);
+        let projects =
+            request.python.iter().flat_map(|python| python.sources(request.platform)).collect::<Vec<_>>();
         let mut inputs = copies
             .chain(steps.iter().flat_map(|step| &step.from))
+            .chain(projects.iter().filter_map(|project| project.origin()))
             .filter_map(Origin::own_path)
             .flat_map(inputs_of)
             .chain(layout.map(PathBuf::from));

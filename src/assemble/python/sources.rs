@@ -19,7 +19,7 @@ use crate::oci::{Encoding, Kind, LayerWriter, Tree, Visit};
 use crate::sources::python::{Hook, InstalledWheel, Project, python_download};
 use crate::sources::wheels::metadata;
 use crate::sources::{
-    BackendCall, PackageLayer, PackageSet, PythonPackages, ReadSource, read_archive, read_origin,
+    BackendCall, OwnFiles, PackageLayer, PackageSet, PythonPackages, ReadSource, read_archive, read_origin,
 };
 use crate::util::files;
 
@@ -144,6 +144,9 @@ impl Sources<'_> {
         detail.iter_mut().for_each(|installed| installed.facts.version = Some(wheel.version.to_string()));
         let layer = writer.finish()?;
         refuse_driver_files(&layer, &build.name, "keep it out of the package")?;
+        if let Some(origin) = source.origin() {
+            OwnFiles::refuse_copied_secrets(plan, origin, &layer, builder.store)?;
+        }
         Ok(BuiltLayer { layer: Some(layer), detail, fresh: true })
     }
 
@@ -167,7 +170,7 @@ impl Sources<'_> {
     ) -> Result<()> {
         let toolchain = Toolchain::of_builder(self.builder, self.plan, system, self.stack_of)?;
         let source = toolchain.source(|visit| read(visit))?;
-        let (name, env) = (format!("the build of {}", build.name), &BTreeMap::new());
+        let (name, env) = (format!("the build backend of {}", build.name), &BTreeMap::new());
         toolchain.run(
             &Script { name, run: command, env, network: false, source: Some(&source), keeps_changes: false },
             visit,

@@ -93,8 +93,12 @@ impl SourceLocation {
         Ok(Some(Self { key, place, subdirectory }))
     }
 
+    pub fn origin(&self) -> Option<&Origin> {
+        if let SourcePlace::Origin(origin) = &self.place { Some(origin) } else { None }
+    }
+
     pub fn remote(&self) -> Option<&Remote> {
-        if let SourcePlace::Origin(origin) = &self.place { origin.remote() } else { None }
+        self.origin()?.remote()
     }
 
     /// The project's folder, if it lies on the user's disk.

@@ -181,7 +181,7 @@ def main(job):  # type: (Dict[str, Any]) -> Optional[str]
     backend, settings = load_backend(job["backend"], job["backend_path"]), settings_of(job["settings"]) or None
 
     if job["hook"] == "requirements":
-        lines = getattr(backend, "get_requires_for_build_wheel", lambda _: [])(settings)
+        lines = getattr(backend, "get_requires_for_build_wheel", lambda _: [])(settings)  # type: List[Any]
         write(output + "/requirements", "\n".join(map(str, lines)).encode("utf-8"))
     elif job["hook"] == "metadata":
         write(output + "/METADATA", metadata(backend, settings))

@@ -55,6 +55,9 @@ fn a_project_with_a_dynamic_setup_py_is_locked_built_and_edited() {
         .says("docopt-0.6.2.tar.gz")
         .says("six-");
 
+    sandbox.write("app/app.py", format!("TOKEN = 'ghp_{}'", "aB3xQ7mZ9".repeat(4)));
+    in_project(&sandbox, "build recipe.toml").exits(1).says("anyone with the image could read");
+    sandbox.write("app/app.py", "EDITION = 2");
     sandbox.write("app/needs.txt", "docopt==0.6.2 six");
     in_project(&sandbox, "build recipe.toml").exits(1).says("its dependencies have changed");
     in_project(&sandbox, "lock recipe.toml --check").exits(1).says("six");

@@ -37,6 +37,14 @@ fn the_workflows_and_their_scripts_pass_the_linters() {
 }
 
 #[test]
+#[ignore = "needs mypy"]
+fn the_python_scripts_of_a_build_have_types() {
+    let scripts = ["src/sources/python/backend.py", "src/assemble/python/compile.py"];
+    run(Command::new("mypy").args(["--strict", "--cache-dir=/dev/null"]).args(scripts).current_dir(ROOT))
+        .exits(0);
+}
+
+#[test]
 #[ignore = "needs docker-registry, git and jq"]
 fn the_images_workflow_plans_builds_pushes_and_verifies() {
     let (sandbox, registry) = (Sandbox::with_wheels(), RealRegistry::start(Setup::Basic));
