@@ -36,7 +36,7 @@ pub fn load(setup: &Setup) -> Result<()> {
 pub fn sandbox(setup: &Setup) -> Result<()> {
     let (recipe, inputs) = (setup.prepare("current")?, setup.on_disk());
     let run = |what: &str| format!("cudaimg run {what} --gpus none --network none -- nvcc --version");
-    let sandbox = run(&format!("{recipe} {inputs} --runner sandbox"));
+    let sandbox = format!("XDG_DATA_HOME=$PWD/data {}", run(&format!("{recipe} {inputs} --runner sandbox")));
     let load = format!("SOURCE_DATE_EPOCH={EPOCH} cudaimg build {recipe} {inputs} --load -t {IMAGE}");
     let (client, engine) = if is_on_path("docker") {
         ("docker run", format!("docker run --rm --pull never --network none {IMAGE} nvcc --version"))

@@ -14,6 +14,7 @@ mod packing;
 mod python;
 mod servers;
 mod setup;
+mod shell;
 mod steps;
 mod transfers;
 
@@ -38,6 +39,7 @@ struct Args {
 #[derive(Clone, Copy, ValueEnum)]
 enum Section {
     Sandbox,
+    Shell,
     Each,
     Load,
     CacheFrom,
@@ -65,6 +67,7 @@ fn main() -> Result<()> {
     for section in if sections.is_empty() { Section::value_variants() } else { &sections } {
         let run = match section {
             Section::Sandbox => engine::sandbox,
+            Section::Shell => shell::import_torch,
             Section::Each => each::six_versions,
             Section::Load => engine::load,
             Section::CacheFrom => transfers::cache_from,

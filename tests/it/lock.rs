@@ -266,3 +266,57 @@ fn packages_that_conflict_are_named_and_nothing_is_written() {
         assert_eq!(lock_text(&sandbox), before);
     }
 }
+
+#[test]
+fn packages_on_the_command_line_are_pinned_outside_the_projects_lock() {
+    let sandbox = project("");
+    let archive = Archive::new(&sandbox);
+    publish(&archive, "1");
+    lock(&sandbox, "").exits(0);
+    let (before, build) = (lock_text(&sandbox), format!("build recipe.toml --packages git {OFFLINE} -o out"));
+    sandbox.fails(&format!("{build} --locked")).says("cudaimg lock recipe.toml --packages git");
+    let first = sandbox.ok(&build).says("recorded the packages git");
+    assert_eq!(BuiltImage::read(sandbox.path("out")).text("usr/bin/curl"), "1");
+    assert_eq!(lock_text(&sandbox), before);
+
+    publish(&archive, "2");
+    assert_eq!(sandbox.ok(&build).stdout, first.stdout);
+    sandbox.fails(&format!("build recipe.toml --packages gti {OFFLINE}")).says("gti");
+    assert!(!built(&sandbox).files.contains_key("usr/bin/git"));
+
+    lock(&sandbox, "--packages git").exits(0);
+    sandbox.ok(&format!("{build} --locked"));
+    run(&mut sandbox.command("lock current --packages git --offline")).exits(2).says("--lock my.lock");
+}
+
+#[test]
+fn one_lock_keeps_the_versions_that_a_recipe_is_used_on() {
+    let sandbox =
+        project("packages = ['git']\nsteps = [{ name = 'make', run = 'make', packages = ['cmake'] }]");
+    publish(&Archive::new(&sandbox), "1");
+    let pinned = || {
+        let jobs =
+            sandbox.ok("matrix '>=13.0' '<=13.2' --recipe recipe.toml --platform amd64 --pinned").json();
+        Vec::from_iter(jobs["include"].as_array().unwrap().iter().map(|job| job["recipe"].clone()))
+    };
+    let toolkits = || {
+        let text = lock_text(&sandbox);
+        ["13.0", "13.1", "13.2", "13.5"].map(|series| text.contains(&format!("\n\"{series}.")))
+    };
+    assert!(pinned().is_empty());
+    lock(&sandbox, "--versions 13.0,13.1").exits(0);
+    assert_eq!(toolkits(), [true, true, false, true]);
+    assert_eq!(pinned()[..2], ["recipe.toml@13.0", "recipe.toml@13.1"]);
+    lock(&sandbox, "--check").exits(0);
+    sandbox.ok(&format!("lock recipe.toml@13.2 {OFFLINE}"));
+    assert_eq!(toolkits(), [true; 4]);
+    lock(&sandbox, "--versions current").exits(0);
+    assert_eq!(toolkits(), [false, false, false, true]);
+
+    // A lock of one version follows its recipe.
+    sandbox.write("recipe.toml", sandbox.read("recipe.toml").replace("'current'", "'13.0'"));
+    lock(&sandbox, "").exits(0);
+    assert_eq!(toolkits(), [true, false, false, false]);
+    run(&mut sandbox.command("matrix recipe.toml --recipe recipe.toml")).exits(2).says("name only versions");
+    sandbox.fails("build recipe.toml@13.99 --offline").says("no recipe for CUDA 13.99");
+}

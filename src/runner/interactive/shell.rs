@@ -43,10 +43,10 @@ impl Shell {
         python: Option<(&PythonEnvironment, &Home)>,
     ) -> Result<()> {
         job.user = self.user.clone();
-        ShellMark::put_on(job, &self.project, !runner.runs_from_trees());
-        if image.occupies("/etc/apt/apt.conf.d".as_ref())? {
-            apt::prepare(job, self.recipe.as_deref())?;
-        }
+        let in_engine = !runner.runs_from_trees();
+        ShellMark::put_on(job, &self.project, in_engine);
+        let has_loopback = job.network.as_deref().map_or(!in_engine, |network| network == "host");
+        apt::prepare(job, image, self.recipe.as_deref(), has_loopback)?;
         let Some((python, home)) = python else { return Ok(()) };
         python.report_additions(home, image);
         // An engine's root would leave bytecode that the caller cannot replace.

@@ -2,7 +2,7 @@
 
 mod alternatives;
 mod apt;
-mod apt_sources;
+pub mod apt_sources;
 mod archive_index;
 mod bootstrap;
 mod certificates;

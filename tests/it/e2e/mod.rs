@@ -32,6 +32,7 @@ mod runfiles;
 mod samples;
 mod sandbox;
 mod scanners;
+mod shell;
 mod slurm;
 mod steps;
 mod system;
@@ -41,7 +42,7 @@ mod toolkit;
 mod wheel;
 mod workflows;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Once;
 
@@ -57,7 +58,10 @@ pub fn shared_cache() -> PathBuf {
 pub fn cudaimg(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_cudaimg"));
     command.args(shlex::split(arguments).unwrap()).env("CUDAIMG_CACHE", shared_cache());
-    command.env("CUDAIMG_RUNNER", "engine");
+    // `run` would leave a home for each test's folder among the developer's own.
+    command
+        .env("CUDAIMG_RUNNER", "engine")
+        .env("XDG_DATA_HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("e2e-data"));
     command
 }
 
