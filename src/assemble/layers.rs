@@ -12,7 +12,7 @@ use super::role::LayerRole;
 use super::stack::Stack;
 use super::steps::Steps;
 use super::system::state;
-use super::{check, conda, environment, files, python, toolkit};
+use super::{check, conda, environment, files, python, scripts, toolkit};
 use crate::model::{Flavor, Plan, VENV};
 use crate::oci::{Encoding, LayerWriter, Tree};
 use crate::sources::{DebianPackages, base_image, package_conflicts};
@@ -28,6 +28,7 @@ pub fn stack_of(builder: &Builder, plan: &Plan) -> Result<Stack> {
     }
     let Downloaded { system, toolkit, conda, wheels } = builder.downloaded_layers(plan, &stack.layers)?;
     push_system_and_toolkit(&mut stack, plan, system, toolkit);
+    scripts::push_layer(&mut stack, builder, plan)?;
     if let Some(environment) = &plan.conda {
         conda::push_layers(&mut stack, builder, plan, environment, conda)?;
     }

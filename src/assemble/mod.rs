@@ -18,6 +18,7 @@ mod notes;
 mod python;
 mod role;
 mod schedule;
+mod scripts;
 mod sizes;
 mod stack;
 mod start;

@@ -17,6 +17,8 @@ pub const TAG_FIELD: &str = "cudaimg.layer";
 pub enum LayerRole {
     BaseImage,
     Packages(BaseName, PackageGroup),
+    /// What the scripts and triggers of the recipe's own packages did.
+    Scripts,
     /// A part, the toolkit's version, and the downloads that belong to the part's component alone.
     Toolkit(Part, Version, Vec<Pin>),
     Conda(PackageLayer),
@@ -38,6 +40,11 @@ pub enum LayerRole {
 }
 
 impl LayerRole {
+    /// Whether the layer belongs to the operating system.
+    pub fn is_system(&self) -> bool {
+        matches!(self, Self::BaseImage | Self::Packages(..) | Self::Scripts)
+    }
+
     pub fn name(&self) -> String {
         match self {
             Self::BaseImage => base_image::NAME.into(),
@@ -47,6 +54,7 @@ impl LayerRole {
             Self::CondaScripts => "link-scripts".into(),
             Self::CondaEnvironment => "conda".into(),
             Self::VirtualEnvironment => "venv".into(),
+            Self::Scripts => "package scripts".into(),
             Self::Bytecode => "bytecode".into(),
             Self::Copy(to) => format!("/{to}"),
             Self::Settings | Self::AppSettings => "settings".into(),
@@ -78,6 +86,7 @@ impl LayerRole {
             Self::CondaScripts => "run the link scripts of conda packages".into(),
             Self::CondaEnvironment => format!("make {VENV} a conda environment"),
             Self::VirtualEnvironment => format!("make {VENV} a virtual environment"),
+            Self::Scripts => "run the packages' scripts and triggers".into(),
             Self::Bytecode => "compile Python bytecode".into(),
             Self::Copy(to) => format!("copy /{to}"),
             Self::Settings => "link /usr/local/cuda; write ld.so.cache and the login environment".into(),
@@ -90,7 +99,7 @@ impl LayerRole {
 
     pub fn tag(&self) -> LayerTag {
         let kind = match self {
-            Self::BaseImage | Self::Packages(..) => LayerKind::System,
+            Self::BaseImage | Self::Packages(..) | Self::Scripts => LayerKind::System,
             Self::Toolkit(..) => LayerKind::Toolkit,
             Self::Conda(_) | Self::CondaScripts | Self::Wheels(_) | Self::Bytecode => LayerKind::Python,
             Self::Copy(_) => LayerKind::Files,

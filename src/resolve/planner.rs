@@ -18,7 +18,7 @@ use super::steps::{as_builder, plan_steps};
 use crate::cache::Store;
 use crate::model::{
     APP_USER, App, Component, DEFAULT_EPOCH, Healthcheck, ImagePath, ImageRequest, LAYER_FORMAT, LayerForm,
-    Local, Locations, Lock, MAX_EPOCH, Plan, PlannedFile, Platform, RECORD_FORMAT, Recipe, Record, Settings,
+    Local, Locations, Lock, MAX_EPOCH, OWN_PACKAGES, Plan, PlannedFile, Platform, RECORD_FORMAT, Recipe, Record, Settings,
     SourceKind, System, Toolkit, Version, toolkit_root,
 };
 use crate::sources::{
@@ -165,9 +165,12 @@ fn system(request: &ImageRequest, lock: &Lock) -> Result<System> {
     let versioned = chosen_compiler(request, lock).and_then(|package| package.strip_prefix("g++-"));
     let links =
         BTreeMap::from_iter(versioned.into_iter().flat_map(compiler_links).chain(base.spec.links.clone()));
+    let package_groups = package_groups(request, lock)?;
+    let has_own = package_groups.iter().any(|group| group.name == OWN_PACKAGES);
     Ok(System {
         name: base.name.clone(),
-        package_groups: package_groups(request, lock)?,
+        package_groups,
+        scripts: has_own && request.loaded.recipe.scripts != Some(false),
         image: base.image.as_ref().map(pinned).transpose()?,
         suites: base.spec.archive.iter().flat_map(|archive| archive.suites.clone()).collect(),
         links: filled(&links, request)?,

@@ -26,7 +26,8 @@ pub use catalog::{ENVIRONMENTS, SYSTEM_PACKAGES, address_of, downloads_of, sourc
 pub use debian::system::ImageSystem;
 pub use debian::{
     DebianPackages, InstalledPackage, Inventory, Packages, UnpackedGroup, UnpackedPackage, chosen_compiler,
-    configure_packages, linker_files, listed_packages, package_conflicts, package_download, package_groups,
+    configure_packages, installation_rounds, is_documentation, linker_files, listed_packages, needs_dpkg,
+    package_conflicts, package_download, package_groups,
 };
 #[cfg(any(test, fuzzing))]
 pub use debian::{Index, Release};

@@ -8,7 +8,7 @@ fn link(target: &str) -> Item {
 }
 
 fn built_with(added: &[Deb]) -> BuiltImage {
-    Sandbox::with_system("", added).build_on_system("--flavor base")
+    Sandbox::with_system("scripts = false", added).build_on_system("--flavor base")
 }
 
 fn alternative(package: &str, priority: u32) -> Deb {
@@ -50,6 +50,23 @@ fn dpkg_knows_each_package_as_unpacked() {
     assert_eq!(image.text("var/lib/dpkg/triggers/File"), "/usr/share/tool tool/noawait\n");
     assert_eq!(image.text("usr/share/doc/tool/copyright"), "short");
     assert!(!image.files.contains_key("usr/share/doc/tool/README"));
+}
+
+#[test]
+fn only_a_script_or_trigger_that_matters_needs_a_runner() {
+    let upgrade = "#!/bin/sh\nset -e\ndpkg-maintscript-helper rm_conffile /etc/old 1 -- \"$@\"\n";
+    let idle = Deb::new("idle", "1").file("usr/share/fonts/a", "").control_file("postinst", upgrade);
+    let image = Sandbox::with_system("", std::slice::from_ref(&idle)).build_on_system("--flavor base");
+    assert_eq!(image.text("var/lib/dpkg/status").matches("install ok installed").count(), 4);
+
+    let with = |name, text| Deb::new("busy", "1").control_file(name, text);
+    for busy in [
+        with("preinst", "adduser a"),
+        with("postinst", "adduser a"),
+        with("triggers", "interest /usr/share/fonts"),
+    ] {
+        Sandbox::with_system("", &[idle.clone(), busy]).fails(BUILD_ON_SYSTEM).says("with `scripts = false`");
+    }
 }
 
 #[test]

@@ -8,9 +8,10 @@ use itertools::Itertools;
 
 use crate::assemble::builder::Builder;
 use crate::assemble::libraries::LibraryResolver;
+use crate::assemble::role::LayerRole;
 use crate::assemble::stack::Stack;
 use crate::model::{App, ImagePath, OWN_PACKAGES, Plan};
-use crate::oci::{Layer, Tree};
+use crate::oci::{Layer, Tree, layer};
 use crate::sources::{UnpackedGroup, UnpackedPackage};
 
 const DATA_FOLDERS: [&str; 2] = ["/etc/", "/usr/share/"];
@@ -41,7 +42,26 @@ pub fn add_listed(
         }
         with_files.extend((resolver.files.len() > files_before).then_some(name));
     }
+    add_generated(resolver, whole);
     Ok(with_files)
+}
+
+/// Adds the new settings and caches that scripts made, and their links to files that the image holds.
+fn add_generated(resolver: &mut LibraryResolver, whole: &Stack) {
+    let Some(position) = whole.roles.iter().position(|(role, _)| matches!(role, LayerRole::Scripts)) else {
+        return;
+    };
+    let below = layer::stack(&whole.layers[..position]);
+    let is_setting = |path: &ImagePath| {
+        matches!(path.parts().next(), Some(b"etc" | b"usr")) && !path.name().ends_with(b".pyc")
+    };
+    let is_held = |path| whole.tree.open(path).is_some_and(|(real, _)| resolver.files.contains_key(real));
+    let new =
+        whole.layers[position].nodes.iter().filter(|(path, _)| is_setting(path) && below.get(path).is_none());
+    let wanted = new.filter(|(path, node)| node.meta.size() > 0 && node.elf.is_none() || is_held(path));
+    for (path, _) in wanted.collect_vec() {
+        resolver.add(path, "made by a package's script");
+    }
 }
 
 /// Reads dpkg's list of each package's files. Each layer is read at most once.

@@ -11,7 +11,7 @@ use super::results;
 use crate::assemble::builder::Builder;
 use crate::model::ImagePath;
 use crate::oci::layer::{Whiteout, is_whiteout};
-use crate::oci::{Kind, Meta, Tree, Visit};
+use crate::oci::{Kind, Layer, Meta, Tree, Visit};
 use crate::runner::SITE_FOLDER;
 use crate::runner::step::{EndedStep, Found};
 
@@ -32,17 +32,25 @@ const RUNNERS_OWN: [&str; 11] = [
 
 pub fn visit(
     builder: &Builder,
-    lower: &Lower,
+    ran_on: &[&Layer],
+    baseline: &[&Layer],
     step: &mut dyn EndedStep,
     kept: Vec<ImagePath>,
     visit: Visit,
 ) -> Result<()> {
+    let lower = Lower::of(baseline.iter().copied());
+    // The step's own layers may differ from the baseline in these paths, though the command left them alone.
+    let shared = ran_on.iter().zip(baseline).take_while(|(one, other)| one.diff_id == other.diff_id).count();
+    let unshared = ran_on[shared..].iter().chain(&baseline[shared..]).flat_map(|layer| &layer.nodes);
+    let unshared: HashSet<_> = unshared.map(|(path, _)| path).collect();
     let skipped = RUNNERS_OWN.map(ImagePath::lexical).into_iter().chain(kept).collect_vec();
     let mut found = step.list(&ImagePath::default(), &skipped)?;
     let deleted = deleted(&lower.tree, &found, &skipped);
     let temporary = ImagePath::lexical("/tmp");
     found.retain(|entry| {
-        !entry.untouched && !entry.path.is_root() && entry.path.strip_prefix(&temporary).is_none()
+        (!entry.untouched || unshared.contains(&entry.path))
+            && !entry.path.is_root()
+            && entry.path.strip_prefix(&temporary).is_none()
     });
     if let Some(entry) = found.iter().find(|entry| is_whiteout(&entry.path)) {
         bail!("/{} cannot be in an image: a name that starts with `.wh.` deletes files", entry.path);

@@ -88,12 +88,22 @@ impl<'a> Executor<'a> {
         if self.runner.runs_from_trees() { LayerForm::Tree } else { LayerForm::Blob }
     }
 
+    /// The form of layer that the runner starts soonest from.
+    pub fn layer_form(&self) -> LayerForm {
+        if self.runner.runs_from_trees() { LayerForm::Tree } else { LayerForm::Blob }
+    }
+
     /// Passes the captured entries to `visit`, sorted. Of a file's several names, all but the first are hard links.
     pub fn run(&self, step: &Step, visit: Visit) -> Result<()> {
+        self.run_against(step, &step.layers().collect_vec(), visit)
+    }
+
+    /// Like `run`, but the changes are those that turn `baseline` into the file system that the step leaves.
+    pub fn run_against(&self, step: &Step, baseline: &[&Layer], visit: Visit) -> Result<()> {
         let store = Arc::downgrade(self.builder.store);
         on_fatal_signal(move || store.upgrade().iter().for_each(|store| store.abandon()))?;
         let image = self.load(step)?;
-        let result = self.run_in(&image, step, visit);
+        let result = self.run_in(&image, step, baseline, visit);
         if !step.inputs.is_empty() {
             // An engine would keep an image for every edit of a source. Another build may still be using this one.
             let _ = self.runner.discard(&image.id);
@@ -101,7 +111,7 @@ impl<'a> Executor<'a> {
         result
     }
 
-    fn run_in(&self, image: &LoadedImage, step: &Step, visit: Visit) -> Result<()> {
+    fn run_in(&self, image: &LoadedImage, step: &Step, baseline: &[&Layer], visit: Visit) -> Result<()> {
         let lower = Lower::of(step.layers());
         let job = self.job_of(image, step, &lower)?;
         let mut log = Log::create(self.builder.store, &step.name)?;
@@ -116,7 +126,10 @@ impl<'a> Executor<'a> {
             Capture::Folder(folder) => {
                 results::visit_folder(&mut *ended, &ImagePath::new(folder)?, kept, visit)
             }
-            Capture::Changes => changes::visit(self.builder, &lower, &mut *ended, kept, visit),
+            Capture::Changes => {
+                drop(lower);
+                changes::visit(self.builder, &step.layers().collect_vec(), baseline, &mut *ended, kept, visit)
+            }
         }
     }
 

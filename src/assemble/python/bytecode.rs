@@ -14,7 +14,6 @@ const OLD_SCRIPT: &str = include_str!("compile_old.py");
 const OUTPUT: &str = "/tmp/bytecode";
 
 pub fn layer(builder: &Builder, plan: &Plan, python: &Python, stack: &Stack) -> Result<BuiltLayer<()>> {
-    let is_system = |role: &LayerRole| matches!(role, LayerRole::BaseImage | LayerRole::Packages(..));
     // conda's interpreter needs libraries of other packages, though none of the largest.
     let conda = stack.layers_of(|role| matches!(role, LayerRole::Conda(_) | LayerRole::CondaScripts));
     let conda = conda.filter(|layer| has_sources(layer) || layer.unpacked_size < 400_000_000);
@@ -22,7 +21,7 @@ pub fn layer(builder: &Builder, plan: &Plan, python: &Python, stack: &Stack) -> 
     let step = Step {
         name: "the bytecode compiler".to_owned(),
         platform: plan.platform,
-        root: stack.layers_of(is_system).collect(),
+        root: stack.layers_of(LayerRole::is_system).collect(),
         inputs: conda.chain(wheels).collect(),
         command: command(plan, python),
         env: [("PYTHONHASHSEED".to_owned(), "0".to_owned())].into(),

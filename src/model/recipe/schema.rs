@@ -50,6 +50,8 @@ pub struct Recipe {
     pub packages: Vec<String>,
     /// Third parties' apt repositories, which `packages` may come from.
     pub repositories: Vec<RepositorySection>,
+    /// Whether the scripts and triggers of `packages` run, as they do by default. Otherwise they are only unpacked.
+    pub scripts: Option<bool>,
     /// Whether packages come from the archive's security updates too. By default a new or updated lock has them.
     pub security_updates: Option<bool>,
     /// Files, folders, downloads and git repositories to copy into the image, one layer each.

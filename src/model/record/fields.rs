@@ -97,6 +97,9 @@ pub struct System {
     pub package_groups: Vec<PackageGroup>,
     /// Links to make, by their absolute path, wherever the target exists and the path does not.
     pub links: BTreeMap<String, String>,
+    /// Whether the scripts and triggers of the recipe's own packages are run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub scripts: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -15,6 +15,7 @@ use super::deb::ControlFiles;
 use super::index::Index;
 use crate::model::{ImagePath, Platform};
 use crate::oci::{LayerWriter, RootFs};
+use crate::util::pattern;
 
 pub const STATUS: &str = "var/lib/dpkg/status";
 const UNPACKED: &str = "\nStatus: install ok unpacked\n";
@@ -32,11 +33,19 @@ pub struct UnpackedPackage {
     pub libraries: Vec<ImagePath>,
     #[serde(default)]
     pub(super) has_script: bool,
+    /// Whether a first installation runs nothing but `ldconfig`.
+    #[serde(default)]
+    pub(super) is_idle: bool,
 }
 
 impl UnpackedPackage {
     pub(super) fn mark_installed(&mut self) {
         self.stanza = self.stanza.replace(UNPACKED, "\nStatus: install ok installed\n");
+    }
+
+    /// The package's lines in `triggers/File`.
+    pub(super) fn file_interests(&self) -> impl Iterator<Item = &str> {
+        self.interests.iter().filter(|(file, _)| file == "File").map(|(_, line)| line.as_str())
     }
 
     /// Lists the package in `status.d`, which scanners read in an image without dpkg.
@@ -116,7 +125,18 @@ impl Control {
             text_of(&self.files, "triggers").lines().filter_map(|line| interest(line, &id)).collect();
         let alternatives = alternatives::declared_in(&text_of(&self.files, "postinst"));
         let has_script = self.files.contains_key("postinst");
-        Ok(UnpackedPackage { name, architecture, stanza, interests, alternatives, libraries, has_script })
+        let is_idle =
+            ["preinst", "postinst", "triggers"].iter().all(|name| is_idle(&text_of(&self.files, name)));
+        Ok(UnpackedPackage {
+            name,
+            architecture,
+            stanza,
+            interests,
+            alternatives,
+            libraries,
+            has_script,
+            is_idle,
+        })
     }
 
     fn stanza(&self) -> String {
@@ -139,6 +159,13 @@ fn paragraph(files: &ControlFiles) -> String {
 
 fn text_of(files: &ControlFiles, name: &str) -> String {
     files.get(name).map(|file| file.content.to_str_lossy().into_owned()).unwrap_or_default()
+}
+
+/// Whether a script, or a list of triggers, does nothing on a first installation but run `ldconfig`.
+fn is_idle(script: &str) -> bool {
+    pattern!(IDLE = r#"^(#.*|set -eu?|exit 0|fi|if \[ "\$1" = "?configure"? \]; then"#
+        r#"|(activate(-noawait)? )?ldconfig|dpkg-maintscript-helper [^;&|`(]* -- "\$@"|)$"#);
+    script.lines().all(|line| IDLE.is_match(line.trim()))
 }
 
 /// Parses a trigger interest. Without these records, later installs would not run `ldconfig`.
@@ -266,6 +293,16 @@ mod tests {
         let base = format!("{foreign}\n{}\n", stanza("amd64"));
         let expected = format!("{}Config-Version: 1\n\n{foreign}\n", newer.stanza);
         assert_eq!(merged_status(&base, &[newer]), expected);
+    }
+
+    #[test]
+    fn only_upgrades_and_ldconfig_count_as_idle() {
+        let upgrade = "#!/bin/sh\nset -e\ndpkg-maintscript-helper rm_conffile /etc/a 1\\~ -- \"$@\"\n";
+        let library = "if [ \"$1\" = \"configure\" ]; then\n\tldconfig\nfi\n";
+        assert!(["", upgrade, library, "activate-noawait ldconfig\n"].into_iter().all(is_idle));
+        assert!(
+            !["ldconfig; adduser a", "activate update-sgmlcatalog", "interest /a"].into_iter().any(is_idle)
+        );
     }
 
     #[test]

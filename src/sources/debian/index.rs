@@ -22,6 +22,8 @@ pub struct IndexEntry {
     pub priority: usize,
     /// `Pre-Depends` and `Depends`, which are parsed only for the few chosen packages.
     depends: String,
+    /// The length of the `Pre-Depends` at the start of `depends`.
+    pre_depends_length: usize,
     /// `Conflicts` and `Breaks`.
     conflicts: String,
     provides: Vec<Relation>,
@@ -120,6 +122,7 @@ impl IndexEntry {
             essential: field(fields, "Essential") == "yes",
             priority: PRIORITIES.iter().position(|known| *known == priority).unwrap_or(PRIORITIES.len()),
             depends: format!("{},{}", field(fields, "Pre-Depends"), field(fields, "Depends")),
+            pre_depends_length: field(fields, "Pre-Depends").len(),
             conflicts: format!("{},{}", field(fields, "Conflicts"), field(fields, "Breaks")),
             // One malformed entry must not make the whole archive unusable.
             provides: relations(&field(fields, "Provides")).unwrap_or_default().concat(),
@@ -130,6 +133,10 @@ impl IndexEntry {
     /// The dependencies, each as a list of alternatives.
     pub fn depends(&self) -> Result<Vec<Vec<Relation>>> {
         relations(&self.depends).with_context(|| format!("cannot read the dependencies of {}", self.pin.name))
+    }
+
+    pub fn pre_depends(&self) -> Result<Vec<Vec<Relation>>> {
+        relations(&self.depends[..self.pre_depends_length])
     }
 
     /// Whether dpkg refuses to have both installed.

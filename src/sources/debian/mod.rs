@@ -30,4 +30,7 @@ pub use pins::{DebianPackages, Packages, chosen_compiler, listed_packages, packa
 #[cfg(any(test, fuzzing))]
 pub use release::Release;
 pub use repositories::system_download;
-pub use unpack::{UnpackedGroup, configure_packages, linker_files, package_conflicts};
+pub use unpack::{
+    UnpackedGroup, configure_packages, installation_rounds, is_documentation, linker_files, needs_dpkg,
+    package_conflicts,
+};

@@ -15,9 +15,9 @@ use super::index::{Index, first_conflict};
 use super::pins::DebianPackages;
 use super::repositories::system_download;
 use super::{alternatives, bootstrap, certificates, deb, dpkg, prefetch, scripts};
-use crate::model::{ImagePath, PackageGroup, Pin, Plan};
+use crate::model::{ImagePath, OWN_PACKAGES, PackageGroup, Pin, Plan};
 use crate::net::Download;
-use crate::oci::{Body, Entry, Kind, LayerWriter, RootFs, tarball};
+use crate::oci::{Body, Entry, Kind, Layer, LayerWriter, RootFs, tarball};
 use crate::sources::package_set::{PackageLayer, PackageSet};
 
 /// These folders are left out, except for copyright files, as in Debian's slim images.
@@ -30,12 +30,38 @@ pub struct UnpackedGroup {
     packages: Vec<UnpackedPackage>,
     /// `ld.so.conf` and its parts, which would be slow to get out of the layer again.
     linker_files: Vec<(ImagePath, String)>,
+    /// Whether a later layer has dpkg's own database and alternatives.
+    #[serde(skip)]
+    is_configured: bool,
 }
 
 impl UnpackedGroup {
     pub fn packages(&self) -> &[UnpackedPackage] {
         &self.packages
     }
+
+    /// `changed` has the paths that dpkg and the scripts wrote.
+    pub fn mark_configured_by_dpkg(&mut self, changed: &[&ImagePath]) {
+        self.is_configured = true;
+        self.linker_files.retain(|(path, _)| !changed.contains(&path));
+    }
+}
+
+/// Whether the last group, which `layer` holds, has work for a script or a trigger.
+pub fn needs_dpkg(groups: &[UnpackedGroup], layer: &Layer, below: &RootFs, plan: &Plan) -> Result<bool> {
+    let packages = groups.iter().flat_map(UnpackedGroup::packages).cloned().collect_vec();
+    scripts::have_work(&packages, own_packages(groups, plan).len(), layer, below, plan)
+}
+
+/// The names of the recipe's own packages, in the rounds in which dpkg can install them.
+pub fn installation_rounds(groups: &[UnpackedGroup], plan: &Plan) -> Result<Vec<Vec<String>>> {
+    scripts::rounds(own_packages(groups, plan), plan)
+}
+
+/// The recipe's own group is the plan's last, and `groups` may end before it.
+fn own_packages<'a>(groups: &'a [UnpackedGroup], plan: &Plan) -> &'a [UnpackedPackage] {
+    let position = plan.system.package_groups.iter().position(|group| group.name == OWN_PACKAGES);
+    position.and_then(|position| groups.get(position)).map_or(&[], UnpackedGroup::packages)
 }
 
 /// The texts of `ld.so.conf` and its parts.
@@ -59,10 +85,12 @@ pub fn configure_packages(
     groups: &[UnpackedGroup],
     plan: &Plan,
 ) -> Result<()> {
-    let mut packages = groups.iter().flat_map(UnpackedGroup::packages).cloned().collect_vec();
+    let unconfigured = groups.iter().filter(|group| !group.is_configured);
+    let mut packages = unconfigured.flat_map(UnpackedGroup::packages).cloned().collect_vec();
     alternatives::install(writer, root, packages.iter().flat_map(|package| &package.alternatives))?;
     certificates::install_local(writer, root)?;
-    scripts::mark_configured(&mut packages, plan)?;
+    let own = own_packages(groups, plan).len().min(packages.len());
+    scripts::mark_configured(&mut packages, own, plan)?;
     dpkg::write_database(writer, root, &packages)
 }
 
@@ -169,7 +197,7 @@ fn is_linker_file(path: &ImagePath) -> bool {
     path.as_bytes().starts_with(b"etc/ld.so.conf")
 }
 
-fn is_documentation(entry: &Entry) -> bool {
+pub fn is_documentation(entry: &Entry) -> bool {
     let is_inside = |path: &ImagePath| {
         path.name() != b"copyright"
             && DOC_FOLDERS.iter().any(|top| path.as_bytes().starts_with(top.as_bytes()))

@@ -14,6 +14,7 @@ mod debian;
 mod doctor;
 mod each;
 mod engines;
+mod executor;
 mod export;
 mod finding;
 mod git_lfs;

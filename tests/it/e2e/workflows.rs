@@ -29,7 +29,7 @@ fn step(sandbox: &Sandbox, line: &str) -> Command {
 #[ignore = "needs actionlint, shellcheck and mypy"]
 fn the_workflows_and_their_scripts_pass_the_linters() {
     // Some scripts are Python, which shellcheck refuses.
-    let shellcheck = "shellcheck $(grep -L '^#!.*python' .github/scripts/* scripts/*) src/assemble/steps/scripts/* src/runner/interactive/*.sh";
+    let shellcheck = "shellcheck $(grep -L '^#!.*python' .github/scripts/* scripts/*) src/assemble/steps/scripts/* src/assemble/scripts/*.sh src/runner/interactive/*.sh";
     let mypy = "mypy --strict --cache-dir /dev/null src/runner/interactive/*.py";
     for lint in ["actionlint .github/workflows/*", shellcheck, mypy] {
         run(Command::new("sh").args(["-c", lint]).current_dir(ROOT)).exits(0);
