@@ -119,6 +119,10 @@ fn shipped_plans(session: &Session, sides: &[Side], given: &Selection) -> Result
             && record.steps.is_empty()),
         "the image has Python or conda packages, files or steps of its own, which no shipped recipe has"
     );
+    ensure!(
+        records.iter().all(|record| !record.system.scripts),
+        "the image has `packages` whose scripts a rebuild would run, and no shipped recipe has any"
+    );
     let loaded = recipe::load(&records[0].version.series())?;
     let selection =
         record::nearest_selection(&records, &loaded, session.config.locks(&loaded)?.merged(), given)?;

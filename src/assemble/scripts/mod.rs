@@ -40,7 +40,7 @@ pub fn push_layer(stack: &mut Stack, builder: &Builder, plan: &Plan) -> Result<(
     let layers = system.iter().map(|layer| layer.diff_id).collect_vec();
     let key = Encoding::of(plan).key(&(SCRIPT, leftovers::RULES, plan.platform, layers, &own.pins))?;
     let name = LayerRole::Scripts.name();
-    let built = match builder.cached_layer(key, &name).filter(|_| !plan.reruns_steps) {
+    let built = match builder.cached_layer(key, &name) {
         Some(built) => built,
         None => {
             let (layer, warnings) = run(builder, plan, stack, &system, root, &own.pins).context(REMEDY)?;
