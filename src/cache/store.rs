@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::RwLock;
+use std::sync::{Once, RwLock};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
@@ -28,6 +28,7 @@ pub struct Store {
     prefix: String,
     /// Read-locked while scratch files are created or trees published. `abandon` write-locks it for ever.
     pub(super) gate: RwLock<()>,
+    abandoned: Once,
 }
 
 /// How thoroughly a cached blob is checked before it is used.
@@ -46,7 +47,7 @@ impl Store {
     pub fn open(cache_dir: &Path) -> Result<Self> {
         let root = std::path::absolute(cache_dir)?.join(FORMAT);
         let prefix = format!("{}{:016x}", files::SCRATCH_PREFIX, RandomState::new().hash_one(()));
-        let mut store = Self { root, lock: None, prefix, gate: RwLock::default() };
+        let mut store = Self { root, lock: None, prefix, gate: RwLock::default(), abandoned: Once::new() };
         for folder in [store.blob_dir(), store.temp_dir()] {
             store.writing(fs_err::create_dir_all(folder))?;
         }
@@ -171,7 +172,7 @@ impl Store {
     /// Removes this command's scratch files, just before a signal ends it. Other threads then block,
     /// so that they create no more files and publish no incomplete tree.
     pub fn abandon(&self) {
-        std::mem::forget(self.gate.write());
+        self.abandoned.call_once(|| std::mem::forget(self.gate.write()));
         // A thread that is still writing can fill a folder again.
         for _ in 0..5 {
             for entry in std::fs::read_dir(self.temp_dir()).into_iter().flatten().flatten() {

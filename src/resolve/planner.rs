@@ -18,8 +18,8 @@ use super::steps::{as_builder, plan_steps};
 use crate::cache::Store;
 use crate::model::{
     APP_USER, App, Component, DEFAULT_EPOCH, Healthcheck, ImagePath, ImageRequest, LAYER_FORMAT, LayerForm,
-    Local, Locations, Lock, MAX_EPOCH, OWN_PACKAGES, Plan, PlannedFile, Platform, RECORD_FORMAT, Recipe, Record, Settings,
-    SourceKind, System, Toolkit, Version, toolkit_root,
+    Local, Locations, Lock, MAX_EPOCH, OWN_PACKAGES, Plan, PlannedFile, Platform, RECORD_FORMAT, Recipe,
+    Record, Settings, SourceKind, System, Toolkit, Version, toolkit_root,
 };
 use crate::sources::{
     OwnFiles, base_image, chosen_compiler, conda, listed_packages, package_groups, python, source_of,

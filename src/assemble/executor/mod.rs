@@ -8,6 +8,7 @@ mod results;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
@@ -88,11 +89,6 @@ impl<'a> Executor<'a> {
         if self.runner.runs_from_trees() { LayerForm::Tree } else { LayerForm::Blob }
     }
 
-    /// The form of layer that the runner starts soonest from.
-    pub fn layer_form(&self) -> LayerForm {
-        if self.runner.runs_from_trees() { LayerForm::Tree } else { LayerForm::Blob }
-    }
-
     /// Passes the captured entries to `visit`, sorted. Of a file's several names, all but the first are hard links.
     pub fn run(&self, step: &Step, visit: Visit) -> Result<()> {
         self.run_against(step, &step.layers().collect_vec(), visit)
@@ -116,6 +112,9 @@ impl<'a> Executor<'a> {
         let job = self.job_of(image, step, &lower)?;
         let mut log = Log::create(self.builder.store, &step.name)?;
         let ended = self.runner.run_step(&job, self.builder.store, &mut log);
+        if !ended.as_ref().is_ok_and(|ended| ended.status() == 0) {
+            self.check_platform(image, step)?;
+        }
         let mut ended = ended.with_context(|| format!("cannot run {}", step.name))?;
         if ended.status() != 0 {
             return self.fail(step, log, &mut *ended);
@@ -161,12 +160,25 @@ impl<'a> Executor<'a> {
         Ok(StepJob { job, kept: step.kept.as_ref().map(|(folder, path)| (folder.as_path(), *path)), owners })
     }
 
+    /// Tells the lack of an emulator from a step's own failure.
+    fn check_platform(&self, image: &LoadedImage, Step { name, platform, .. }: &Step) -> Result<()> {
+        let empty = Job::isolated(image, ["/bin/sh", "-c", ":"].map(String::from).into(), "/");
+        let runs =
+            || self.runner.run(&empty, Duration::from_secs(60), None).is_ok_and(|run| run.status == Some(0));
+        ensure!(
+            *platform == Platform::host() || runs(),
+            Exit::NotTried(format!(
+                "cannot run {name}, since this machine runs no programs for {platform}; \
+                 build on one that does, or install an emulator such as qemu-user-static"
+            ))
+        );
+        Ok(())
+    }
+
     fn fail(&self, step: &Step, log: Log, ended: &mut dyn EndedStep) -> Result<()> {
         /// Steps that fail at the same time take turns at the terminal.
         static TERMINAL: Mutex<()> = Mutex::new(());
         let failure = format!("{} failed with status {}", step.name, ended.status());
-        let cannot_execute = matches!(ended.status(), 126 | 127) && log.ends_with_format_error();
-        ensure!(!cannot_execute, no_emulator(step));
         let output = log.keep(step.cache_key()?)?;
         let is_wanted = self.builder.steps.shell_on_failure;
         if !is_wanted && !report::can_ask() {
@@ -212,11 +224,4 @@ impl<'a> Executor<'a> {
             self.builder.put_manifest(config, layers.iter().map(|layer| layer.descriptor()).collect())?;
         self.runner.load(&Image { root, blobs: Arc::new(self.builder.network.cache.clone()) }, platform, &[])
     }
-}
-
-fn no_emulator(Step { name, platform, .. }: &Step) -> Exit {
-    Exit::NotTried(format!(
-        "cannot run {name}, since this machine does not run programs for {platform}; \
-         build on one that does, or install an emulator such as qemu-user-static"
-    ))
 }

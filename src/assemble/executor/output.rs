@@ -54,11 +54,6 @@ impl<'a> Log<'a> {
         Ok(Self { store, file, scratch, tail, progress: Some((stop, shown)) })
     }
 
-    /// Whether the kernel has refused the command as a program for another processor.
-    pub fn ends_with_format_error(&self) -> bool {
-        locked(&self.tail).to_ascii_lowercase().contains_str("exec format error")
-    }
-
     /// Keeps the file until the cache is pruned. Returns the end of the output, and where the rest is.
     pub fn keep(self, key: Sha256) -> Result<String> {
         let path = self.store.log_path(key);

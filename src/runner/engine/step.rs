@@ -17,6 +17,7 @@ use crate::cache::Store;
 use crate::model::ImagePath;
 use crate::oci::{Kind, tarball};
 use crate::runner::host::console::{Console, RawMode};
+use crate::runner::host::signals::halt_if_ending;
 use crate::runner::job::{Job, Mount, MountKind};
 use crate::runner::step::{EndedStep, Found, PROCESSOR_FILES, StepJob, processors};
 
@@ -73,6 +74,8 @@ impl Engine {
         let archive = store.writing(tempfile::tempfile_in(store.temp_dir()))?;
         let mut ended = EngineStep { running, status: 0, before, after, archive, cache: store.root().into() };
         ended.status = ended.execute(&step.job.entrypoint.clone().unwrap_or_default(), Console::NONE, log)?;
+        // A container that a signal has removed is no failed step.
+        halt_if_ending();
         Ok(ended)
     }
 

@@ -82,6 +82,11 @@ pub fn on_fatal_signal(clean_up: impl Fn() + Send + Sync + 'static) -> Result<()
     Tracked::new(|| Ok(Hook(clean_up))).map(std::mem::forget)
 }
 
+/// Never returns once a signal is ending the program.
+pub fn halt_if_ending() {
+    drop(locked(&LIVE));
+}
+
 fn handle(signal: i32) {
     let live = locked(&LIVE);
     match &live.foreground {

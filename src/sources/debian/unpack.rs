@@ -154,7 +154,7 @@ pub fn unpack_group(
     certificates::install(writer, &small_files)?;
     let linker_files = small_files.into_iter().filter(|(path, _)| is_linker_file(path));
     let linker_files = linker_files.map(|(path, text)| (path, text.to_str_lossy().into_owned())).collect();
-    Ok(UnpackedGroup { packages, linker_files })
+    Ok(UnpackedGroup { packages, linker_files, is_configured: false })
 }
 
 fn unpack(
