@@ -190,7 +190,7 @@ fn visible<'o>(step: &PlannedStep, earlier: &'o [Output<'o>]) -> impl Iterator<I
 
 /// Does `ldconfig`'s work for the libraries of steps. Returns the folders in the cache.
 fn update_linker_cache(stack: &mut Stack, builder: &Builder, plan: &Plan) -> Result<Vec<String>> {
-    let is_own = |role: &LayerRole| !matches!(role, LayerRole::Packages(..) | LayerRole::BaseImage);
+    let is_own = |role: &LayerRole| !role.is_system();
     let mut texts = linker_files(&stack.installed);
     for (path, _) in stack.layers_of(is_own).flat_map(|layer| &layer.nodes) {
         texts.remove(path);

@@ -33,6 +33,7 @@ const ENGINES_VARIABLES: &str = "HOSTNAME NVIDIA_VISIBLE_DEVICES SHLVL TERM cont
 pub struct EngineStep {
     running: Running,
     status: i64,
+    env: Vec<String>,
     /// Shell commands that run before and after each of the step's.
     before: String,
     after: String,
@@ -50,6 +51,8 @@ impl Engine {
     ) -> Result<EngineStep> {
         let mut job =
             Job { entrypoint: Some(["/bin/sh", "-c", IDLE].map(String::from).into()), ..step.job.clone() };
+        // Only the command gets the variables, since NVIDIA's runtime would attach the cards that they ask for.
+        let variables = std::mem::take(&mut job.env);
         job.mount(Mount { kind: MountKind::Tmpfs, target: "/sys".into(), ..Mount::default() });
         let mut after = "kill -s KILL -- -1".to_owned();
         let mut with_kept = None;
@@ -65,14 +68,16 @@ impl Engine {
         }
         let running = with_kept.map_or_else(|| self.start_idle(&job), Ok)?;
 
-        let unset = ENGINES_VARIABLES.split(' ').filter(|name| !job.env.contains_key(*name)).join(" ");
+        let unset = ENGINES_VARIABLES.split(' ').filter(|name| !variables.contains_key(*name)).join(" ");
         let (files, count) = (PROCESSOR_FILES.join(" "), processors());
         let before = format!(
             "umask 022; unset {unset}; for file in {files}; do mkdir -p ${{file%/*}}; printf %s {} >$file; done",
             shlex::try_quote(&count)?
         );
         let archive = store.writing(tempfile::tempfile_in(store.temp_dir()))?;
-        let mut ended = EngineStep { running, status: 0, before, after, archive, cache: store.root().into() };
+        let env = variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let mut ended =
+            EngineStep { running, status: 0, env, before, after, archive, cache: store.root().into() };
         ended.status = ended.execute(&step.job.entrypoint.clone().unwrap_or_default(), Console::NONE, log)?;
         // A container that a signal has removed is no failed step.
         halt_if_ending();
@@ -102,7 +107,7 @@ impl EngineStep {
         let cmd = Some([&["/bin/sh", "-c", &script, "sh"].map(String::from), command].concat());
         container.engine.execute(
             &container.id,
-            ExecConfig { cmd, ..ExecConfig::default() },
+            ExecConfig { cmd, env: Some(self.env.clone()), ..ExecConfig::default() },
             console,
             &mut |chunk| output.write_all(chunk.as_ref()).and_then(|()| output.flush()),
         )

@@ -43,8 +43,9 @@ impl Project {
     }
 }
 
-fn changes_are_those_of_a_real_system(engine: Bench) {
-    let project = Project::with_step(engine, include_str!("programs/changes.sh"));
+fn changes_are_those_of_a_real_system(engine: Bench, shared_mode: &str, inner_group: u32) {
+    let script = format!("SHARED_MODE={shared_mode}\n{}", include_str!("programs/changes.sh"));
+    let project = Project::with_step(engine, &script);
     let digest = project.build_unprivileged("-o by-user").stdout;
     let image = BuiltImage::read(project.0.sandbox.path("work/by-user"));
     run(&mut project.build("engine", "--runner engine -o by-engine")).exits(0);
@@ -57,7 +58,8 @@ fn changes_are_those_of_a_real_system(engine: Bench) {
     for line in [
         "uid=0(root) gid=0(root) groups=0(root)\nbuild\n0022\n",
         "/etc/shadow 640 0:42\n/usr/bin/passwd 4755 0:0\n/var/mail 2775 0:8\n",
-        "setuid 4755 1000:0\ncleared 755 1:0\n/srv/link 777 1000:1000\n/srv/shared/inner/file 644 0:8\n",
+        "setuid 4755 1000:0\ncleared 755 1:0\n/srv/link 777 1000:1000\n",
+        &format!("/srv/shared/inner/file 644 0:{inner_group}\n"),
         "/usr/share/base-files 315619200\n",
     ] {
         assert!(seen.contains(line), "{line:?} is not in\n{seen}");
@@ -79,13 +81,14 @@ fn changes_are_those_of_a_real_system(engine: Bench) {
 #[test]
 #[ignore = "needs Docker, user namespaces and the real toolkit"]
 fn a_steps_changes_are_the_same_in_the_sandbox_and_in_docker() {
-    changes_are_those_of_a_real_system(Bench::docker());
+    // Docker may store its files with fuse-overlayfs, where a setgid folder passes nothing on.
+    changes_are_those_of_a_real_system(Bench::docker(), "775", 0);
 }
 
 #[test]
 #[ignore = "needs Podman, user namespaces and the real toolkit"]
-fn slow_a_steps_changes_are_the_same_in_podman() {
-    changes_are_those_of_a_real_system(Bench::podman());
+fn a_steps_changes_are_the_same_in_podman() {
+    changes_are_those_of_a_real_system(Bench::podman(), "2775", 8);
 }
 
 #[test]

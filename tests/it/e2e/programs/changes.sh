@@ -4,7 +4,7 @@ set -euo pipefail
 mkdir -p /opt/t && cd /opt/t
 
 useradd --create-home ada
-install -d -o ada -g mail -m 2775 shared
+install -d -o ada -g mail -m "$SHARED_MODE" shared
 mkdir shared/inner && echo inherited >shared/inner/file
 install -o ada -m 4755 /bin/true setuid
 cp setuid cleared && chmod 6755 cleared && chown daemon cleared
@@ -31,7 +31,7 @@ sleep 1000 &
     id
     hostname
     umask
-    ls /sys /sys/devices /sys/devices/system
+    ls /sys/devices /sys/devices/system
     grep -c : /proc/net/dev
     env | cut -d= -f1 | sort
     stat -c '%n %a %u:%g' /etc/shadow /usr/bin/passwd /var/mail setuid cleared /srv/link /srv/shared/inner/file
