@@ -65,9 +65,7 @@ pub fn variables(
     let step = Step {
         name: "the activation of the conda environment".into(),
         platform: plan.platform,
-        root: stack
-            .layers_of(|role| matches!(role, LayerRole::BaseImage | LayerRole::Packages(..)))
-            .collect(),
+        root: stack.layers_of(LayerRole::is_system).collect(),
         inputs,
         command: ["/bin/bash", "-c", SCRIPT, OUTPUT].map(str::to_owned).into(),
         env: variables.clone().into_iter().chain(initial()).collect(),
