@@ -11,7 +11,7 @@ fn a_network_step_is_pinned_by_its_output() {
     let server = FileServer::start(project.path("www"));
     let port = server.url.rsplit(':').next().unwrap();
     let get = format!(
-        "exec 3<>/dev/tcp/127.0.0.1/{port}; printf 'GET /word HTTP/1.0\\r\\n\\r\\n' >&3; tail -n1 <&3"
+        "exec 3<>/dev/tcp/127.0.0.1/{port}; printf 'GET /word HTTP/1.0\\r\\n\\r\\n' >&3; grep -m1 ^word <&3"
     );
     let write_recipe = |more: &str| {
         project.write("r.toml", format!(
@@ -21,7 +21,7 @@ fn a_network_step_is_pinned_by_its_output() {
         ))
     };
     // The outputs are unique, so that the shared cache has none of them.
-    let [first, second] = ["first", "second"].map(|word| format!("{word} {}", project.path("").display()));
+    let [first, second] = ["first", "second"].map(|word| format!("word {word} {}\n", project.path("").display()));
     let cudaimg = |arguments: &str, epoch: &str| -> Ran {
         let mut command = cudaimg(arguments);
         run(command
