@@ -34,25 +34,28 @@ pub struct DockerEntry {
 pub fn write_archive(image: &Image, names: &[String], out: impl Write) -> Result<()> {
     let blobs = image.all_blobs()?;
     blobs.par_iter().try_for_each(|blob| image.blobs.pull_into_cache(blob))?;
-    write(image, names, &blobs, out, Image::copy_blob)
+    write(image, names, &blobs, false, out, Image::copy_blob)
 }
 
 /// Streams an archive with only these layers, for an engine that has the others. Each blob is hashed.
+/// With `docker_only`, the archive has no index, so that Podman reads it in Docker's format.
 pub fn write_thin_archive(
     image: &Image,
     names: &[String],
     layers: &[Descriptor],
+    docker_only: bool,
     out: impl Write,
 ) -> Result<()> {
     let manifest: ImageManifest = image.parse(&image.root)?;
     let blobs = [&[image.root.clone(), manifest.config().clone()], layers].concat();
-    write(image, names, &blobs, out, Image::copy_checked)
+    write(image, names, &blobs, docker_only, out, Image::copy_checked)
 }
 
 fn write<W: Write>(
     image: &Image,
     names: &[String],
     blobs: &[Descriptor],
+    docker_only: bool,
     out: W,
     copy: impl Fn(&Image, &Descriptor, &mut BufWriter<W>) -> Result<()>,
 ) -> Result<()> {
@@ -65,7 +68,9 @@ fn write<W: Write>(
         (DOCKER_MANIFEST_FILE, canonical_json(&docker_manifest(image, &names)?)?),
     ];
     let mut out = BufWriter::with_capacity(64 << 10, out);
-    for (name, content) in documents {
+    for (name, content) in
+        documents.into_iter().filter(|(name, _)| !docker_only || *name == DOCKER_MANIFEST_FILE)
+    {
         add_file(&mut out, name, content.len() as u64, |out| Ok(out.write_all(&content)?))?;
     }
     for folder in ["blobs", BLOB_FOLDER] {

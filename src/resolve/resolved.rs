@@ -97,6 +97,7 @@ fn partial_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<Pl
         request.components.clear();
         let mut loaded = LoadedRecipe::clone(&request.loaded);
         loaded.recipe.files.retain(|file| file.origin.remote().is_none_or(|url| url.pin_in(lock).is_some()));
+        loaded.recipe.steps.clear();
         request.loaded = loaded.into();
         make_plan(&request, lock, store)
     })

@@ -18,6 +18,7 @@ use tokio::sync::mpsc;
 
 use super::Engine;
 use crate::cache::Store;
+use crate::model::Healthcheck;
 use crate::oci::{self, Blobs, Image, Name, Variant};
 use crate::runner::job::LoadedImage;
 use crate::util::{locked, printable, report};
@@ -36,11 +37,13 @@ impl Engine {
             parsed.iter().try_for_each(|name| self.tag(&existing.id, name))?;
             return Ok(existing);
         }
-        let missing = self.missing_layers(image, &variant, &parsed);
         // Podman reads an archive with several names in Docker's format, in which no layer may be left out.
         let first_name = &names[..names.len().min(1)];
         let failure = || format!("cannot load the image into {}", self.info);
-        let send = |layers| self.send(image, &variant, first_name, layers).with_context(failure);
+        // Podman finds a health check only in Docker's format.
+        let docker_only =
+            self.info.podman && Healthcheck::in_config(&image.parse(variant.manifest.config())?).is_some();
+        let send = |layers| self.send(image, &variant, first_name, layers, docker_only).with_context(failure);
         let all = variant
             .manifest
             .layers()
@@ -48,6 +51,7 @@ impl Engine {
             .unique_by(|layer| layer.digest().as_ref())
             .cloned()
             .collect_vec();
+        let missing = if docker_only { all.clone() } else { self.missing_layers(image, &variant, &parsed) };
         let mut sent = send(&missing)?;
         if sent.is_err() && missing.len() < all.len() {
             report::note(format_args!("{} did not take the new layers alone.", self.info));
@@ -117,6 +121,7 @@ impl Engine {
         variant: &Variant,
         names: &[String],
         layers: &[Descriptor],
+        docker_only: bool,
     ) -> Result<Result<()>> {
         layers.par_iter().try_for_each(|layer| image.blobs.pull_into_cache(layer))?;
         let single = Image { root: variant.descriptor.clone(), blobs: image.blobs.clone() };
@@ -125,7 +130,7 @@ impl Engine {
         let what = format!("{count} of {all} layers into {}", self.info);
         let reply = self.import(|pipe| {
             let progress = report::progress("Loading", &what, Some(size));
-            oci::write_thin_archive(&single, names, layers, progress.wrap_write(pipe))
+            oci::write_thin_archive(&single, names, layers, docker_only, progress.wrap_write(pipe))
         })?;
         // containerd's store reports this failure as a progress message.
         let failure = match reply {

@@ -131,7 +131,7 @@ impl Bench {
             .stdout
     }
 
-    fn socket(&self) -> Option<String> {
+    pub fn socket(&self) -> Option<String> {
         self.podman.as_ref().map(|_| format!("unix://{}", self.sandbox.path("podman.sock").display()))
     }
 }

@@ -33,6 +33,7 @@ mod runfiles;
 mod samples;
 mod sandbox;
 mod scanners;
+mod services;
 mod shell;
 mod slurm;
 mod steps;

@@ -2,6 +2,7 @@
 
 use super::cudaimg;
 use crate::support::file_server::FileServer;
+use crate::support::foreign::tar_of;
 use crate::support::{BuiltImage, Ran, Sandbox, run};
 
 #[test]
@@ -10,18 +11,21 @@ fn a_network_step_is_pinned_by_its_output() {
     let project = Sandbox::new();
     let server = FileServer::start(project.path("www"));
     let port = server.url.rsplit(':').next().unwrap();
+    let url = &server.url;
+    project.write("www/a.tar", tar_of(&["top/note=unpacked"]));
     let get = format!(
         "exec 3<>/dev/tcp/127.0.0.1/{port}; printf 'GET /word HTTP/1.0\\r\\n\\r\\n' >&3; grep -m1 ^word <&3"
     );
     let write_recipe = |more: &str| {
         project.write("r.toml", format!(
             "extends = 'current'\nflavor = 'base'\nsecurity_updates = false\n\
-             [[steps]]\nname = 'change'\nin_image = true\nnetwork = true\nrun = '''{get} >/again; echo $SOURCE_DATE_EPOCH >/time; rm /etc/issue'''\n\
+             [[steps]]\nname = 'change'\nin_image = true\nnetwork = true\nfrom = {{ url = '{url}/a.tar' }}\nrun = '''cp note /; {get} >/again; echo $SOURCE_DATE_EPOCH >/time; rm /etc/issue'''\n\
              [[steps]]\nname = 'vendor'\ncomponents = ['nvcc']\nfrom = 'src'\nnetwork = true\nrun = '''{get} | cat name - >$DESTDIR/word{more}'''\n"
         ))
     };
     // The outputs are unique, so that the shared cache has none of them.
-    let [first, second] = ["first", "second"].map(|word| format!("word {word} {}\n", project.path("").display()));
+    let [first, second] =
+        ["first", "second"].map(|word| format!("word {word} {}\n", project.path("").display()));
     let cudaimg = |arguments: &str, epoch: &str| -> Ran {
         let mut command = cudaimg(arguments);
         run(command
@@ -40,8 +44,10 @@ fn a_network_step_is_pinned_by_its_output() {
     };
     write_recipe("");
     project.write("src/name", "a ");
+    project.commit("src", "echo '*.o' >.gitignore");
     project.write("www/word", &first);
     cudaimg("lock r.toml", "").exits(0).says("+ vendor").says("+ change");
+    project.write("src/build/ignored.o", "");
     cudaimg("lock r.toml --check", "7").exits(0);
 
     forget_outputs();
@@ -61,6 +67,7 @@ fn a_network_step_is_pinned_by_its_output() {
     assert_eq!(server.take_ranges().len(), 0);
     let image = BuiltImage::read(project.path("out"));
     assert_eq!((image.text("word"), image.text("again")), (format!("a {first}"), first));
+    assert_eq!(image.text("note"), "unpacked");
     assert!(image.files.contains_key("etc/.wh.issue") || !image.files.contains_key("etc/issue"));
     cudaimg("sbom oci:out", "").exits(0).says("-vendor.tar");
     cudaimg("sbom oci:out --provenance", "").exits(0).says("\"name\": \"change\"").says("nvidia_cuda_nvcc");
