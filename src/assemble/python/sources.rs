@@ -74,7 +74,7 @@ impl Sources<'_> {
                 let system = self.system(&self.plan.builders[&build.tools.builder()], build);
                 let toolchain = Toolchain::of_builder(self.builder, self.plan, &system, self.stack_of)?;
                 libraries::refuse(
-                    &format!("the source of {}", build.name),
+                    &format!("the build backend of {}", build.name),
                     &missing,
                     &stack.tree,
                     &toolchain.stack,

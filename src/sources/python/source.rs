@@ -141,7 +141,7 @@ impl Source {
         prepare().with_context(|| match (&self.archive, self.key()) {
             (Some(OfferedFile { pin, .. }), None) => {
                 format!(
-                    "cannot build {} {} from source for {}",
+                    "cannot build {} {} from source for {} (another `version` of Python may have a wheel)",
                     pin.name, pin.version, workshop.pinner.target
                 )
             }

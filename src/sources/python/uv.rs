@@ -22,9 +22,10 @@ const PINNED_VERSION: &str = "0.13.15";
 const GLIBCS: [u32; 12] = [17, 28, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40];
 const OUTPUT: &str = "pylock.toml";
 /// uv's own settings can exempt a package from `--only-binary`, and uv then runs its code with `python -c`.
-const NO_BUILDS: &str = "import sys\n\
+const NO_BUILDS: &str = "import os, sys\n\
     if getattr(sys, 'argv', ['-c'])[0] == '-c':\n    \
-    sys.exit('cudaimg runs no package on this machine; take no-binary out of the settings of uv')\n";
+    os.write(2, b'cudaimg runs no package on this machine; take no-binary out of the settings of uv')\n    \
+    os._exit(1)\n";
 
 pub struct Uv {
     program: PathBuf,

@@ -50,7 +50,8 @@ pub fn without_wheel(log: &str) -> Vec<(&str, String)> {
 
 /// The searches in which the best version had no wheel, each as a package and a requirement for that version.
 pub fn passed_over(log: &str) -> Vec<(&str, String)> {
-    pattern!(SEARCH = r"Searching for a compatible version of ([a-z0-9-]+).* \(([^()]*)\)$");
+    // A package at an address has an `@`, and must not be looked for in an index.
+    pattern!(SEARCH = r"Searching for a compatible version of ([a-z0-9-]+)[^@]* \(([^()]*)\)$");
     // uv writes `1.0+` for the version above all local versions of 1.0.
     pattern!(UP_TO_LOCAL = r"<=?([^,+]+)\+(,|$)");
     pattern!(ABOVE_LOCAL = r">=?([^,+]+)\+(,|$)");
@@ -80,6 +81,7 @@ mod tests {
     fn a_search_that_selects_nothing_becomes_a_requirement() {
         let log = "DEBUG Searching for a compatible version of a (*)\n\
             DEBUG Selecting: a==1 [compatible] (a-1-py3-none-any.whl)\n\
+            DEBUG Searching for a compatible version of own @ file:///own-1-py3-none-any.whl (*)\n\
             DEBUG Searching for a compatible version of old (*)\n\
             DEBUG Searching for a compatible version of old (<2)\n\
             DEBUG Selecting: old==1 [compatible] (old-1-py3-none-any.whl)\n\

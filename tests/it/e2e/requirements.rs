@@ -378,8 +378,8 @@ fn no_setup_py_runs_on_this_machine_whatever_uv_is_told() {
         sandbox.path("wheels/loud-1.tar.gz").display()
     ));
     require(&sandbox, "loud");
-    // The fixture's system cannot run anything.
-    sandbox.fails(LOCK).says("cannot build loud 1 from source");
+    // The sandbox has no runner for the builder.
+    run(&mut sandbox.command(LOCK)).exits(3).says("cannot build loud 1 from source");
     sandbox.write("uv.toml", "[pip]\nno-binary = ['loud']");
     sandbox.fails(LOCK).says("cudaimg runs no package on this machine");
     assert!(!mark.exists());
