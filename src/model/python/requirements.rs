@@ -377,6 +377,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::model::digest::Sha256;
 
     fn parsed(text: &str) -> Result<Requirements> {
         Requirements::of_lines(&[text.to_owned()], Path::new("/project"))

@@ -38,7 +38,7 @@ fn a_project_with_a_dynamic_setup_py_is_locked_built_and_edited() {
     sandbox.write("app/recipe.toml", format!("{START}python.requirements = {requirements}"));
     in_project(&sandbox, "lock recipe.toml").exits(0).says("docopt will be built from source");
     let lock = sandbox.read("app/recipe.lock");
-    assert!(lock.contains("build:six") && !lock.contains("g++") && !lock.contains(&repository), "{lock}");
+    assert!(lock.contains("build:six") && !lock.contains("tools c") && !lock.contains(&repository), "{lock}");
 
     let code = "import app, docopt, importlib.metadata as m, importlib.resources as r, importlib.util as u; \
         print(app.EDITION, m.version('tool'), (r.files('tool') / 'data.txt').read_text(), u.find_spec('six'))";
