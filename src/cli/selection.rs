@@ -101,6 +101,7 @@ option_values!(SourceKind {
     Runfile => ("runfile", "NVIDIA's installer, read and never run"),
     Wheels => ("wheels", "NVIDIA's wheels, from CUDA 11.8 on; with nvcc from 13.0"),
     Redist => ("redist", "NVIDIA's archive for each component, from CUDA 11.4 on"),
+    Conda => ("conda", "conda-forge's packages, from CUDA 9.2 on; with nvcc from 12.0"),
 });
 option_values!(Compression {
     Gzip => ("gzip", "Read by every engine"),

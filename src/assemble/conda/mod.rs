@@ -6,7 +6,6 @@ pub mod libraries;
 mod link_scripts;
 
 use anyhow::{Result, ensure};
-use itertools::Itertools;
 
 use super::builder::Builder;
 use super::downloaded::PackageLayers;
@@ -45,8 +44,8 @@ pub fn push_layers(
     let mut writer = LayerWriter::new(builder.store, Encoding::of(plan), &stack.tree)?;
     // conda knows an environment by this file.
     writer.add_file(root.join("conda-meta/history")?, b"", false)?;
-    let facts = installed.into_iter().map(|package| (package.name, package.facts)).collect_vec();
-    let list = serde_json::to_vec_pretty(&PackageList::of(facts.into_iter().collect()))?;
+    let facts = installed.into_iter().map(|package| (package.name, package.facts));
+    let list = serde_json::to_vec_pretty(&PackageList::of(facts.collect()))?;
     writer.add_file(ImagePath::new(PackageList::CONDA_PATH)?, &list, false)?;
     stack.push_generated(builder, LayerRole::CondaEnvironment, writer.finish()?)
 }
