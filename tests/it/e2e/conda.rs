@@ -78,8 +78,8 @@ fn slow_the_nvcc_of_conda_forge_compiles() {
 
 #[test]
 #[ignore = "needs the sandbox and conda-forge"]
-fn slow_the_old_paper_example_compiles_its_kernel() {
+fn slow_the_old_paper_example_runs() {
     let recipe = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/old-paper/recipe.toml");
     let ran = run(cudaimg("run --locked --runner sandbox --gpus none").arg(recipe));
-    ran.exits(0).says("Cuda compilation tools, release 9.2");
+    ran.exits(0).says("pi on cpu  3.141592654");
 }
