@@ -343,5 +343,7 @@ fn the_packages_of_cuda_12_make_a_toolkit_and_an_environment_shares_them() {
                 .all(|name| image.open(&format!("usr/local/cuda/lib64/{name}")).is_some())
         );
     }
-    of_cuda("12.5", "", "", &packages).fails(&format!("{LOCK_CONDA} --source conda")).says("conda-forge has no CUDA 12.5");
+    of_cuda("12.5", "", "", &packages)
+        .fails(&format!("{LOCK_CONDA} --source conda"))
+        .says("conda-forge has no CUDA 12.5");
 }
