@@ -44,7 +44,7 @@ pub fn write_state(
                 "`user` cannot write in {folder}, which is the system's; name a new folder as `workdir`"
             ));
         }
-        if plan.python.is_some() {
+        if plan.python.is_some() || plan.conda.is_some() {
             account.own_all_folders(writer, &mut root, ImagePath::new(VENV)?)?;
         }
         home = account.home;

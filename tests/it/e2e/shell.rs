@@ -24,7 +24,8 @@ impl User {
     fn new(runner: &'static str) -> Self {
         let user = Self { home: Sandbox::new(), runner };
         std::fs::copy(env!("CARGO_BIN_EXE_cudaimg"), user.home.write("bin/cudaimg", "")).unwrap();
-        let beta = Wheel::module("beta", "1.0").file("{data}/scripts/beta", "#!python\nprint('from beta')\n");
+        let beta = Wheel::module("beta", "1.0")
+            .file("{info}/entry_points.txt", "[console_scripts]\nbeta = beta:VERSION.strip\n");
         for wheel in [Wheel::module("alpha", "3.0"), beta] {
             user.home.write(format!("wheels/{}", wheel.file_name()), wheel.bytes());
         }
@@ -104,7 +105,7 @@ fn pips_packages_last_on_top_of_the_images(user: &User) {
     user.ok("$RUN -- sh -ec 'pip install -U alpha; python -m pip install --user beta; echo kept >~/note'");
     let back = user.ok(&format!("$RUN -- {VERSIONS}")).says("the recipe lacks: alpha==3.0, beta==1.0");
     assert_eq!(back.stdout, "3.0 1.0");
-    assert_eq!(user.ok("$RUN -- sh -ec 'cat ~/note; beta'").stdout, "kept\nfrom beta");
+    assert_eq!(user.ok("$RUN -- sh -c 'cat ~/note; beta 2>&1; true'").stdout, "kept\n1.0");
 
     let is_clean = "sh -ec 'test ! -e ~/note; pip install -q beta; python -c \"import alpha, beta; assert alpha.VERSION < str(3)\"'";
     assert!(!user.ok(&format!("$RUN --clean -- {is_clean}")).stderr.contains("lacks"));
@@ -147,7 +148,7 @@ fn a_second_terminal_joins(user: &User) {
 
 fn root_installs_packages_and_leaves_the_home_to_its_owner(user: &User) {
     let script = "#!/bin/sh -e\nchown daemon:mail /usr/bin/helper\n";
-    let package = tool("helper", "1").field("Maintainer", "none").field("Description", "none");
+    let package = tool("helper", "1");
     Archive::new(&user.home).publish_flat("Origin: tests", &[package.control_file("postinst", script)]);
     let install = "rm -f /etc/apt/sources.list.d/*; echo deb [trusted=yes] copy:/archive ./ >/etc/apt/sources.list; \
                    apt-get update; apt-get install -y helper; mkdir ~/of-root; touch ~/of-root/file";

@@ -26,12 +26,11 @@ fn step(sandbox: &Sandbox, line: &str) -> Command {
 }
 
 #[test]
-#[ignore = "needs actionlint, shellcheck and mypy"]
+#[ignore = "needs actionlint and shellcheck"]
 fn the_workflows_and_their_scripts_pass_the_linters() {
     // Some scripts are Python, which shellcheck refuses.
     let shellcheck = "shellcheck $(grep -L '^#!.*python' .github/scripts/* scripts/*) src/assemble/steps/scripts/* src/assemble/scripts/*.sh src/runner/interactive/*.sh";
-    let mypy = "mypy --strict --cache-dir /dev/null src/runner/interactive/*.py";
-    for lint in ["actionlint .github/workflows/*", shellcheck, mypy] {
+    for lint in ["actionlint .github/workflows/*", shellcheck] {
         run(Command::new("sh").args(["-c", lint]).current_dir(ROOT)).exits(0);
     }
 }
@@ -39,7 +38,11 @@ fn the_workflows_and_their_scripts_pass_the_linters() {
 #[test]
 #[ignore = "needs mypy"]
 fn the_python_scripts_of_a_build_have_types() {
-    let scripts = ["src/sources/python/backend.py", "src/assemble/python/compile.py"];
+    let scripts = [
+        "src/runner/interactive/cudaimg_home.py",
+        "src/sources/python/backend.py",
+        "src/assemble/python/compile.py",
+    ];
     run(Command::new("mypy").args(["--strict", "--cache-dir=/dev/null"]).args(scripts).current_dir(ROOT))
         .exits(0);
 }
