@@ -53,7 +53,7 @@ pub fn of_requirements(
             match resolver.resolve(requirements, &stand_ins.into_iter().flatten().collect_vec())? {
                 Outcome::Resolved(resolution) => resolution,
                 Outcome::NeedsSource(file) => {
-                    sources.push(Source::of_sdist(file, workshop)?);
+                    sources.push(Source::of_sdist(*file, workshop)?);
                     continue;
                 }
             };

@@ -41,7 +41,7 @@ pub struct Resolver<'a> {
 pub enum Outcome {
     Resolved(Box<Resolution>),
     /// A package has no wheel. The resolver needs a stand-in for this archive of it.
-    NeedsSource(OfferedFile),
+    NeedsSource(Box<OfferedFile>),
 }
 
 pub struct Resolution {
@@ -156,7 +156,7 @@ impl Resolver<'_> {
                     if let Some(file) =
                         held_back.iter().find_map(|package| source_for(&package.log, &indexes))
                     {
-                        return Ok(Outcome::NeedsSource(file));
+                        return Ok(Outcome::NeedsSource(file.into()));
                     }
                     let warnings = held_back
                         .iter()
@@ -187,7 +187,7 @@ impl Resolver<'_> {
             skipped.extend(optional.iter().filter(lacks_wheel).cloned());
             if before == (indexes.find_links.len(), skipped.len()) {
                 return source_for(&log, &indexes)
-                    .map(Outcome::NeedsSource)
+                    .map(|file| Outcome::NeedsSource(file.into()))
                     .ok_or_else(|| self.failure(&log));
             }
         }
@@ -213,7 +213,7 @@ impl Resolver<'_> {
             Choice::NoWheel(name, line) => {
                 let sdist = self.look_up(&self.uv(scratch)?, &name, &line, requirements, &indexes, scratch);
                 let sdist = sdist.filter(|_| requirements.is_from_source(&name) != Some(false));
-                sdist.map(Outcome::NeedsSource).with_context(|| {
+                sdist.map(|file| Outcome::NeedsSource(file.into())).with_context(|| {
                     format!("no release meets `{line}` for {target}; change the requirements, or leave it out with `exclude`")
                 })
             }
