@@ -94,6 +94,7 @@ impl InteractiveRun<'_> {
         self.mps.iter().for_each(|mps| mps.join(&mut job));
         self.display.iter().for_each(|display| display.share(&mut job));
         self.options.apply(&mut job);
+        working_folder::keep_for_own_program(&mut job, files)?;
         SiteSettings::of_this_machine().with_certificates_of(files).share(&mut job, runner)?;
         let python = PythonEnvironment::of(&job, files);
         python.iter().try_for_each(|python| python.use_home(&mut job))?;

@@ -36,6 +36,20 @@ pub fn mount(job: &mut Job, image: &dyn ImageFiles, view: Option<&View>) -> Resu
     Ok(target)
 }
 
+/// An image whose own program is `./NAME` starts in its own folder, since the program is not found elsewhere.
+pub fn keep_for_own_program(job: &mut Job, files: &dyn ImageFiles) -> Result<()> {
+    let image = job.image;
+    let default_command = image.cmd.first().filter(|_| job.command.is_none());
+    let program = image.entrypoint.first().or(default_command).filter(|_| job.entrypoint.is_none());
+    if let Some((program, folder)) = program.zip(image.folder.as_ref())
+        && program.find('/').is_some_and(|position| position > 0)
+        && files.occupies(Path::new(folder).join(program).components().collect::<PathBuf>().as_path())?
+    {
+        job.folder = Some(folder.clone());
+    }
+    Ok(())
+}
+
 /// Keeps the folder's own path if that hides nothing of the image, since compiler messages and build files name it.
 fn mount_target(folder: &Path, is_occupied: impl Fn(&Path) -> Result<bool>) -> Result<PathBuf> {
     let is_system =

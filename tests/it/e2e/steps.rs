@@ -110,7 +110,9 @@ fn steps_use_earlier_ones_and_change_the_image() {
         "2"
     );
 
-    project.set_steps(&format!("app = '/usr/local/bin/ask'\n{compiled}"));
+    project.set_steps(&format!(
+        "app = '/usr/local/bin/ask'\nworkdir = '/usr/local/bin'\nentrypoint = ['./ask']\n{compiled}"
+    ));
     project.ok("build r.toml -o app");
     let app = BuiltImage::read(project.0.path("app"));
     assert!(app.open("usr/local/lib/libanswer.so").is_some() && app.open("bin/sh").is_none());
