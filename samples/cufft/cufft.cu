@@ -4,7 +4,8 @@
 
 #include "runtime.h"
 
-const int COUNT = 1024;
+// One kernel, several radices, and several passes.
+const int COUNTS[] = {1024, 3000, 1 << 18};
 const int FREQUENCY = 37;
 
 void check(cufftResult result, const char *call) {
@@ -15,23 +16,29 @@ void check(cufftResult result, const char *call) {
     fail("%s: cuFFT error %d", call, (int)result);
 }
 
-int main() {
-    describe_device(0);
+void transform(int count) {
+    printf("Length %d\n", count);
     // Real and imaginary parts take turns.
-    std::vector<float> tone(2 * COUNT);
-    for (int i = 0; i < COUNT; i++) {
-        tone[2 * i] = (float)cos(2 * M_PI * FREQUENCY * i / COUNT);
-        tone[2 * i + 1] = (float)sin(2 * M_PI * FREQUENCY * i / COUNT);
+    std::vector<float> tone(2 * count);
+    for (int i = 0; i < count; i++) {
+        tone[2 * i] = (float)cos(2 * M_PI * FREQUENCY * i / count);
+        tone[2 * i + 1] = (float)sin(2 * M_PI * FREQUENCY * i / count);
     }
     float *signal = to_device(tone);
 
     cufftHandle plan;
-    check(cufftPlan1d(&plan, COUNT, CUFFT_C2C, 1), "cufftPlan1d");
+    check(cufftPlan1d(&plan, count, CUFFT_C2C, 1), "cufftPlan1d");
     check(cufftExecC2C(plan, (cufftComplex *)signal, (cufftComplex *)signal, CUFFT_FORWARD), "cufftExecC2C");
 
-    std::vector<float> spectrum = to_host(signal, 2 * COUNT);
-    for (int i = 0; i < 2 * COUNT; i++)
-        expect(i, spectrum[i], i == 2 * FREQUENCY ? (float)COUNT : 0, 0.05f);
+    std::vector<float> spectrum = to_host(signal, 2 * count);
+    for (int i = 0; i < 2 * count; i++)
+        expect(i, spectrum[i], i == 2 * FREQUENCY ? (float)count : 0, count * 5e-5f);
     check(cufftDestroy(plan), "cufftDestroy");
+}
+
+int main() {
+    describe_device(0);
+    for (size_t i = 0; i < sizeof COUNTS / sizeof *COUNTS; i++)
+        transform(COUNTS[i]);
     return pass();
 }

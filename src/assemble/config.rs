@@ -9,7 +9,10 @@ use oci_spec::image::*;
 
 use super::role::TAG_FIELD;
 use super::stack::Stack;
-use crate::model::{BaseImage, ImagePath, Plan, Platform, RECORD_FIELD, ToolkitLabels};
+use crate::model::{
+    BaseImage, CONDA_LIBRARIES_LABEL, ForwardedLibrary, ImagePath, Plan, Platform, RECORD_FIELD,
+    ToolkitLabels,
+};
 use crate::oci::Layer;
 
 const SHELL: &str = "/bin/bash";
@@ -92,6 +95,10 @@ fn labels(plan: &Plan, created: &str) -> BTreeMap<String, String> {
     add(ANNOTATION_VERSION, &plan.version.to_string());
     add(ANNOTATION_CREATED, created);
     add(ANNOTATION_LICENSES, "LicenseRef-NVIDIA-CUDA-EULA");
+    let of_conda = ForwardedLibrary::components_in(plan.conda_pins());
+    if !of_conda.is_empty() {
+        add(CONDA_LIBRARIES_LABEL, &of_conda.iter().join(","));
+    }
     if let Some(BaseImage::Registry(base)) = &plan.system.image {
         add(ANNOTATION_BASE_IMAGE_NAME, &base.name);
         add(ANNOTATION_BASE_IMAGE_DIGEST, &base.digest.prefixed());

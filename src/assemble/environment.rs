@@ -8,7 +8,7 @@ use itertools::Itertools;
 use oci_spec::image::ImageConfiguration;
 
 use crate::model::variables::{Reference, substitute};
-use crate::model::{ImagePath, Plan, Platform, VENV};
+use crate::model::{Forwarding, ImagePath, Plan, Platform, TF32_VARIABLE, VENV};
 use crate::oci::Tree;
 use crate::util::nearest;
 
@@ -74,7 +74,16 @@ pub fn of(
         env.set("VIRTUAL_ENV", VENV);
     }
 
-    extended(env.0, &plan.settings.env)
+    if plan.forwarding.as_ref().is_some_and(Forwarding::turns_off_tf32) {
+        env.set(TF32_VARIABLE, "0");
+    }
+
+    let mut env = Environment(extended(env.0, &plan.settings.env)?);
+    // A recipe's own search paths must not bring the old libraries back.
+    for (name, entries) in plan.forwarding.iter().flat_map(Forwarding::search_paths) {
+        env.prepend(name, &entries.iter().map(String::as_str).collect_vec());
+    }
+    Ok(env.0)
 }
 
 /// Adds the user's own variables, with their references filled in.

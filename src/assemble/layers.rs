@@ -29,6 +29,11 @@ pub fn stack_of(builder: &Builder, plan: &Plan) -> Result<Stack> {
     let Downloaded { system, toolkit, conda, wheels } = builder.downloaded_layers(plan, &stack.layers)?;
     push_system_and_toolkit(&mut stack, plan, system, toolkit);
     scripts::push_layer(&mut stack, builder, plan)?;
+    if let Some(forwarding) = &plan.forwarding {
+        for (folder, built) in builder.forwarding_layers(forwarding, Encoding::of(plan))? {
+            stack.push_built(LayerRole::Forwarding(folder), built);
+        }
+    }
     if let Some(environment) = &plan.conda {
         conda::push_layers(&mut stack, builder, plan, environment, conda)?;
     }

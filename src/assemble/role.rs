@@ -21,6 +21,8 @@ pub enum LayerRole {
     Scripts,
     /// A part, the toolkit's version, and the downloads that belong to the part's component alone.
     Toolkit(Part, Version, Vec<Pin>),
+    /// A folder of the forwarders, or of a library that takes their calls.
+    Forwarding(String),
     Conda(PackageLayer),
     CondaScripts,
     CondaEnvironment,
@@ -50,6 +52,7 @@ impl LayerRole {
             Self::BaseImage => base_image::NAME.into(),
             Self::Packages(base, group) => format!("{base} {}", group.name),
             Self::Toolkit(part, ..) => part.to_string(),
+            Self::Forwarding(folder) => format!("forward {folder}"),
             Self::Conda(group) | Self::Wheels(group) => group.name.clone(),
             Self::CondaScripts => "link-scripts".into(),
             Self::CondaEnvironment => "conda".into(),
@@ -75,6 +78,7 @@ impl LayerRole {
                 let pins = pins.iter().map(|pin| format!(" {}=={}", pin.name, pin.version));
                 format!("add {part} of CUDA {version}{}", pins.format(","))
             }
+            Self::Forwarding(folder) => format!("add {folder} for newer cards"),
             Self::Wheels(PackageLayer { name, pins, .. }) => {
                 let pins = pins.iter().map(|pin| format!("{}=={}", pin.name, pin.version));
                 format!("install Python packages ({name}): {}", pins.format(" "))
@@ -100,7 +104,7 @@ impl LayerRole {
     pub fn tag(&self) -> LayerTag {
         let kind = match self {
             Self::BaseImage | Self::Packages(..) | Self::Scripts => LayerKind::System,
-            Self::Toolkit(..) => LayerKind::Toolkit,
+            Self::Toolkit(..) | Self::Forwarding(_) => LayerKind::Toolkit,
             Self::Conda(_) | Self::CondaScripts | Self::Wheels(_) | Self::Bytecode => LayerKind::Python,
             Self::Copy(_) => LayerKind::Files,
             Self::Step(..) => LayerKind::Step,

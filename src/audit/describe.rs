@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::compare::{self, Side};
 use super::record;
-use crate::model::{BaseImage, Conda, Healthcheck, Pin, Plan, Python, ToolkitLabels, VENV};
+use crate::model::{BaseImage, Conda, Forwarding, Healthcheck, Pin, Plan, Python, ToolkitLabels, VENV};
 use crate::util::{printable, report, text};
 
 #[derive(Serialize)]
@@ -40,6 +40,7 @@ struct Inputs {
     base: String,
     base_image: Option<String>,
     toolkit: Vec<Pin>,
+    forwarding: Option<Forwarding>,
     packages: Vec<Pin>,
     python: Option<Python>,
     conda: Option<Conda>,
@@ -143,6 +144,7 @@ impl Description {
         let requires = variable("NVIDIA_REQUIRE_CUDA").filter(|_| cuda.is_none());
         let python = inputs.and_then(|inputs| inputs.python.as_ref());
         let conda = inputs.and_then(|inputs| inputs.conda.as_ref());
+        let forwarding = inputs.and_then(|inputs| inputs.forwarding.as_ref());
         let support = cuda.map(|cuda| &cuda.support);
         let toolkit = cuda.map(|cuda| format!("{} {}, {origin}", cuda.version, cuda.flavor.name()));
         let driver = support.map(|needs| {
@@ -170,6 +172,7 @@ impl Description {
             ("driver", driver),
             ("requires", requires.and_then(|needs| needs.split_whitespace().next()).map(str::to_owned)),
             ("gpus", support.map(|gpus| format!("compute capability {} to {}", gpus.cc_min, gpus.cc_max))),
+            ("forwards", forwarding.map(|calls| format!("{} to CUDA {}", calls.names(), calls.to))),
             ("base", base),
             ("packages", packages.map(|count| count.to_string())),
             ("python", python),
@@ -196,6 +199,7 @@ impl Inputs {
                 BaseImage::Layout(layout) => layout.sha256.prefixed(),
             }),
             toolkit: plan.toolkit_pins().cloned().collect(),
+            forwarding: plan.forwarding.clone(),
             python: plan.python.clone(),
             conda: plan.conda.clone(),
             downloads: plan.remote_inputs().iter().map(|input| input.pin.clone()).collect(),

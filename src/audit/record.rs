@@ -59,6 +59,11 @@ pub fn nearest_selection(
         base: given.base.or(is_shipped.then_some(base)),
         compression: given.compression.or(Some(record.compression)),
         with: Vec::new(),
+        architectures: if given.architectures.is_empty() {
+            record.architectures.clone()
+        } else {
+            given.architectures
+        },
         ..given
     };
     let plain = ImageRequest::all(loaded, &selection)?.remove(0);

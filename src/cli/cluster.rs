@@ -66,6 +66,10 @@ impl ClusterOptions {
             test.gpus.gpus.is_none() && test.gpus.attach.is_none() && !test.compile_only,
             Exit::Usage("--gpus, --attach and --compile-only are for this machine; in a cluster, choose cards with --nodes".to_owned())
         );
+        ensure!(
+            !test.gpus.original_libraries,
+            Exit::Usage("a cluster forwards calls only with --architectures, so leave that out in place of --original-libraries".to_owned())
+        );
         let registry = registry.context(Exit::Usage(
             "--runner kubernetes needs --registry REGISTRY/REPOSITORY, where you can push and the nodes can pull".to_owned(),
         ))?;

@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -15,6 +16,9 @@ use crate::util::text;
 pub struct Args {
     /// The toolkit to ask about; without it, the versions that run here are listed
     recipe: Option<String>,
+    /// A compiled program or library: tells whether the cards can run its kernels; may be repeated
+    #[arg(long, value_name = "FILE")]
+    program: Vec<PathBuf>,
     /// linux/amd64, linux/arm64 or linux/386 [default: the recipe's]
     #[arg(long, requires = "recipe")]
     platform: Option<Platform>,
@@ -28,7 +32,8 @@ pub struct Args {
 pub fn run(args: Args, globals: &Globals) -> Result<ExitCode> {
     let selection =
         Selection { platforms: Vec::from_iter(args.platform), with: args.with, ..Selection::default() };
-    let report = doctor(&globals.config(), args.recipe.as_deref(), &selection, args.runner.runner)?;
+    let report =
+        doctor(&globals.config(), args.recipe.as_deref(), &args.program, &selection, args.runner.runner)?;
     if globals.json { print_json(&report) } else { print(report.text()) }?;
     Ok(ExitCode::from(match report.ready {
         true => 0,
@@ -48,7 +53,12 @@ impl Report {
             (Some(version), _) => {
                 format!("This machine cannot run CUDA {} images on a GPU yet.", version.series())
             }
-            (None, versions) => versions_text(versions.as_deref().unwrap_or_default()),
+            (None, Some(versions)) => versions_text(versions),
+            (None, None) if self.ready && warns => {
+                "This machine can run it, within the limits of the warnings.".into()
+            }
+            (None, None) if self.ready => "This machine can run it.".into(),
+            (None, None) => "This machine cannot run it on a GPU.".into(),
         };
         let findings = self.findings.iter().map(finding_text).join("\n");
         self.hardware_text().into_iter().chain([findings, conclusion]).join("\n\n")

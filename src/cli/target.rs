@@ -13,7 +13,10 @@ pub struct GpuOptions {
     /// Attach GPUs in this way only [default: the first that works]
     #[arg(long, ignore_case = true, value_name = "WAY")]
     attach: Option<AttachMethod>,
-    /// Do not block a library that is known to give wrong results on the card, such as an old cuBLAS on a new card
+    /// Keep the toolkit's own libraries on a newer card, where calls otherwise go to newer libraries
+    #[arg(long)]
+    original_libraries: bool,
+    /// Keep the toolkit's own libraries, and do not block one that is known to give wrong results on the card
     #[arg(long)]
     allow_wrong_results: bool,
 }
@@ -35,8 +38,8 @@ pub struct TargetArgs {
 }
 
 impl From<GpuOptions> for GpuChoice {
-    fn from(GpuOptions { gpus, attach, allow_wrong_results }: GpuOptions) -> Self {
-        Self { gpus, attach, allow_wrong_results }
+    fn from(GpuOptions { gpus, attach, original_libraries, allow_wrong_results }: GpuOptions) -> Self {
+        Self { gpus, attach, original_libraries, allow_wrong_results }
     }
 }
 

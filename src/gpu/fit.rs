@@ -27,8 +27,7 @@ pub enum Fit {
 /// An unknown capability or driver version counts as fitting.
 pub fn fit(support: &Support, card: &Card, driver: &Driver) -> Fit {
     let below = |known: &Option<Version>, least| known.as_ref().is_some_and(|known| known < least);
-    // Machine code also runs on later cards of the same major capability.
-    let needs_ptx = card.capability.as_ref().is_some_and(|cc| cc.major() > support.cc_max.major());
+    let needs_ptx = card.capability.as_ref().is_some_and(|cc| support.needs_ptx(cc));
     let refuses_ptx = below(&driver.version, &support.driver_paired);
     if below(&card.capability, &support.cc_min) {
         Fit::CardTooOld

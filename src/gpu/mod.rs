@@ -18,7 +18,7 @@ mod visible;
 mod wrong_libraries;
 
 pub use card::{Card, Driver};
-pub use doctor::{Finding, Level, Requirements};
+pub use doctor::{Finding, Level, Requirements, program_findings};
 pub use errors::CudaError;
 pub use files::DriverFile;
 pub use fit::{Fit, architectures, fit, runnable};

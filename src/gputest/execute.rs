@@ -8,7 +8,7 @@ use super::results::{Outcome, TestReport, TestResult};
 use super::samples::Sample;
 use super::suite::{Suite, command_of, folder_of};
 use crate::gpu::{Card, Host};
-use crate::runner::{AttachMethod, Display, GpuRequest, Job, LoadedImage, RunError, Runner};
+use crate::runner::{AttachMethod, CardLibraries, Display, GpuRequest, Job, LoadedImage, RunError, Runner};
 use crate::util::report;
 
 pub struct TestRun<'a> {
@@ -20,24 +20,27 @@ pub struct TestRun<'a> {
     pub time_limit: Duration,
     /// The method is the user's choice, or else the first that has worked.
     pub method: Option<AttachMethod>,
-    pub allow_wrong_results: bool,
 }
 
 impl TestRun<'_> {
     /// With no cards, the report has only the checks and the compiling.
-    pub fn run(mut self, cards: &[Card]) -> Result<TestReport> {
+    pub fn run(
+        mut self,
+        cards: &[Card],
+        libraries_on: impl Fn(&Card) -> CardLibraries,
+    ) -> Result<TestReport> {
         let suite = self.suite;
         let mut report = suite.report(self.runner.to_string(), cards.to_vec());
         report.driver = (!cards.is_empty()).then(|| self.host.driver.clone());
-        cards.iter().filter_map(|card| suite.toolkit.caveat(card, &self.host.driver)).for_each(report::warn);
-        suite.toolkit.blocked_on(cards, self.allow_wrong_results).announce();
+        let libraries: Vec<_> = cards.iter().map(libraries_on).collect();
         for (sample, compiled) in &suite.samples {
             if compiled.outcome != Outcome::Compiled || cards.is_empty() {
                 report.samples.push(compiled.clone());
                 continue;
             }
-            for card in cards {
-                let result = TestResult { gpu: Some(card.index), ..self.run_sample(sample, card)? };
+            for (card, libraries) in cards.iter().zip(&libraries) {
+                let result =
+                    TestResult { gpu: Some(card.index), ..self.run_sample(sample, card, libraries)? };
                 report.attached = report.attached.or(self.method.filter(|_| result.seconds.is_some()));
                 report.add(sample, result);
             }
@@ -45,7 +48,7 @@ impl TestRun<'_> {
         Ok(report)
     }
 
-    fn run_sample(&mut self, sample: &Sample, card: &Card) -> Result<TestResult> {
+    fn run_sample(&mut self, sample: &Sample, card: &Card, libraries: &CardLibraries) -> Result<TestResult> {
         let result = |outcome, detail: String| TestResult::new(&sample.name, outcome, detail);
         if let Some(obstacle) = self.suite.toolkit.obstacle(card, &self.host.driver) {
             return Ok(result(Outcome::CannotRunHere, obstacle));
@@ -61,8 +64,7 @@ impl TestRun<'_> {
         let cards = std::slice::from_ref(card);
         let (host, display, method) = (self.host, sample.needs_display, self.method);
         job.attach(GpuRequest { host, cards, ordered: false, display, method });
-        let blocked = self.suite.toolkit.blocked_on(cards, self.allow_wrong_results);
-        blocked.apply(&mut job)?;
+        libraries.apply(&mut job)?;
 
         report::note(format_args!("Running {}", sample.name));
         let finished = match self.runner.run(&job, self.time_limit, None) {
@@ -78,8 +80,13 @@ impl TestRun<'_> {
             finished => finished?,
         };
         self.method = finished.attached;
-        let mut judged =
-            TestResult::judged(sample, finished.status, &finished.output, self.time_limit, &blocked);
+        let mut judged = TestResult::judged(
+            sample,
+            finished.status,
+            &finished.output,
+            self.time_limit,
+            &libraries.blocked,
+        );
         if finished.status.is_none() && self.suite.toolkit.caveat(card, &self.host.driver).is_some() {
             judged.detail += "; the driver may still have been compiling PTX, so raise --timeout";
         }

@@ -13,6 +13,8 @@ use super::version::Version;
 const PREFIX: &str = "cudaimg.";
 /// The label that lists a test image's samples, as JSON.
 pub const TEST_LABEL: &str = "cudaimg.test";
+/// The label that lists the components whose libraries come with the conda environment.
+pub const CONDA_LIBRARIES_LABEL: &str = "cudaimg.conda-libraries";
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ToolkitLabels {

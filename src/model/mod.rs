@@ -8,6 +8,7 @@ mod components;
 pub mod conda;
 mod container;
 mod digest;
+mod forward;
 mod globs;
 mod image_name;
 mod labels;
@@ -36,9 +37,12 @@ pub use base_request::{BaseRequest, COMPILER, OWN_PACKAGES, PYTHON_HEADERS, STEP
 pub use components::other_sources;
 pub use container::Healthcheck;
 pub use digest::{HashingReader, HashingWriter, Sha256};
+pub use forward::{
+    Action, FORWARD_FOLDER, FORWARDERS, ForwardTarget, ForwardedLibrary, Forwarding, TF32_VARIABLE,
+};
 pub use globs::Globs;
 pub use image_name::{BaseImage, BaseName, ImageName, Local, PinnedReference};
-pub use labels::{TEST_LABEL, ToolkitLabels};
+pub use labels::{CONDA_LIBRARIES_LABEL, TEST_LABEL, ToolkitLabels};
 pub use lock::{Lock, Locks, Pin, PinChange, PinSet, Strength, Table, user_lock_path};
 pub use origin::{Origin, OwnPath, Shape};
 pub use path::{ImagePath, LinkTarget};

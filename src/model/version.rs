@@ -50,7 +50,12 @@ impl Version {
         self <= max || self.starts_with(max)
     }
 
-    fn number(&self, position: usize) -> u32 {
+    /// CUDA's own form of the series: 9020 for 9.2.
+    pub fn as_cuda_number(&self) -> u32 {
+        self.major() * 1000 + self.minor() * 10
+    }
+
+    pub(super) fn number(&self, position: usize) -> u32 {
         self.numbers.get(position).copied().unwrap_or(0)
     }
 }

@@ -1,5 +1,6 @@
 //! Checks whether this machine can run a toolkit.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -7,7 +8,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::config::Config;
-use crate::gpu::{Card, Driver, Finding, Fit, Host, Level, Requirements, fit};
+use crate::gpu::{Card, Driver, Finding, Fit, Host, Level, Requirements, fit, program_findings};
 use crate::model::{ImageRequest, Narrowing, Selection, Version, recipe};
 use crate::runner::{ChosenRunner, RunnerKind};
 
@@ -42,6 +43,7 @@ impl Report {
 pub fn doctor(
     config: &Config,
     recipe: Option<&str>,
+    programs: &[PathBuf],
     selection: &Selection,
     runner: Option<RunnerKind>,
 ) -> Result<Report> {
@@ -65,8 +67,12 @@ pub fn doctor(
     // A recipe for several platforms repeats most findings.
     let findings = findings.into_iter().unique_by(|finding| finding.text.clone()).collect_vec();
 
+    let findings = [vec![findings], programs.iter().map(|path| program_findings(path, &host)).try_collect()?]
+        .concat()
+        .concat();
+
     let ready = !findings.iter().any(|finding| matches!(finding.level, Level::Problem | Level::Missing));
-    let versions = loaded.is_none().then(|| runnable(&host)).transpose()?;
+    let versions = (loaded.is_none() && programs.is_empty()).then(|| runnable(&host)).transpose()?;
     let toolkit = loaded.map(|loaded| loaded.version);
     let Host { driver, cards: gpus, instances: mig_instances, .. } = host;
     Ok(Report { ready, driver, gpus, mig_instances, findings, versions, toolkit })

@@ -105,9 +105,12 @@ fn unpack_toolkit(
     (recipe.user, recipe.workdir, recipe.entrypoint, recipe.cmd) = Default::default();
     (recipe.steps, recipe.app) = Default::default();
     let selection = Selection { base: Some("scratch".into()), ..selection.clone() };
-    let Ok(plan) = session.resolve(&loaded, &selection)?.plans.into_iter().exactly_one() else {
+    let Ok(mut plan) = session.resolve(&loaded, &selection)?.plans.into_iter().exactly_one() else {
         bail!(Exit::Usage("a folder holds one platform; choose it with --platform".into()));
     };
+    if let Some(forwarding) = plan.record.forwarding.take() {
+        report::warn(format_args!("only an image forwards {} for newer cards", forwarding.names()));
+    }
     let top = ImagePath::new(plan.root())?.join(part)?;
     for report in session.assemble(std::slice::from_ref(&plan), Check::Hash)?.reports {
         for link in export::unpack(&session.store, &report, &top, dir)? {

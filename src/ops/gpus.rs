@@ -9,6 +9,7 @@ use crate::util::report;
 pub struct GpuChoice {
     pub gpus: Option<Selector>,
     pub attach: Option<AttachMethod>,
+    pub original_libraries: bool,
     pub allow_wrong_results: bool,
 }
 

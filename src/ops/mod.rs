@@ -12,6 +12,7 @@ mod gpus;
 pub mod images;
 pub mod init;
 pub mod join;
+mod libraries;
 pub mod list;
 mod load;
 pub mod lock;

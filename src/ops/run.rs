@@ -1,16 +1,19 @@
 //! Runs a shell or a command in an image.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, bail};
 
 use super::config::Config;
 use super::gpus::{ChosenGpus, GpuChoice};
+use super::libraries::LibraryChoice;
 use super::session::Session;
 use super::target::TargetRequest;
-use crate::gpu::Selector;
-use crate::model::LayerForm;
+use crate::gpu::{Host, Selector};
+use crate::model::{LayerForm, Sha256};
 use crate::runner::{
-    BlockedLibraries, Display, GpuRequest, InteractiveRun, Mps, RunOptions, Runner, RunnerKind, Shell,
-    Target, project_folder,
+    CardLibraries, Display, GpuRequest, InteractiveRun, Mps, RunOptions, Runner, RunnerKind, Shell, Target,
+    project_folder,
 };
 use crate::util::{Exit, report};
 
@@ -38,6 +41,7 @@ pub(super) struct PreparedLaunch<'a> {
     gpus: ChosenGpus,
     mps: Option<Mps>,
     display: Option<Display>,
+    ptx_cache: Option<PathBuf>,
 }
 
 impl Run {
@@ -54,10 +58,10 @@ impl Run {
             self.target.selection.add_gl();
         }
         let target = self.target.load(&session, &*launch.runner, LayerForm::Tree)?;
+        let libraries = launch.libraries(&session, &target);
         // A runner that reads the cache keeps it open itself.
         drop(session);
-        launch.warn_of_cards(&target);
-        launch.command(&target).run(&*launch.runner, &target, &shell)
+        launch.command(&libraries).run(&*launch.runner, &target, &shell)
     }
 }
 
@@ -84,41 +88,43 @@ impl Launch {
         let RunOptions { network, ipc, ports, .. } = &self.options;
         let network = network.as_deref().or(display.as_ref().and_then(Display::network));
         runner.check_options(network, ipc.as_deref(), ports)?;
-        Ok(PreparedLaunch { runner, launch: self, gpus, mps, display })
+        // The driver lets only one user into its cache. A read-only cache does without.
+        let key = Sha256::of_json(&("ptx", rustix::process::geteuid().as_raw()))?;
+        let keeps_ptx = !cards.is_empty() && runner.sees_host_files();
+        let ptx_cache = keeps_ptx.then(|| session.store.compiler_cache(key).ok()).flatten();
+        Ok(PreparedLaunch { runner, launch: self, gpus, mps, display, ptx_cache })
     }
 }
 
 impl PreparedLaunch<'_> {
-    pub fn command(&self, target: &Target) -> InteractiveRun<'_> {
+    pub fn command<'a>(&'a self, libraries: &'a CardLibraries) -> InteractiveRun<'a> {
         let (launch, &ChosenGpus { ref host, ref cards, ordered }) = (self.launch, &self.gpus);
         InteractiveRun {
             command: &launch.command,
             options: &launch.options,
             gpus: GpuRequest { host, cards, ordered, display: launch.display, method: launch.gpus.attach },
-            blocked: self.blocked(target),
+            libraries,
+            ptx_cache: self.ptx_cache.as_deref(),
             mps: self.mps.as_ref(),
             display: self.display.as_ref(),
         }
     }
 
-    pub fn warn_of_cards(&self, target: &Target) {
-        let (Some(toolkit), driver) = (&target.toolkit, &self.gpus.host.driver) else { return };
-        let concern = |card| toolkit.obstacle(card, driver).or_else(|| toolkit.caveat(card, driver));
-        self.gpus.cards.iter().filter_map(concern).for_each(report::warn);
-        self.blocked(target).announce();
+    /// Warns of the cards that cannot run the toolkit, and fetches the libraries that newer cards need.
+    pub fn libraries(&self, session: &Session, target: &Target) -> CardLibraries {
+        let (ChosenGpus { host: Host { driver, .. }, cards, .. }, image) = (&self.gpus, &target.image);
+        let (runner, options) = (&*self.runner, &self.launch.gpus);
+        let Some(toolkit) = &target.toolkit else { return CardLibraries::default() };
+        cards.iter().filter_map(|card| toolkit.obstacle(card, driver)).for_each(report::warn);
+        LibraryChoice { session, runner, options, driver, image, toolkit }.on(cards)
     }
 
     /// Explains a failure that the card caused, and that therefore says nothing about the CUDA version.
-    pub fn obstacle(&self, target: &Target, output: &str) -> Option<String> {
+    pub fn obstacle(&self, target: &Target, libraries: &CardLibraries, output: &str) -> Option<String> {
         let ChosenGpus { host, cards, .. } = &self.gpus;
-        self.blocked(target).explain(output).or_else(|| {
+        libraries.blocked.explain(output).or_else(|| {
             let toolkit = target.toolkit.as_ref().filter(|_| self.launch.gpus.requires_gpu())?;
             cards.iter().find_map(|card| toolkit.obstacle(card, &host.driver))
         })
-    }
-
-    fn blocked(&self, target: &Target) -> BlockedLibraries {
-        let (cards, allowed) = (&self.gpus.cards, self.launch.gpus.allow_wrong_results);
-        target.toolkit.as_ref().map(|toolkit| toolkit.blocked_on(cards, allowed)).unwrap_or_default()
     }
 }

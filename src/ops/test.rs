@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use super::config::Config;
 use super::gpus::{ChosenGpus, GpuChoice};
+use super::libraries::LibraryChoice;
 use super::load::load_resolved;
 use super::names::Subject;
 use super::session::Session;
@@ -16,7 +17,7 @@ use crate::gpu::{self, Card, Selector};
 use crate::gputest::{ImageChecks, SampleChoice, Suite, TestReport, TestRun};
 use crate::model::{Arch, Flavor, LayerForm, Selection, recipe};
 use crate::oci::{self, Image};
-use crate::runner::{ImageToolkit, Runner, RunnerKind, Target};
+use crate::runner::{Forwarders, ImageToolkit, Runner, RunnerKind, Target};
 use crate::util::{Exit, report};
 
 pub struct Test {
@@ -49,11 +50,17 @@ impl Test {
                 suite
             }
         };
-        let GpuChoice { attach: method, allow_wrong_results, .. } = self.gpus;
-        let (image, time_limit) = (&target.image, self.time_limit);
-        let run =
-            TestRun { runner, host: &host, image, suite: &suite, time_limit, method, allow_wrong_results };
-        run.run(if self.compile_only { &[] } else { &cards })
+        let (image, time_limit, options) = (&target.image, self.time_limit, &self.gpus);
+        let choice = LibraryChoice {
+            session: &session,
+            runner,
+            options,
+            driver: &host.driver,
+            image,
+            toolkit: &suite.toolkit,
+        };
+        let run = TestRun { runner, host: &host, image, suite: &suite, time_limit, method: options.attach };
+        run.run(if self.compile_only { &[] } else { &cards }, |card| choice.on(std::slice::from_ref(card)))
     }
 
     /// Finds the usage errors that show without a runner.
@@ -155,8 +162,10 @@ impl Test {
         target: &Target,
         suite: &Suite,
     ) -> Result<Image> {
-        let whole = suite.needs_whole_image().then(|| self.target.image(session)).transpose()?;
-        if whole.is_some() {
+        let forwards = !Forwarders::OfImage.preloaded(&target.image).is_empty();
+        let whole =
+            (forwards || suite.needs_whole_image()).then(|| self.target.image(session)).transpose()?;
+        if suite.needs_whole_image() {
             report::note(
                 "Python and your own samples may read any file, so the test image holds the whole image.",
             );

@@ -54,7 +54,11 @@ impl TestInCluster {
             return Ok(cluster.nothing_to_run(&suite));
         }
         let settings = image.variant(&image.manifests()?[0])?.config;
+        let env = settings.config().iter().flat_map(|config| config.env()).flatten();
+        let preloaded =
+            env.filter_map(|variable| variable.strip_prefix("LD_PRELOAD=")).flat_map(|list| list.split(':'));
         let run = ClusterRun {
+            preloaded: preloaded.map(str::to_owned).collect(),
             cluster: &cluster,
             suite: &suite,
             image: &push_test_image(&session, &image, repository)?,

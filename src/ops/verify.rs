@@ -142,6 +142,7 @@ fn shipped_plans(session: &Session, sides: &[Side], given: &Selection) -> Result
         ("with", with.join(",")),
         ("source", selection.source.map_or("", |source| source.name()).to_owned()),
         ("base", base.unwrap_or_default()),
+        ("architectures", plans[0].architectures.iter().map(|arch| arch.number()).join(",")),
     ];
     let options = options.iter().filter(|(_, value)| !value.is_empty());
     let options = options.map(|(option, value)| format!(" --{option} {value}")).join("");

@@ -4,6 +4,7 @@ pub mod advice;
 mod base;
 mod conda_toolkit;
 mod default_name;
+mod forwarding;
 mod network_steps;
 mod origins;
 mod pinning;

@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::conda_toolkit::use_conda_packages;
+use super::forwarding::plan_forwarding;
 use super::origins::OriginPlanner;
 use super::program::library_inputs;
 use super::python_sources::plan_sources;
@@ -100,6 +101,7 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
     }
     let steps = plan_steps(request, &mut origins, &mut builders)?;
     let compiles = !steps.is_empty() || !builders.is_empty();
+    let forwarding = plan_forwarding(request, &selected, conda.as_ref())?;
     // An installed toolkit need not be the update that the recipe pins.
     let is_installed = inputs.iter().any(|input| input.folder.is_some());
     let record = Record {
@@ -118,7 +120,12 @@ pub fn make_plan(request: &ImageRequest, lock: &Lock, store: &Store) -> Result<P
         files,
         settings,
         app,
-        architectures: if compiles { request.architectures.clone() } else { Vec::new() },
+        architectures: if compiles || forwarding.is_some() {
+            request.architectures.clone()
+        } else {
+            Vec::new()
+        },
+        forwarding,
         builders: builders.iter().map(|(name, plan)| (name.clone(), plan.record.clone())).collect(),
         steps,
     };

@@ -16,6 +16,7 @@ mod view;
 
 pub use choice::{ChosenRunner, RunnerKind, StepOptions};
 pub use cuda::blocked::BlockedLibraries;
+pub use cuda::libraries::{CardLibraries, Forwarders, MountedForwarders};
 pub use cuda::mps::Mps;
 pub use engine::Engine;
 pub use host::display::Display;

@@ -11,7 +11,7 @@ use super::remote::remote_download;
 use super::runfile::Runfiles;
 use super::source::Source;
 use super::wheels::Wheels;
-use crate::model::{Input, Pin, Plan, SourceKind};
+use crate::model::{Input, Pin, Plan, Platform, SourceKind};
 use crate::net::Download;
 use crate::util::Address;
 
@@ -46,6 +46,10 @@ pub fn downloads_of(plan: &Plan, input: &Input) -> Vec<Download> {
     input.pins.iter().map(|pin| of_python(pin).unwrap_or_else(|| download(pin))).collect()
 }
 
+pub fn forwarding_download(pin: &Pin) -> Download {
+    Wheels.download(pin, None, Platform::Amd64)
+}
+
 /// Every file that a build of `plan` reads from an empty cache.
 pub fn all_downloads(plan: &Plan) -> Vec<Download> {
     let packages = plan.system.pins().map(|pin| system_download(plan, pin));
@@ -57,6 +61,7 @@ pub fn all_downloads(plan: &Plan) -> Vec<Download> {
         .chain(toolkit.filter(|download| plan.installed_in(&download.pin).is_none()))
         .chain(plan.conda_pins().map(|pin| conda_download(plan, pin)))
         .chain(wheels)
+        .chain(plan.forwarding_pins().map(forwarding_download))
         .chain(
             plan.remote_inputs().iter().map(|input| remote_download(&input.pin, plan.remote_of(&input.pin))),
         )

@@ -22,7 +22,7 @@ mod source;
 pub mod wheels;
 
 pub use build_backend::{BackendCall, CallBackend, ReadSource};
-pub use catalog::{ENVIRONMENTS, SYSTEM_PACKAGES, address_of, downloads_of, source_of};
+pub use catalog::{ENVIRONMENTS, SYSTEM_PACKAGES, address_of, downloads_of, forwarding_download, source_of};
 pub use debian::system::ImageSystem;
 pub use debian::{
     DebianPackages, InstalledPackage, Inventory, Packages, UnpackedGroup, UnpackedPackage, chosen_compiler,

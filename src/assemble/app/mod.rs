@@ -18,7 +18,7 @@ use super::stack::Stack;
 use super::system::linker::{self, elf_at};
 use super::system::minimal;
 use crate::cache::Check;
-use crate::model::{App, GLIBC, ImagePath, Plan};
+use crate::model::{App, FORWARD_FOLDER, FORWARDERS, ForwardedLibrary, Forwarding, GLIBC, ImagePath, Plan};
 use crate::net::{BuildCache, Network, NotInImage};
 use crate::oci::{Encoding, Kind, LayerWriter, Node, RootFs, Tree, Versions};
 use crate::sources::{OwnFiles, linker_files};
@@ -97,6 +97,7 @@ fn pick(builder: &Builder, cache: &BuildCache, plan: &Plan, app: &App) -> Result
         given.iter().for_each(|(path, _)| resolver.add(path, "given by --app"));
     }
     add_run_time_files(&mut resolver, app, &whole, tree, &program)?;
+    plan.forwarding.iter().for_each(|forwarding| add_forwarding(&mut resolver, forwarding, tree));
     let with_data = packages::add_listed(&mut resolver, builder, plan, app, &whole)?;
     let packages = packages::add_licences(&mut resolver, plan, &whole, tree, &with_data)?;
 
@@ -231,6 +232,20 @@ fn add_run_time_files(
         paths.iter().for_each(|path| resolver.add(&ImagePath::lexical(path), why));
     }
     Ok(())
+}
+
+/// Keeps every forwarder, since all are preloaded, and the newer libraries for the old ones that the app has.
+fn add_forwarding(resolver: &mut LibraryResolver, forwarding: &Forwarding, tree: &Tree) {
+    let is_kept = |library: &&ForwardedLibrary| {
+        let name = format!("lib{}.so", library.prefix);
+        resolver.files.keys().any(|path| path.name().starts_with(name.as_bytes()))
+    };
+    let folders = forwarding.forwarded().filter(is_kept).flat_map(|library| forwarding.folders_of(library));
+    for folder in folders.map(String::as_str).chain([FORWARDERS]).collect_vec() {
+        let folder = ImagePath::lexical(&format!("{FORWARD_FOLDER}/{folder}"));
+        let files = tree.below(&folder).filter(|(_, node)| node.meta.kind != Kind::Dir);
+        files.for_each(|(path, _)| resolver.add(path, "serves the newer cards of `architectures`"));
+    }
 }
 
 /// A program from a newer system than the base names symbol versions that the base lacks.

@@ -10,7 +10,10 @@ use serde_json::Value;
 use super::recorded_image::RecordedImage;
 use crate::assemble::{LayerKind, LayerTag};
 use crate::model::python::PackageList;
-use crate::model::{BaseImage, Pin, PinnedReference, PinnedRemote, Plan, Sha256, Shape, SourceKind};
+use crate::model::{
+    BaseImage, FORWARD_FOLDER, Forwarding, Pin, PinnedReference, PinnedRemote, Plan, Sha256, Shape,
+    SourceKind,
+};
 use crate::net::BuildCache;
 use crate::oci;
 use crate::sources::debian::copyright;
@@ -115,6 +118,13 @@ fn add_toolkit(document: &mut SpdxDocument, image: &str, plan: &Plan) {
         ..SpdxPackage::default()
     };
     let toolkit = document.add(image, holds, nvidia("cuda-toolkit".into()));
+    for Forwarding { from, wheels, .. } in plan.forwarding.iter() {
+        for (folder, pin) in wheels {
+            let comment = format!("Serves the calls of CUDA {from} on newer cards.");
+            let package = wheel(document, pin, &format!("{FORWARD_FOLDER}/{folder}"), comment);
+            document.add(image, holds, package);
+        }
+    }
     let of_conda = plan.toolkit.inputs.iter().filter(|input| input.source == SourceKind::Conda);
     for pin in of_conda.flat_map(|input| &input.pins).filter(|pin| plan.installed_in(pin).is_none()) {
         let package = python::conda_package(document, pin, Default::default());
@@ -144,7 +154,8 @@ fn add_toolkit(document: &mut SpdxDocument, image: &str, plan: &Plan) {
                 .filter(|pin| plan.installing(pin).is_none() && input.source != SourceKind::Conda)
             {
                 let package = if pin.file.ends_with(".whl") {
-                    wheel(document, plan, component, pin)
+                    let licences = format!("{}/licenses/{}", plan.root(), pin.name);
+                    wheel(document, pin, &licences, format!("Part of the component {component}."))
                 } else {
                     let purl = purl("generic/nvidia", &pin.name, &pin.version, &[]);
                     SpdxPackage {
@@ -181,18 +192,16 @@ fn runfile(pin: &Pin, url: Option<Address>, eula: &str) -> SpdxPackage {
 }
 
 /// Each wheel has its own licence, which may differ from the toolkit's.
-fn wheel(document: &mut SpdxDocument, plan: &Plan, component: &str, pin: &Pin) -> SpdxPackage {
+fn wheel(document: &mut SpdxDocument, pin: &Pin, licences: &str, comment: String) -> SpdxPackage {
     let terms = format!(
-        "The terms that NVIDIA ships inside {}. Images of the toolkit keep them in {}/licenses/{}.",
-        pin.file_name(),
-        plan.root(),
-        pin.name
+        "The terms that NVIDIA ships inside {}. Images of the toolkit keep them in {licences}.",
+        pin.file_name()
     );
     SpdxPackage {
         purl: purl("pypi", &pin.name, &pin.version, &[("file_name", pin.file_name())]),
         supplier: Some(NVIDIA.into()),
         licence: Some(document.licence(&pin.name, terms)),
-        comment: Some(format!("Part of the component {component}.")),
+        comment: Some(comment),
         ..SpdxPackage::of_download(pin)
     }
 }

@@ -4,12 +4,14 @@ mod cards;
 mod driver;
 mod finding;
 mod kernel;
+mod program;
 mod toolkit;
 
 use super::host::Host;
 #[cfg(test)]
 use finding::assert_found;
 pub use finding::{Finding, Level};
+pub use program::program_findings;
 pub use toolkit::Requirements;
 
 impl Host {

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use super::{Finding, Level};
 use crate::gpu::fit::{Fit, fit, runnable};
 use crate::gpu::{Card, Host};
-use crate::model::{ImageRequest, Platform, Support, Version};
+use crate::model::{ForwardTarget, ImageRequest, Platform, Support, Version};
 
 /// From Hopper on, the driver runs no 32-bit programs.
 const FIRST_CAPABILITY_WITHOUT_32_BITS: u32 = 9;
@@ -30,13 +30,18 @@ const GENERATIONS: [((u32, u32), &str); 11] = [
 pub struct Requirements {
     pub support: Support,
     pub platform: Platform,
-    /// The base's glibc version is set only where it is old enough to matter.
     pub glibc: Option<Version>,
+    pub version: Version,
 }
 
 impl Requirements {
     pub fn of(ImageRequest { loaded, platform, base, .. }: &ImageRequest) -> Self {
-        Self { support: loaded.support.clone(), platform: *platform, glibc: base.spec.glibc.clone() }
+        Self {
+            support: loaded.support.clone(),
+            platform: *platform,
+            glibc: base.spec.glibc.clone(),
+            version: loaded.version.clone(),
+        }
     }
 
     pub fn findings(&self, host: &Host) -> Result<Vec<Finding>> {
@@ -90,6 +95,16 @@ impl Requirements {
             Fit::MachineCodeOnly => finding("ptx-too-new", Level::Warning).remedy(
                 "compile for the card's own architecture, as `cudaimg run` does, or upgrade the driver",
             ),
+            Fit::ThroughPtx if let Some(target) = self.forward_target(card) => {
+                let text = format!(
+                    "{card} is newer than the toolkit, so a program's own kernels need PTX, and its library \
+                     calls go to CUDA {}",
+                    target.release.series()
+                );
+                Finding::new("card-too-new", Level::Warning, text).remedy(
+                    "ask about your program with --program; for `docker run`, build with --architectures",
+                )
+            }
             Fit::ThroughPtx => finding("card-too-new", Level::Warning)
                 .remedy(format!("embed PTX and check the libraries' results, or {}", alternative()?)),
             Fit::DriverTooOld => {
@@ -98,6 +113,11 @@ impl Requirements {
             Fit::CardTooOld => finding("card-too-old", unfit).remedy(alternative()?),
             Fit::CardTooNew => finding("card-too-new", unfit).remedy(alternative()?),
         })
+    }
+
+    fn forward_target(&self, card: &Card) -> Option<&ForwardTarget> {
+        let target = ForwardTarget::find(&self.version, &self.support, self.platform, &card.capability)?;
+        self.glibc.as_ref().is_none_or(|glibc| *glibc >= target.glibc).then_some(target)
     }
 
     fn is_32_bit_and_refused_by(&self, card: &Card) -> bool {
@@ -142,7 +162,9 @@ mod tests {
 
     fn findings(machine: &Machine, capabilities: &[&str], platform: Platform, glibc: &str) -> Vec<Finding> {
         let host = Host { cards: capabilities.iter().map(|cc| card(cc)).collect(), ..machine.host() };
-        Requirements { support: support(), platform, glibc: Some(version(glibc)) }.findings(&host).unwrap()
+        Requirements { support: support(), platform, glibc: Some(version(glibc)), version: version("12.4") }
+            .findings(&host)
+            .unwrap()
     }
 
     #[test]

@@ -34,6 +34,8 @@ pub struct ClusterRun<'a> {
     pub time_limit: Duration,
     pub start_limit: Duration,
     pub allow_wrong_results: bool,
+    /// The files in the image's `LD_PRELOAD`.
+    pub preloaded: Vec<String>,
 }
 
 impl ClusterRun<'_> {
@@ -53,7 +55,8 @@ impl ClusterRun<'_> {
     }
 
     fn blocked_on(&self, kind: &CardKind) -> BlockedLibraries {
-        self.suite.toolkit.blocked_on(std::slice::from_ref(&kind.card), self.allow_wrong_results)
+        let cards = std::slice::from_ref(&kind.card);
+        self.suite.toolkit.blocked_on(cards, self.allow_wrong_results).unless_forwarded(&self.preloaded)
     }
 
     /// Explains why the image can run on no node of this kind, if that is so.

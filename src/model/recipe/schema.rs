@@ -210,6 +210,13 @@ pub struct Support {
     pub cc_max: Version,
 }
 
+impl Support {
+    /// Whether a card is too new for the toolkit's machine code, which runs on later cards of the same major number.
+    pub fn needs_ptx(&self, capability: &Version) -> bool {
+        capability.major() > self.cc_max.major()
+    }
+}
+
 /// A part of the toolkit that is selected whole.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

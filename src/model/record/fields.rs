@@ -12,6 +12,7 @@ use super::step::PlannedStep;
 use super::toolkit::Toolkit;
 use crate::model::arch::Arch;
 use crate::model::container::{Healthcheck, Ports, StopSignal};
+use crate::model::forward::Forwarding;
 use crate::model::image_name::{BaseImage, BaseName, Local};
 use crate::model::lock::Pin;
 use crate::model::path::ImagePath;
@@ -60,6 +61,8 @@ pub struct Record {
     /// The cards to compile for; empty for all that the toolkit knows.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub architectures: Vec<Arch>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forwarding: Option<Forwarding>,
     /// The systems that compile the user's code, by name. None of their files is shipped.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub builders: BTreeMap<String, Self>,
@@ -174,7 +177,11 @@ impl Record {
 
     /// The toolkit's pins, except those that are installed as Python or conda packages.
     pub fn toolkit_pins(&self) -> impl Iterator<Item = &Pin> {
-        self.toolkit.pins().filter(|pin| self.installed_in(pin).is_none())
+        self.toolkit.pins().filter(|pin| self.installed_in(pin).is_none()).chain(self.forwarding_pins())
+    }
+
+    pub fn forwarding_pins(&self) -> impl Iterator<Item = &Pin> {
+        self.forwarding.iter().flat_map(|forwarding| forwarding.wheels.values())
     }
 
     pub fn conda_pins(&self) -> impl Iterator<Item = &Pin> {

@@ -22,7 +22,7 @@ use crate::cache::Store;
 use crate::gputest::{cause, one_line};
 use crate::model::recipe::filter;
 use crate::model::{LoadedRecipe, Platform, Selection};
-use crate::runner::{Sources, Target, View, on_fatal_signal, shared_folder};
+use crate::runner::{CardLibraries, Sources, Target, View, on_fatal_signal, shared_folder};
 use crate::util::{Exit, report, text, without_secrets};
 use contents::Contents;
 use images::{Images, Loaded};
@@ -53,7 +53,7 @@ pub trait Observer: Sync {
 /// Runs the command in one version at a time.
 struct VersionRunner<'a> {
     launch: &'a PreparedLaunch<'a>,
-    store: &'a Store,
+    session: &'a Session,
     /// The files of each version's clean view; `None` with `--in-place`.
     sources: Option<Sources>,
     observer: &'a dyn Observer,
@@ -75,7 +75,7 @@ impl Each {
             "an engine that is reached over the network cannot see this folder; try --runner sandbox";
         ensure!(runner.sees_host_files(), Exit::NotTried(remote.into()));
         let sources = (!self.in_place).then(|| self.sources(store)).transpose()?;
-        let version_runner = VersionRunner { launch: &launch, store, sources, observer };
+        let version_runner = VersionRunner { launch: &launch, session: &session, sources, observer };
         let images =
             Images { session: &session, runner, selection: &self.selection, max_cache: self.max_cache };
         let logs = log::folder(self.logs.as_deref())?;
@@ -171,8 +171,12 @@ impl VersionRunner<'_> {
         let listener = |chunk: &[u8]| self.observer.printed(chunk);
         let mut log = Log::create(log_path, &listener)?;
         let target = loaded.as_ref().map(|loaded| &loaded.target);
-        let ran = target.map_err(|error| anyhow!("{error:#}")).and_then(|target| self.run(target, &mut log));
-        let obstacle = target.ok().and_then(|target| self.launch.obstacle(target, &log.output.text()));
+        let libraries = target.map(|target| self.launch.libraries(self.session, target)).unwrap_or_default();
+        let ran = target
+            .map_err(|error| anyhow!("{error:#}"))
+            .and_then(|target| self.run(target, &libraries, &mut log));
+        let obstacle =
+            target.ok().and_then(|target| self.launch.obstacle(target, &libraries, &log.output.text()));
         let (outcome, detail) = match (&ran, obstacle) {
             (Ok((0, _)), _) => (Outcome::Passed, String::new()),
             (Ok((status, _)), None) if log.output.0.trim_ascii().is_empty() => {
@@ -202,12 +206,11 @@ impl VersionRunner<'_> {
     }
 
     /// Returns the command's status, and how many seconds it took.
-    fn run(&self, target: &Target, log: &mut Log) -> Result<(i64, f64)> {
-        self.launch.warn_of_cards(target);
-        let view = self.sources.as_ref().map(|sources| View::of(sources, self.store)).transpose()?;
+    fn run(&self, target: &Target, libraries: &CardLibraries, log: &mut Log) -> Result<(i64, f64)> {
+        let view = self.sources.as_ref().map(|sources| View::of(sources, &self.session.store)).transpose()?;
         let started = Instant::now();
         let status =
-            self.launch.command(target).run_logged(&*self.launch.runner, target, view.as_ref(), log)?;
+            self.launch.command(libraries).run_logged(&*self.launch.runner, target, view.as_ref(), log)?;
         Ok((status, started.elapsed().as_secs_f64()))
     }
 }

@@ -7,8 +7,8 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use crate::gpu::{Card, WrongLibrary};
-use crate::model::{Platform, Version};
-use crate::oci::elf::write_stub;
+use crate::model::{ForwardedLibrary, Platform, Version};
+use crate::oci::elf::{CANNOT_FORWARD, write_stub};
 use crate::runner::job::Job;
 use crate::runner::job::files::Files;
 use crate::util::report;
@@ -34,15 +34,27 @@ impl BlockedLibraries {
         Self(cards.iter().flat_map(on_card).unique_by(|blocked| blocked.library.name.as_str()).collect())
     }
 
+    /// Leaves out the libraries whose forwarders are among these preloaded files.
+    pub fn unless_forwarded(mut self, preloaded: &[String]) -> Self {
+        for library in
+            ForwardedLibrary::all().iter().filter(|library| preloaded.contains(&library.forwarder()))
+        {
+            self.0.retain(|blocked| blocked.library.prefix != library.prefix);
+        }
+        self
+    }
+
     pub fn announce(&self) {
         self.0.iter().map(Blocked::reason).for_each(report::warn);
     }
 
-    /// Explains a failure if the output shows that the program called a blocked library.
+    /// Explains a failure if the output shows that the program called a blocked library, or made a call that
+    /// cannot be forwarded.
     pub fn explain(&self, output: &str) -> Option<String> {
         let was_called =
             |blocked: &&Blocked| output.contains(&format!("undefined symbol: {}", blocked.library.prefix));
-        self.0.iter().find(was_called).map(Blocked::reason)
+        let refusal = || Some(output[output.find(CANNOT_FORWARD)?..].lines().next()?.to_owned());
+        self.0.iter().find(was_called).map(Blocked::reason).or_else(refusal)
     }
 
     /// Returns the file name and content of each library to preload.

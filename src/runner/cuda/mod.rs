@@ -1,5 +1,7 @@
-//! The CUDA side of a job: architectures, the driver, MPS and blocked libraries.
+//! The CUDA side of a job: architectures, the driver, MPS, and forwarded or blocked libraries.
 
 pub mod blocked;
 pub mod driver;
+pub mod libraries;
 pub mod mps;
+pub mod ptx_cache;

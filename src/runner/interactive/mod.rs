@@ -8,12 +8,14 @@ pub mod shell;
 pub mod working_folder;
 
 use std::io::Write;
+use std::path::Path;
 
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
-use super::cuda::blocked::BlockedLibraries;
+use super::cuda::libraries::CardLibraries;
 use super::cuda::mps::Mps;
+use super::cuda::ptx_cache;
 use super::host::display::Display;
 use super::host::site::SiteSettings;
 use super::interface::Runner;
@@ -31,7 +33,9 @@ pub struct InteractiveRun<'a> {
     pub command: &'a [String],
     pub options: &'a RunOptions,
     pub gpus: GpuRequest<'a>,
-    pub blocked: BlockedLibraries,
+    pub libraries: &'a CardLibraries,
+    /// The folder in which the driver keeps compiled PTX between runs.
+    pub ptx_cache: Option<&'a Path>,
     pub mps: Option<&'a Mps>,
     pub display: Option<&'a Display>,
 }
@@ -101,7 +105,8 @@ impl InteractiveRun<'_> {
         shell
             .iter()
             .try_for_each(|shell| shell.prepare(&mut job, runner, files, python.as_ref().zip(home)))?;
-        self.blocked.apply(&mut job)?;
+        self.libraries.apply(&mut job)?;
+        self.ptx_cache.iter().for_each(|folder| ptx_cache::mount(&mut job, folder));
         if let Some((view, place)) = view.zip(place) {
             view.make_mount_points(&place, &job.mounts)?;
         }

@@ -116,3 +116,42 @@ fn a_library_that_is_wrong_on_the_card_runs_only_on_request() {
         on("90", "each old.toml --allow-wrong-results -- /opt/old/cublas").exits(0);
     }
 }
+
+#[test]
+#[ignore = "needs Docker, Apptainer, user namespaces, gcc and the real toolkit"]
+fn a_newer_card_gets_newer_libraries_and_keeps_its_compiled_ptx() {
+    for mut bench in [Bench::docker(), Bench::daemonless("sandbox"), Bench::daemonless("apptainer")] {
+        // The original draws only zeros, and the program finds it by its own RPATH.
+        let compile = r#"mkdir old; cd old
+            for name in cudaMalloc cudaMemcpy curandCreateGenerator curandCreateGeneratorHost curandGenerate; do
+                echo "int $name() { return 0; }"
+            done >library.c
+            gcc -shared -fPIC -Wl,-soname,libcurand.so.9.2,--default-symver -o libcurand.so.9.2 library.c
+            sed -i /curand/d library.c
+            gcc -o curand "$0/tests/gpu/runtime/curand.c" library.c *.9.2 -Wl,--disable-new-dtags,-rpath,/opt/old"#;
+        let labels = "'cudaimg.version' = '9.2.148', 'cudaimg.cc-min' = '3.0', 'cudaimg.cc-max' = '7.2', \
+                      'cudaimg.components' = 'cudart,curand'";
+        let recipe = "extends = 'current'\nflavor = 'base'\nfiles = [{ from = 'old', to = '/opt/old' }]";
+        bench.sandbox.write("work/old.toml", format!("{recipe}\nlabels = {{ {labels} }}"));
+        let mut shell = Command::new("sh");
+        run(shell.args(["-ec", compile, env!("CARGO_MANIFEST_DIR")]).current_dir(bench.sandbox.path("work")))
+            .exits(0);
+        if bench.runner == "engine" {
+            let built = run(&mut bench.command("build old.toml --load --json")).exits(0);
+            tags(&built).iter().for_each(|tag| bench.will_remove(tag));
+        }
+        let on = |capability: &str, arguments: &str| {
+            run(bench.command_with_gpu(arguments).env("MOCK_SM", capability)).exits(0)
+        };
+        // This is the hash of the real cuRAND 9.2, where that of 11.8 has another by default.
+        on("90", "run old.toml -e LD_PRELOAD= -- /opt/old/curand host")
+            .says("calls to cuRAND go to the libraries of CUDA 11.8")
+            .says("generator 121: 2bbfc7fa");
+        for (capability, options) in [("90", "--original-libraries"), ("75", "")] {
+            on(capability, &format!("run old.toml {options} -- /opt/old/curand host")).says("121: 00000000");
+        }
+        let name = format!("$CUDA_CACHE_PATH/{}", fastrand::u64(..));
+        on("90", &format!("each old.toml -- sh -c '/opt/old/curand host >{name}'"));
+        on("90", &format!("run old.toml -- sh -c 'cat {name} && rm {name}'")).says("121: 2bbfc7fa");
+    }
+}

@@ -55,6 +55,24 @@ fn the_libraries_of_9_2_load() {
     let sandbox = Sandbox::new();
     let recipe = repack(&sandbox, "9.2", "nested");
     runtime_works(&sandbox, "9.2", &recipe, "").says("libcusolver.so.9.2: loads");
+    architectures_put_forwarding_in_the_image(&sandbox, &recipe);
+}
+
+/// cuRAND draws on the host too, so the real libraries of both sides can be compared with no GPU.
+fn architectures_put_forwarding_in_the_image(sandbox: &Sandbox, recipe: &str) {
+    shell(sandbox, r#"gcc -o curand "$root/tests/gpu/runtime/curand.c" -Ltoolkit/lib -lcurand -lcudart"#);
+    let original = shell(sandbox, "LD_LIBRARY_PATH=toolkit/lib ./curand host").stdout;
+    let image = format!("cudaimg-e2e:forwarding-{}", fastrand::u32(..));
+    let ok = |arguments: &str| run(cudaimg(arguments).current_dir(sandbox.path(""))).exits(0);
+    let selection = format!("{recipe} --base debian12 --components curand --app curand");
+    ok(&format!("build {selection} --architectures 70,90 -o app --load -t {image}"));
+    let start = format!("run --rm --pull=never --network=none -e LD_DEBUG=files {image} host");
+    let ran = run(Command::new("docker").args(start.split(' ')));
+    tool(&format!("docker rmi {image}"));
+    assert_eq!(ran.exits(0).says("curand/lib/libcurand.so.10").stdout, original);
+    ok("inspect oci:app").says("cuRAND to CUDA 11.8.0");
+    ok("sbom oci:app").says("pkg:pypi/nvidia-curand-cu11@10.3.0.86");
+    assert!(!ok(&format!("build {selection} --architectures 70 --json")).stdout.contains("forward"));
 }
 
 #[test]
@@ -88,5 +106,5 @@ fn the_nvcc_of_12_9_compiles_our_samples() {
     ran.says("the input lacks main files of curand (");
     let samples = report["samples"].as_array().unwrap().iter();
     let others = samples.filter(|sample| sample["outcome"] != "compiled").map(|sample| &sample["name"]);
-    assert_eq!(Vec::from_iter(others), ["cublas", "cufft"]);
+    assert_eq!(Vec::from_iter(others), ["cublas", "cufft", "curand", "cudnn"]);
 }

@@ -1,0 +1,3 @@
+PROGRAM := cudnn
+LIBRARIES := -lcudnn
+include ../common/sample.mk

@@ -1,0 +1,3 @@
+PROGRAM := curand
+LIBRARIES := -lcurand
+include ../common/sample.mk

@@ -1,0 +1,46 @@
+//! Plans forwarding for the `architectures` that are newer than the toolkit.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail};
+
+use crate::gpu::{Card, WrongLibrary};
+use crate::model::{Conda, ForwardTarget, ForwardedLibrary, Forwarding, ImageRequest};
+
+pub fn plan_forwarding(
+    request: &ImageRequest,
+    selected: &BTreeSet<String>,
+    conda: Option<&Conda>,
+) -> Result<Option<Forwarding>> {
+    let ImageRequest { loaded, platform, architectures, base, .. } = request;
+    // Only a builder has extra groups of packages, and a builder only compiles.
+    if !loaded.recipe.extra_groups.is_empty() {
+        return Ok(None);
+    }
+    let components =
+        selected | &ForwardedLibrary::components_in(conda.into_iter().flat_map(|conda| &conda.packages));
+    let (toolkit, cards) = (&loaded.version, architectures.iter().map(|arch| &arch.capability));
+    if let Some(target) = ForwardTarget::find(toolkit, &loaded.support, *platform, cards) {
+        let planned = target.plan(toolkit, |component| components.contains(component))?;
+        if let Some((planned, glibc)) = planned.as_ref().zip(base.spec.glibc.as_ref()) {
+            let names = planned.names();
+            target
+                .check_glibc(glibc)
+                .with_context(|| format!("cannot forward {names} for these `architectures`"))?;
+        }
+        return Ok(planned);
+    }
+    for arch in architectures {
+        let card = Card { capability: Some(arch.capability.clone()), ..Card::default() };
+        if let Some(WrongLibrary { name, prefix, .. }) =
+            WrongLibrary::on(toolkit, &card).find(|library| components.contains(&library.prefix))
+        {
+            bail!(
+                "{name} of CUDA {} gives wrong results on {arch}, and its calls cannot be forwarded; use a newer \
+                 CUDA, or leave {prefix} out of `components`",
+                toolkit.series()
+            );
+        }
+    }
+    Ok(None)
+}
