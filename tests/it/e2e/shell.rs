@@ -150,6 +150,8 @@ fn root_installs_packages_and_leaves_the_home_to_its_owner(user: &User) {
     let script = "#!/bin/sh -e\nchown daemon:mail /usr/bin/helper\n";
     let package = tool("helper", "1");
     Archive::new(&user.home).publish_flat("Origin: tests", &[package.control_file("postinst", script)]);
+    // Without this file, apt takes the index as it is.
+    std::fs::remove_file(user.home.path("archive/InRelease")).unwrap();
     let install = "rm -f /etc/apt/sources.list.d/*; echo deb [trusted=yes] copy:/archive ./ >/etc/apt/sources.list; \
                    apt-get update; apt-get install -y helper; mkdir ~/of-root; touch ~/of-root/file";
     user.ok(&format!("$RUN --user root --network none -v archive:/archive:ro -- sh -ec '{install}'"))
