@@ -106,7 +106,10 @@ impl InteractiveRun<'_> {
             .iter()
             .try_for_each(|shell| shell.prepare(&mut job, runner, files, python.as_ref().zip(home)))?;
         self.libraries.apply(&mut job)?;
-        self.ptx_cache.iter().for_each(|folder| ptx_cache::mount(&mut job, folder));
+        // Another user's files in the cache could not be pruned.
+        if let Some(folder) = self.ptx_cache.filter(|_| job.user.is_none()) {
+            ptx_cache::mount(&mut job, folder);
+        }
         if let Some((view, place)) = view.zip(place) {
             view.make_mount_points(&place, &job.mounts)?;
         }
