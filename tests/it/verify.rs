@@ -182,7 +182,7 @@ fn a_recipes_files_are_compared() {
         "extends = 'current'\nflavor = 'base'\nfiles = [{ from = 'notes.txt', to = '/opt/notes' }]",
     );
     sandbox.ok(&format!("build r.toml {FIXTURE} -o out"));
-    not_tried(&sandbox, &verify("")).says("files of its own");
+    not_tried(&sandbox, &verify("")).says("files or steps of its own");
     sandbox.ok(&verify("--recipe r.toml --base scratch"));
 
     sandbox.write("notes.txt", "second");
