@@ -20,7 +20,7 @@ fn project(wheel: Wheel) -> Sandbox {
     sandbox
 }
 
-const BUILD: &str = "build r.toml --offline --mirror mirror -o out";
+const BUILD: &str = "build r.toml --offline --mirror mirror -o out --runner sandbox";
 
 fn in_trees(sandbox: &Sandbox, path: &str) -> PathBuf {
     let trees = sandbox.path("cache/trees/v1").read_dir().unwrap();
