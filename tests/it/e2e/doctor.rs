@@ -55,7 +55,7 @@ fn each_way_that_card_driver_and_toolkit_fit_has_its_finding() {
     for (driver, cuda, sm, asked, status, id, text) in [
         ("580.65.06", "13000", "90", "13.0", 0, "toolkit", "This machine can run CUDA 13.0."),
         ("580.65.06", "13000", "90", "13.5", 0, "ptx-too-new", "within the limits"),
-        ("580.65.06", "13000", "90", "9.1", 0, "card-too-new", "libraries' results, or use CUDA 13.0"),
+        ("580.65.06", "13000", "90", "9.1", 0, "card-too-new", "its library calls go to CUDA 11.8"),
         ("580.65.06", "13000", "90", "4.2 --platform 386", 1, "card-too-new", "no 32-bit program"),
         ("580.65.06", "13000", "61", "13.0", 1, "card-too-old", "use CUDA 12.9"),
         ("470.256.02", "11040", "75", "12.4", 1, "driver-too-old", "or use CUDA 11.4"),
