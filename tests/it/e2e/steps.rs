@@ -103,11 +103,10 @@ fn steps_use_earlier_ones_and_change_the_image() {
     run(project.command("build r.toml -o out").env("OF_THIS_MACHINE", "1")).exits(0);
     let image = BuiltImage::read(project.0.path("out"));
     assert!(!image.text("env").contains("OF_THIS_MACHINE") && image.text("env").contains("CUDAARCHS=90\n"));
+    assert!(image.open("cudaimg").is_none());
     assert_eq!(
-        project.shell(
-            "unset LD_LIBRARY_PATH; ask; ls -d /usr/share/zoneinfo/As* /cudaimg 2>&1 | grep -c 'No such'"
-        ),
-        "2"
+        project.shell("unset LD_LIBRARY_PATH; ask; ls -d /usr/share/zoneinfo/A[sf]*"),
+        "/usr/share/zoneinfo/Africa"
     );
 
     project.set_steps(&format!(
@@ -153,8 +152,8 @@ fn what_would_be_wrong_is_named() {
     project.set_steps(&step("clock", "date +%N > $DESTDIR/now; echo > $DESTDIR/steady"));
     let digest = project.ok("build r.toml -o out").stdout;
     let differs =
-        project.fails("verify oci:out --recipe r.toml").says("step clock gave other files").says("/now");
-    assert!(!differs.stdout.contains("/steady"));
+        project.fails("verify oci:out --recipe r.toml").says("step clock gave other files").says("~ /now");
+    assert!(!differs.stdout.contains("~ /steady"));
     assert_eq!(project.ok("build r.toml").stdout, digest);
 }
 
