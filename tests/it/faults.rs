@@ -69,6 +69,7 @@ fn a_killed_fetch_is_finished_by_the_next() {
         |round, _| {
             let folder = sandbox.path(round.to_string());
             assert!(std::fs::read(folder.join(wheel_file("cuda-nvcc"))).unwrap() == wheel);
+            std::fs::remove_file(folder.join("mirror/.cudaimg-mirror")).unwrap();
             assert!(files_below(&folder).iter().all(|file| file.extension().is_some_and(|end| end == "whl")));
             std::fs::remove_dir_all(folder).unwrap();
         },

@@ -6,7 +6,7 @@ use crate::support::{Sandbox, run};
 
 #[test]
 #[ignore = "needs Docker and the real toolkits"]
-fn the_example_library_is_built_and_tested_on_two_versions() {
+fn slow_the_example_library_is_built_and_tested_on_two_versions() {
     let sandbox = Sandbox::new();
     let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/cmake-library");
     run(Command::new("cp").arg("-R").args([example, sandbox.path("library")])).exits(0);
