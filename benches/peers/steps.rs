@@ -8,7 +8,8 @@ use crate::setup::Setup;
 
 /// The peer's base, which is in the engine before the clock starts: Debian 12 and unzip.
 const BASE: &str = "cudaimg-bench:debian";
-const BASE_RECIPE: &str = "extends = '13.0'\nflavor = 'base'\npackages = ['unzip']\n";
+const BASE_RECIPE: &str =
+    "extends = '13.0'\nflavor = 'base'\nsecurity_updates = false\npackages = ['unzip']\n";
 const HEAD: &str = "extends = '13.0'\nflavor = 'runtime'\ncomponents = ['cublas']\narchitectures = ['90']\n\
                     [[steps]]\nname = 'build'\ncomponents = ['nvcc']\n";
 const MAIN: &str =
