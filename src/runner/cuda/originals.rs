@@ -30,6 +30,9 @@ impl Originals<'_> {
         library: &WrongLibrary,
         forwarding: Option<&Forwarding>,
     ) -> Result<Vec<(PathBuf, String)>> {
+        if !self.runner.sees_host_files() {
+            return Ok(Vec::new());
+        }
         let (version, files) = (&self.toolkit.version, self.runner.files_of(self.image)?);
         let (root, soname) =
             (toolkit_root(version), format!("lib{}.so.{}", library.prefix, version.series()));
@@ -45,7 +48,7 @@ impl Originals<'_> {
         let mut covers = Vec::new();
         for folder in [format!("{root}/lib64"), format!("{VENV}/lib"), format!("{USUAL_CONDA}/lib")] {
             let path = format!("{folder}/{soname}");
-            if self.runner.sees_host_files() && files.occupies(Path::new(&path))? {
+            if files.occupies(Path::new(&path))? {
                 covers.push((self.store.blob_path(self.store.put_blob(&content)?), path));
             }
         }

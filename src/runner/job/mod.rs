@@ -200,9 +200,7 @@ impl<'a> Job<'a> {
         self.mounts.retain(|earlier| earlier.target != mount.target);
         self.mounts.push(mount);
     }
-}
 
-impl Job<'_> {
     /// Creates the mount points in `folder`, which the job sees at `place`. An engine would create them as root, and
     /// Apptainer not at all.
     pub(super) fn make_mount_points(&self, folder: &Path, place: &Path) -> Result<()> {
