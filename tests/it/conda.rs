@@ -344,7 +344,8 @@ fn the_packages_of_cuda_12_make_a_toolkit_and_an_environment_shares_them() {
                 .file(&format!("{target}/include/cuda_runtime.h"), series),
             package("cuda-driver-dev_linux-64", series)
                 .file(&format!("{target}/lib/stubs/libcuda.so"), Elf::library("libcuda.so.1").bytes()),
-            package("cuda-nvcc-tools", series)
+            // Some records of conda-forge have no space after the name.
+            Package::new(&format!("cuda-nvcc-tools {series}.1 0"), &[&format!("cuda-version=={series}")])
                 .file("bin/nvcc", series)
                 .file("bin/nvcc.profile", "")
                 .file("bin/ptxas", ""),

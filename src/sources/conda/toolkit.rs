@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use bstr::ByteSlice;
 use itertools::Itertools;
-use rattler_conda_types::{MatchSpec, PackageRecord, ParseStrictness};
+use rattler_conda_types::PackageRecord;
 
 use super::package::Package;
 use super::pins::completed;
@@ -181,8 +181,8 @@ fn rank<'a>(record: &'a PackageRecord, cuda: &Version) -> Option<(&'a rattler_co
     if record.name.as_normalized() == CUDATOOLKIT {
         return format!("{}.", record.version).starts_with(&format!("{}.", cuda.series())).then_some(order);
     }
-    let spec = record.depends.iter().find(|spec| spec.starts_with("cuda-version "))?;
-    let allowed = MatchSpec::from_str(spec, ParseStrictness::Lenient).ok()?.version?;
+    let mut needs = record.depends.iter().flat_map(|spec| Spec::parse(spec));
+    let allowed = needs.find(|spec| spec.name == "cuda-version")?.matcher.version?;
     let allows =
         |minor: u32| format!("{}.{minor}", cuda.major()).parse().is_ok_and(|series| allowed.matches(&series));
     // A library may also allow the series before its own.
