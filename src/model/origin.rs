@@ -36,6 +36,12 @@ pub struct OwnPath {
     pub decides_a_pin: bool,
 }
 
+impl OwnPath {
+    /// The remedy for a path or a link that leaves the recipe's folder.
+    pub const HOW_TO_LEAVE: &str =
+        "add `outside = true` (in a step, `from = { path = \"...\", outside = true }`)";
+}
+
 #[derive(Clone, Debug)]
 pub struct RemoteOrigin {
     pub remote: Remote,
@@ -178,8 +184,9 @@ impl Origin {
         let real = fs_err::canonicalize(folder.join(&own.from))?;
         ensure!(
             own.outside || real.starts_with(folder),
-            "`{}` lies outside the recipe's folder; if that is meant, add `outside = true`",
-            own.from
+            "`{}` lies outside the recipe's folder; if that is meant, {}",
+            own.from,
+            OwnPath::HOW_TO_LEAVE
         );
         Ok(Self::Path(OwnPath { from: real.display().to_string(), folder: folder.to_owned(), ..own.clone() }))
     }

@@ -14,7 +14,7 @@ fn a_mistake_names_its_remedy() {
         (format!("{step}in_image = true\npackages = ['git']"), "to the top of the recipe"),
         (format!("{step}in_image = true\nship = false"), "always shipped"),
         (format!("{step}components = ['nvc']"), "did you mean `nvcc`"),
-        (format!("{step}from = '..'"), "outside = true"),
+        (format!("{step}from = '..'"), "`from = { path = \"...\", outside = true }`"),
         (format!("{step}flavor = 'runtime'"), "move it above the first [[steps]]"),
         (format!("{step}env = {{ API_TOKEN = 'a8Zk29dLq0Pw7Xv3' }}"), "password or token in the step `a`"),
         (format!("architectures = [50]\n{step}"), "cannot compile for sm_50"),

@@ -4,7 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
-use crate::model::ImagePath;
+use crate::model::{ImagePath, OwnPath};
 use crate::sources::listing::WalkAction;
 
 /// An absolute link into one of these folders means the image's file, never this machine's.
@@ -47,8 +47,9 @@ impl Links<'_> {
             _ if is_in(&SYSTEM_FOLDERS) => return Ok(WalkAction::Keep),
             Some(_) if is_in(&SHARED_FOLDERS) => return Ok(WalkAction::Keep),
             Some(_) => bail!(
-                "{shown}, outside the recipe's folder; add `outside = true` to copy what it leads to, \
-                 or list it in `exclude` or .dockerignore"
+                "{shown}, outside the recipe's folder; {} to copy what it leads to, \
+                 or list it in `exclude` or .dockerignore",
+                OwnPath::HOW_TO_LEAVE
             ),
             None => {}
         }
