@@ -179,7 +179,7 @@ impl<'a> Executor<'a> {
         /// Steps that fail at the same time take turns at the terminal.
         static TERMINAL: Mutex<()> = Mutex::new(());
         let failure = format!("{} failed with status {}", step.name, ended.status());
-        let output = log.keep(step.cache_key()?)?;
+        let output = log.keep(step.cache_key()?, step.network)?;
         let is_wanted = self.builder.steps.shell_on_failure;
         if !is_wanted && !report::can_ask() {
             bail!("{failure}\n{output}\nWith --shell-on-failure, a shell opens at that point");

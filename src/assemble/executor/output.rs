@@ -11,6 +11,7 @@ use bstr::ByteSlice;
 use bstr::io::BufReadExt;
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use itertools::Itertools;
+use regex::Regex;
 
 use crate::cache::{Scratch, Store};
 use crate::model::Sha256;
@@ -23,6 +24,8 @@ const CHARACTERS_SHOWN: usize = 500;
 const REDRAW: Duration = Duration::from_millis(200);
 /// With no terminal, a line now and then shows that the step is alive.
 const PLAIN_PROGRESS: Duration = Duration::from_secs(60);
+const NO_NETWORK: &str = "The command tried to download something, and it has no network. Name the address in \
+                          `files` or in a step's `from`, or run the command in a step with `network = true`.\n";
 
 pub struct Log<'a> {
     store: &'a Store,
@@ -55,16 +58,20 @@ impl<'a> Log<'a> {
     }
 
     /// Keeps the file until the cache is pruned. Returns the end of the output, and where the rest is.
-    pub fn keep(self, key: Sha256) -> Result<String> {
+    pub fn keep(self, key: Sha256, had_network: bool) -> Result<String> {
         let path = self.store.log_path(key);
         self.store.writing(fs_err::rename(self.scratch.join("log"), &path))?;
         let mut lines = last_lines(&locked(&self.tail), LINES_SHOWN);
+        let lookup = first_failed_lookup(&path).filter(|_| !had_network);
+        let remedy = if lookup.is_some() { NO_NETWORK } else { "" };
         // Under `make -j`, the other jobs go on printing after the one that failed.
-        if let Some(error) = first_error(&path).filter(|error| !lines.contains(error)) {
-            lines.splice(..0, [error, "...".into()]);
+        for cause in [first_error(&path), lookup].into_iter().flatten() {
+            if !lines.contains(&cause) {
+                lines.splice(..0, [cause, "...".into()]);
+            }
         }
         let quoted = lines.iter().map(|line| format!("  | {line}\n")).join("");
-        Ok(format!("{quoted}The whole log is in {}", path.display()))
+        Ok(format!("{quoted}{remedy}The whole log is in {}", path.display()))
     }
 }
 
@@ -98,8 +105,20 @@ fn first_error(log: &Path) -> Option<String> {
         ERROR =
             r"(:\d+|\(\d+\)): (fatal |catastrophic )?error[: ]|^(nvcc|ptxas) fatal|undefined reference to"
     );
+    first_match(log, &ERROR)
+}
+
+/// The first line in which a program, such as curl, git, pip, CMake, Go or npm, finds no network.
+fn first_failed_lookup(log: &Path) -> Option<String> {
+    pattern!(
+        LOOKUP = r"(?i)(could not|couldn't) resolve host|temporary failure (in name resolution|resolving)|dial tcp: lookup|EAI_AGAIN"
+    );
+    first_match(log, &LOOKUP)
+}
+
+fn first_match(log: &Path, pattern: &Regex) -> Option<String> {
     let log = BufReader::new(fs_err::File::open(log).ok()?.take(MAX_SEARCHED_BYTES));
-    let line = log.byte_lines().map_while(Result::ok).find(|line| ERROR.is_match(&line.to_str_lossy()))?;
+    let line = log.byte_lines().map_while(Result::ok).find(|line| pattern.is_match(&line.to_str_lossy()))?;
     last_lines(&line, 1).pop()
 }
 
@@ -116,6 +135,26 @@ fn last_lines(output: &[u8], count: usize) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_failed_lookup_is_found_in_the_words_of_the_usual_programs() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let found = |line: &str| {
+            fs_err::write(&log, format!("before\n{line}\nafter\n")).unwrap();
+            first_failed_lookup(log.path())
+        };
+        for line in [
+            "curl: (6) Could not resolve host: a.invalid",
+            "6;\"Couldn't resolve host name\"",
+            "error: <urlopen error [Errno -3] Temporary failure in name resolution>",
+            "  Temporary failure resolving 'a.invalid'",
+            "Get \"https://a.invalid/\": dial tcp: lookup a.invalid on [::1]:53",
+            "npm ERR! code EAI_AGAIN",
+        ] {
+            assert_eq!(found(line).as_deref(), Some(line));
+        }
+        assert_eq!(found("could not resolve the overloaded function"), None);
+    }
 
     #[test]
     fn output_cannot_control_the_terminal() {

@@ -107,6 +107,17 @@ def stand_in_for_card():  # type: () -> None
         setattr(sys.modules["torch.cuda"], "is_available", lambda: True)
 
 
+def stand_in_for_server():  # type: () -> None
+    """Many a setup.py looks for a ready wheel on a server, and compiles only if the server answers that it has none."""
+    client = importlib.import_module("urllib.request" if sys.version_info[0] > 2 else "urllib2")  # type: Any
+
+    def not_found(_handler, _connection, request, **_):  # type: (Any, Any, Any, Any) -> None
+        address = request.get_full_url()
+        raise client.HTTPError(address, 404, "could not resolve host, since a build has no network", {}, None)
+
+    client.AbstractHTTPHandler.do_open = not_found
+
+
 def load_backend(name, folders):  # type: (str, List[str]) -> Any
     sys.path[:] = [os.path.abspath(folder) for folder in folders] + [folder for folder in sys.path if folder]
     module, _, attributes = name.partition(":")
@@ -190,6 +201,7 @@ def main(job):  # type: (Dict[str, Any]) -> Optional[str]
     os.chdir(os.path.join(".", job["subdirectory"]))
     del sys.argv[1:]
     make_reproducible()
+    stand_in_for_server()
     if job["asks_git"]:
         stand_in_for_git(job["git_version"])
     if job["tools"] == "cuda" and not job["cpu_only"]:

@@ -65,6 +65,28 @@ fn a_project_with_a_dynamic_setup_py_is_locked_built_and_edited() {
 
 #[test]
 #[ignore = "needs user namespaces, uv, and the real index and packages"]
+fn a_setup_py_that_looks_for_a_ready_wheel_is_told_that_there_is_none() {
+    let sandbox = Sandbox::new();
+    let setup = |caught: &str| {
+        let script = format!(
+            "import setuptools, urllib.request\n\
+             try: urllib.request.urlretrieve('https://server.invalid/fast.whl')\n\
+             except {caught}: setuptools.setup(name='fast', version='1', py_modules=['fast'])"
+        );
+        sandbox.write("app/setup.py", script);
+    };
+    setup("urllib.error.HTTPError");
+    sandbox.write("app/fast.py", "MADE = 'here'");
+    sandbox.write("app/recipe.toml", format!("{START}python.requirements = ['.']"));
+    in_project(&sandbox, "lock recipe.toml").exits(0);
+    assert_eq!(python(&sandbox, "import fast; print(fast.MADE)"), "here");
+
+    setup("KeyError");
+    in_project(&sandbox, "build recipe.toml").exits(1).says("in a step with `network = true`");
+}
+
+#[test]
+#[ignore = "needs user namespaces, uv, and the real index and packages"]
 fn a_project_that_only_an_editable_install_could_import_is_built_once() {
     let sandbox = Sandbox::new();
     let setup = "from setuptools import setup, find_packages\nsetup(name='paper', version='1', packages=find_packages())";

@@ -173,6 +173,9 @@ fn what_would_be_wrong_is_named() {
     project.set_steps(&step("noisy", "echo 'a.cu(3): error: no'; seq 100; false"));
     project.fails("build r.toml").says("  | a.cu(3): error: no\n  | ...\n  | 71\n");
 
+    project.set_steps(&step("download", "exec 3<>/dev/tcp/server.invalid/80"));
+    project.fails("build r.toml").says("in a step with `network = true`");
+
     project.set_steps(&step("clock", "date +%N > $DESTDIR/now; echo > $DESTDIR/steady"));
     let digest = project.ok("build r.toml -o out").stdout;
     let differs =
