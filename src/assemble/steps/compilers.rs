@@ -1,4 +1,4 @@
-//! The scripts that stand in for nvcc, cicc, gcc and ccache while a step runs.
+//! The scripts that stand in for nvcc, its optimisers, gcc and ccache while a step runs.
 
 use anyhow::Result;
 use bstr::ByteSlice;
@@ -52,12 +52,12 @@ pub fn write(writer: &mut LayerWriter, record: &Record, tree: &Tree, cache_key: 
 /// The patterns admit no character that a script would have to quote.
 fn stand_in(path: &ImagePath) -> Option<&'static str> {
     pattern!(NVCC = r"^[[:word:]./+-]+/nvcc$");
-    pattern!(CICC = r"^[[:word:]./+-]+/cicc$");
+    pattern!(OPTIMIZER = r"^[[:word:]./+-]+/(cicc|nvlink)$");
     pattern!(GCC = r"^[[:word:]./+-]+/bin/([[:word:]-]+-)?(gcc|g\+\+|gfortran)(-[0-9.]+)?$");
     match path.as_bytes().to_str().ok()? {
         CCACHE => Some(include_str!("scripts/ccache.sh")),
         path if NVCC.is_match(path) => Some(include_str!("scripts/nvcc.sh")),
-        path if CICC.is_match(path) => Some(include_str!("scripts/cicc.sh")),
+        path if OPTIMIZER.is_match(path) => Some(include_str!("scripts/optimizer.sh")),
         path if GCC.is_match(path) => Some(include_str!("scripts/gcc.sh")),
         _ => None,
     }

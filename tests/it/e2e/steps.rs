@@ -111,6 +111,26 @@ LD_PRELOAD=$PWD/probe.so nvcc -ptx kernel.cu 2>$DESTDIR/addresses";
 
 #[test]
 #[ignore = "needs the sandbox and the real toolkit"]
+fn the_optimiser_runs_on_one_thread() {
+    let probe = r#"#include <stdio.h>
+#include <string.h>
+__attribute__((constructor)) void report(int count, char **words) {
+    for (int i = 1; i < count - 1 && strstr(words[0], ".real"); i++)
+        if (!strncmp(words[i], "-split-compile", 14))
+            fprintf(stderr, "%s %s\n", strrchr(words[0], '/'), words[i + 1]);
+}"#;
+    let commands = "cc -shared -fPIC probe.c -o probe.so; export LD_PRELOAD=$PWD/probe.so
+NVCC_APPEND_FLAGS=--split-compile=0 nvcc -dlto -dc main.cu 2>$DESTDIR/threads
+nvcc -dlto --split-compile-extended 4 main.o 2>>$DESTDIR/threads";
+    let project = Project::new(&(step("probe", commands) + "from = 'src'\n"));
+    project.0.write("src/probe.c", probe);
+    project.0.write("src/main.cu", "__global__ void scale(float *x) { *x *= 2; }\nint main() {}\n");
+    project.ok("build r.toml -o out");
+    assert_eq!(BuiltImage::read(project.0.path("out")).text("threads"), "/cicc.real 1\n/nvlink.real 1\n");
+}
+
+#[test]
+#[ignore = "needs the sandbox and the real toolkit"]
 fn steps_use_earlier_ones_and_change_the_image() {
     let library = "echo 'int answer() { return 42; }' | cc -shared -xc - -o libanswer.so\ninstall -D libanswer.so -t $DESTDIR/usr/local/lib";
     let program = "echo 'int answer(); int main() { return answer() - 42; }' | cc -xc - -lanswer -o ask\n./ask; install -D ask -t $DESTDIR/usr/local/bin";

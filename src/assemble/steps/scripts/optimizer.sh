@@ -1,6 +1,14 @@
 #!/bin/sh
-# Stands in for cicc, nvcc's front end, whose PTX depends on the addresses that its allocator returns.
+# Stands in for cicc and nvlink, whose optimiser's code depends on its threads and on the addresses of its memory.
 set -e
+previous=''
+for word do
+  shift
+  case $previous in -split-compile | -split-compile-extended) word=1 ;; esac
+  previous=$word
+  set -- "$@" "$word"
+done
+
 library=/tmp/cudaimg-same-heap.so
 flock /cudaimg/same-heap.c sh -c "[ -e $library ] || gcc -shared -fPIC -o $library /cudaimg/same-heap.c"
 # New releases bring jemalloc, which by default places blocks by the clock, the cores and a random offset.
