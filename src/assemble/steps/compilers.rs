@@ -1,4 +1,4 @@
-//! The scripts that stand in for nvcc, its optimisers, gcc and ccache while a step runs.
+//! The scripts that stand in for nvcc, its code generators, gcc and ccache while a step runs.
 
 use anyhow::Result;
 use bstr::ByteSlice;
@@ -44,7 +44,7 @@ pub fn write(writer: &mut LayerWriter, record: &Record, tree: &Tree, cache_key: 
     }
     let same_pid = write_stub("same-pid.so", &[b"getpid".into()], PROCESS_NUMBER, record.platform)?;
     writer.add_file(ImagePath::new("cudaimg/same-pid.so")?, &same_pid, false)?;
-    writer.add_file(ImagePath::new("cudaimg/same-heap.c")?, include_bytes!("scripts/same-heap.c"), false)?;
+    writer.add_file(ImagePath::new("cudaimg/same-run.c")?, include_bytes!("scripts/same-run.c"), false)?;
     writer.add_file(ImagePath::new("cudaimg/stand-ins.txt")?, list.as_bytes(), false)?;
     writer.add_file(ImagePath::new(LAUNCHER)?, include_bytes!("scripts/step.sh"), true)
 }
@@ -52,12 +52,12 @@ pub fn write(writer: &mut LayerWriter, record: &Record, tree: &Tree, cache_key: 
 /// The patterns admit no character that a script would have to quote.
 fn stand_in(path: &ImagePath) -> Option<&'static str> {
     pattern!(NVCC = r"^[[:word:]./+-]+/nvcc$");
-    pattern!(OPTIMIZER = r"^[[:word:]./+-]+/(cicc|nvlink)$");
+    pattern!(CODE_GENERATOR = r"^[[:word:]./+-]+/(cicc|ptxas|nvlink)$");
     pattern!(GCC = r"^[[:word:]./+-]+/bin/([[:word:]-]+-)?(gcc|g\+\+|gfortran)(-[0-9.]+)?$");
     match path.as_bytes().to_str().ok()? {
         CCACHE => Some(include_str!("scripts/ccache.sh")),
         path if NVCC.is_match(path) => Some(include_str!("scripts/nvcc.sh")),
-        path if OPTIMIZER.is_match(path) => Some(include_str!("scripts/optimizer.sh")),
+        path if CODE_GENERATOR.is_match(path) => Some(include_str!("scripts/code-generator.sh")),
         path if GCC.is_match(path) => Some(include_str!("scripts/gcc.sh")),
         _ => None,
     }

@@ -25,7 +25,7 @@ pub const DESTDIR: &str = "/cudaimg/out";
 /// One compiler of a large PyTorch extension takes about this much memory.
 const BYTES_PER_JOB: u64 = 4 << 30;
 /// Raise this number whenever the same step would give other files.
-pub const TOOLCHAIN_FORMAT: u32 = 1;
+pub const TOOLCHAIN_FORMAT: u32 = 2;
 
 pub struct Toolchain<'a> {
     outer: &'a Builder<'a>,

@@ -131,6 +131,17 @@ nvcc -dlto --split-compile-extended 4 main.o 2>>$DESTDIR/threads";
 
 #[test]
 #[ignore = "needs the sandbox and the real toolkit"]
+fn objects_hold_neither_the_time_of_a_generated_source_nor_a_random_number() {
+    let commands = "echo '__global__ void scale(float *x) { *x *= 2; }' > made.cu; echo 'int one() { return 1; }' > one.c
+nvcc -lineinfo -c made.cu -o $DESTDIR/lines.o; nvcc -G -c made.cu -o $DESTDIR/debug.o
+gcc -flto -c one.c -o $DESTDIR/lto.o; gcc --coverage -c one.c -o $DESTDIR/coverage.o";
+    let project = Project::new(&step("objects", commands));
+    project.ok("build r.toml -o out");
+    project.ok("verify oci:out --recipe r.toml").says("verified: ");
+}
+
+#[test]
+#[ignore = "needs the sandbox and the real toolkit"]
 fn steps_use_earlier_ones_and_change_the_image() {
     let library = "echo 'int answer() { return 42; }' | cc -shared -xc - -o libanswer.so\ninstall -D libanswer.so -t $DESTDIR/usr/local/lib";
     let program = "echo 'int answer(); int main() { return answer() - 42; }' | cc -xc - -lanswer -o ask\n./ask; install -D ask -t $DESTDIR/usr/local/bin";

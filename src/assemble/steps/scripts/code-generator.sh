@@ -1,6 +1,9 @@
 #!/bin/sh
-# Stands in for cicc and nvlink, whose optimiser's code depends on its threads and on the addresses of its memory.
+# Stands in for cicc, ptxas and nvlink, whose output depends on threads, memory addresses and the times of files.
 set -e
+# Triton and JAX call these programs too, in images that may have no gcc.
+[ "${CUDAIMG_IN_NVCC-}" ] || exec '@REAL@' "$@"
+
 previous=''
 for word do
   shift
@@ -9,8 +12,8 @@ for word do
   set -- "$@" "$word"
 done
 
-library=/tmp/cudaimg-same-heap.so
-flock /cudaimg/same-heap.c sh -c "[ -e $library ] || gcc -shared -fPIC -o $library /cudaimg/same-heap.c"
+library=/tmp/cudaimg-same-run.so
+flock /cudaimg/same-run.c sh -c "[ -e $library ] || gcc -shared -fPIC -o $library /cudaimg/same-run.c"
 # New releases bring jemalloc, which by default places blocks by the clock, the cores and a random offset.
 export MALLOC_CONF=narenas:1,dirty_decay_ms:-1,cache_oblivious:false
 # A release without jemalloc uses glibc's allocator, which these settings keep to the program's break.
