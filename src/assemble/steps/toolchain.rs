@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 
 use super::architectures::Targets;
-use super::compilers::{self, CACHE_FOLDER, LAUNCHER};
+use super::stand_ins::{self, CACHE_FOLDER, LAUNCHER};
 use crate::assemble::builder::Builder;
 use crate::assemble::environment;
 use crate::assemble::executor::{Capture, Executor, Step};
@@ -166,7 +166,7 @@ impl<'a> Toolchain<'a> {
 
         let mut writer = self.writer()?;
         writer.add_bodiless(ImagePath::new(SOURCE)?, Meta::dir())?;
-        compilers::write(&mut writer, self.image, &self.stack.tree, cache_key)?;
+        stand_ins::write(&mut writer, self.image, &self.stack.tree, !script.keeps_changes, cache_key)?;
         writer.finish()
     }
 

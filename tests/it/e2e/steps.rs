@@ -112,12 +112,16 @@ LD_PRELOAD=$PWD/probe.so nvcc -ptx kernel.cu 2>$DESTDIR/addresses";
 #[test]
 #[ignore = "needs the sandbox and the real toolkit"]
 fn the_optimiser_runs_on_one_thread() {
-    let probe = r#"#include <stdio.h>
+    let probe = r#"#define _GNU_SOURCE
+#include <errno.h>
+#include <stdio.h>
 #include <string.h>
-__attribute__((constructor)) void report(int count, char **words) {
-    for (int i = 1; i < count - 1 && strstr(words[0], ".real"); i++)
-        if (!strncmp(words[i], "-split-compile", 14))
-            fprintf(stderr, "%s %s\n", strrchr(words[0], '/'), words[i + 1]);
+static char **words;
+__attribute__((constructor)) void keep(int count, char **given) { words = given; }
+__attribute__((destructor)) void report() {
+    for (char **word = words; *word && strstr("cicc nvlink", program_invocation_short_name); word++)
+        if (!strncmp(*word, "-split-compile", 14))
+            fprintf(stderr, "%s %s\n", program_invocation_short_name, word[1]);
 }"#;
     let commands = "cc -shared -fPIC probe.c -o probe.so; export LD_PRELOAD=$PWD/probe.so
 NVCC_APPEND_FLAGS=--split-compile=0 nvcc -dlto -dc main.cu 2>$DESTDIR/threads
@@ -126,7 +130,7 @@ nvcc -dlto --split-compile-extended 4 main.o 2>>$DESTDIR/threads";
     project.0.write("src/probe.c", probe);
     project.0.write("src/main.cu", "__global__ void scale(float *x) { *x *= 2; }\nint main() {}\n");
     project.ok("build r.toml -o out");
-    assert_eq!(BuiltImage::read(project.0.path("out")).text("threads"), "/cicc.real 1\n/nvlink.real 1\n");
+    assert_eq!(BuiltImage::read(project.0.path("out")).text("threads"), "cicc 1\nnvlink 1\n");
 }
 
 #[test]
@@ -137,6 +141,18 @@ nvcc -lineinfo -c made.cu -o $DESTDIR/lines.o; nvcc -G -c made.cu -o $DESTDIR/de
 gcc -flto -c one.c -o $DESTDIR/lto.o; gcc --coverage -c one.c -o $DESTDIR/coverage.o";
     let project = Project::new(&step("objects", commands));
     project.ok("build r.toml -o out");
+    project.ok("verify oci:out --recipe r.toml").says("verified: ");
+}
+
+#[test]
+#[ignore = "needs Docker, the sandbox and the real toolkit"]
+fn find_lists_files_by_name_in_either_runner() {
+    let commands = "mkdir -p z/empty; touch {h,a,g,b,f,c,e,d} z/{y,x}
+find . -empty -exec sh -c 'echo $0$LD_PRELOAD' {} ';' | xargs >$DESTDIR/found";
+    let project = Project::new(&step("list", commands));
+    project.ok("build r.toml -o out --runner engine");
+    let found = BuiltImage::read(project.0.path("out")).text("found");
+    assert_eq!(found, "./a ./b ./c ./d ./e ./f ./g ./h ./z/empty ./z/x ./z/y\n");
     project.ok("verify oci:out --recipe r.toml").says("verified: ");
 }
 

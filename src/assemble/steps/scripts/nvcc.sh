@@ -57,4 +57,8 @@ if [ "$ccache" ] && [ "$compiles" ]; then
 else
   set -- "$real" "$@"
 fi
-exec flock "$TMPDIR" env CUDAIMG_IN_NVCC=1 LD_PRELOAD="/cudaimg/same-pid.so ${LD_PRELOAD-}" "$@"
+library=/tmp/cudaimg-same-run.so
+[ -e $library ] || { gcc -shared -fPIC -o $library.$$ /cudaimg/same-run.c && mv $library.$$ $library; }
+# New releases bring jemalloc, which by default places blocks by the clock, the cores and a random offset.
+export MALLOC_CONF=narenas:1,dirty_decay_ms:-1,cache_oblivious:false
+exec flock "$TMPDIR" env CUDAIMG_IN_NVCC=1 LD_PRELOAD="/cudaimg/same-pid.so $library ${LD_PRELOAD-}" "$@"
